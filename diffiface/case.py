@@ -1,0 +1,151 @@
+"""A function at one signature: deciding whether it is NumPy code or native code, and running it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from . import foreign, registry
+from .errors import BackendError
+from .paths import Paths
+from .protocol import Backend, Function, NotNative
+from .record import NativeCode
+from .signature import Signature, flatten_result
+from .trees import Tree
+
+#: `(leaves, out) -> (results, form)`. The results are the derivative's leaves, then those of the form.
+Engine: TypeAlias = Callable[..., tuple[Sequence[Any], Tree]]
+#: Compile at once, compile what recurs, or never compile.
+Effort: TypeAlias = Literal["prepare", "lazy", "once"]
+
+
+@dataclass(frozen=True)
+class Request:
+    f: Callable[..., Any]
+    backend: Backend | None
+    has_aux: bool
+
+
+class Case:
+    def __init__(self, request: Request, signature: Signature) -> None:
+        self.request, self.signature = request, signature
+        self.x, self.args, self.gradient = signature.x, signature.args, signature.gradient
+        self.no_args = signature.args.read((), [])
+        self.engines: dict[str, Engine] = {}
+        self.backend = request.backend
+        #: Whether the backend calls the function itself, once that is known.
+        self.direct: bool | None = None
+
+    def start(self, operator: str, leaves: list[Any], effort: Effort) -> tuple[Sequence[Any], Tree]:
+        """Set an operator up, and give its results at `leaves`."""
+        chosen, library = self.request.backend, getattr(self.signature.foreign, "library", None)
+        if self.direct or (chosen and (chosen.native or not chosen.records)):
+            return self._start_direct(operator, leaves, effort)
+        if (
+            self.direct is None
+            and library
+            and (not chosen or (chosen.name, chosen.native) == (library, None))
+        ):
+            # Code that is given a library's arrays means that library's methods: x.std() is not np.std(x).
+            self.backend = chosen or registry.backend(library)
+            try:
+                return self._start_direct(operator, leaves, effort)
+            except NotNative:
+                self.backend = chosen
+        try:
+            return self._start_recorded(operator, leaves, effort)
+        except NativeCode as found:
+            if chosen and not (
+                chosen.name == found.library and chosen.wraps_library and chosen.native is None
+            ):
+                raise _foreign_code(found, chosen) from None
+            self.backend = chosen or registry.backend(found.library)
+        return self._start_direct(operator, leaves, effort)
+
+    def _flat(self, operator: str) -> Callable[..., Sequence[Any]]:
+        f, has_aux, build, scalar = (
+            self.request.f,
+            self.request.has_aux,
+            self.signature.build,
+            operator != "value",
+        )
+
+        def call(*leaves: Any) -> Sequence[Any]:
+            arrays, form = flatten_result(f(*build(leaves)), has_aux, scalar)
+            return *arrays, form
+
+        return call
+
+    def _start_recorded(self, operator: str, leaves: list[Any], effort: Effort) -> tuple[Sequence[Any], Tree]:
+        backend = self.request.backend or registry.backend("tape")
+        paths = Paths(self._flat(operator), self.signature.n_x, backend, operator)
+
+        def first(leaves: Sequence[Any], out: None = None) -> tuple[Sequence[Any], Tree]:
+            trace = paths.record(leaves)
+            if effort == "prepare":
+                paths.verify(trace, leaves)
+                paths.compile(trace, leaves)
+                return (), trace.note
+            paths.seen = [] if trace.path is None else [trace.path]
+            return paths.answer(trace, leaves)
+
+        found = self._on_numpy(first)(leaves)
+        self.engines[operator], self.backend, self.direct = self._on_numpy(paths), backend, False
+        return found
+
+    def _start_direct(self, operator: str, leaves: list[Any], effort: Effort) -> tuple[Sequence[Any], Tree]:
+        backend, first = self.backend, self.signature.foreign
+        assert backend is not None
+        own = backend.wraps_library and all(a.library in (None, backend.name) for a in self.signature.arrays)
+        examples = leaves if own else [foreign.to_numpy(leaf) for leaf in leaves]
+        function = Function(
+            examples,
+            self.signature.n_x,
+            1,
+            effort != "once",
+            call=self._flat(operator),
+            native_results=own and first is not None,
+        )
+        try:
+            run = getattr(backend, operator)(function)
+
+            def engine(leaves: Sequence[Any], out: Any = None) -> tuple[Sequence[Any], Tree]:
+                results = run(*leaves)
+                return results, results[-1]
+
+            adapted = engine if own else self._on_numpy(engine)
+            found = adapted(leaves)
+        except NotNative as error:
+            if self.direct is None and first and not backend.native and backend.name == first.library:
+                raise
+            raise BackendError(
+                f"The function is run as {backend.name} code, but it also hands that library's arrays "
+                f"to NumPy ({error}). Write all of it for one of the two."
+            ) from error
+        self.engines[operator], self.direct = adapted, True
+        return found
+
+    def _on_numpy(self, engine: Engine) -> Engine:
+        """Make an engine that knows only NumPy take and give the arrays of other libraries."""
+        if not any(leaf.library for leaf in self.signature.arrays):
+            return engine
+        first = self.signature.foreign
+        convert = foreign.converter(first.library, first.device) if first and first.library else None
+
+        def converting(leaves: Sequence[Any], out: Any = None) -> tuple[Sequence[Any], Tree]:
+            results, form = engine([foreign.to_numpy(leaf) for leaf in leaves])
+            if convert:
+                results = [convert(r) if isinstance(r, np.ndarray | np.generic) else r for r in results]
+            return results, form
+
+        return converting
+
+
+def _foreign_code(found: NativeCode, backend: Backend) -> BackendError:
+    return BackendError(
+        f"{found.site or 'The function'} is written for {found.library}, so the backend {backend.name!r} "
+        f"cannot record it as NumPy code. Use backend={found.library!r}, or leave backend out."
+    )

@@ -1,0 +1,140 @@
+"""Forward and reverse mode, as two walks over the graph."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from .core import BOOL, TUPLE, Cotangent, Node, Program, ancestors, full, item, placeholder
+from .structure import Key, embed, slice_
+
+
+def carries_derivative(node: Node) -> bool:
+    """Whether a derivative can pass from the arguments of a node to its value."""
+    return node.prim.differentiable and (node.dtype.kind == "f" or node.dtype is TUPLE)
+
+
+def _between(sources: Iterable[Node], roots: Iterable[Node]) -> list[Node]:
+    """The nodes, other than the sources, through which a derivative passes from a source to a root."""
+    active = set(sources)
+    oldest = min((node.number for node in active), default=0)
+    found = []
+    for node in ancestors(roots, lambda node: node.number < oldest or node in active):
+        if not active.isdisjoint(node.args) and carries_derivative(node):
+            active.add(node)
+            found.append(node)
+    return found
+
+
+def push_forward(seeds: Mapping[Node, Node], outputs: Sequence[Node]) -> list[Node | None]:
+    """The tangent of each output, given those of some nodes. `None` is a symbolic zero."""
+    tangents: dict[Node, Any] = dict(seeds)
+    for node in _between(seeds, outputs):
+        given = [tangents.get(a) for a in node.args]
+        if any(given):
+            tangents[node] = node.prim.jvp(node, given)
+    return [tangents.get(output) for output in outputs]
+
+
+class _Sweep:
+    """What has been pulled back so far, by node."""
+
+    def __init__(self) -> None:
+        self.whole: dict[Node, Cotangent] = {}
+        self.parts: dict[Node, list[tuple[Key, Cotangent]]] = defaultdict(list)
+        self.results: dict[Node, dict[int, Cotangent]] = defaultdict(dict)
+
+    def add(self, node: Node, new: Cotangent) -> None:
+        self.whole[node] = _plus(self.whole.get(node), new)
+
+    def pop(self, node: Node, masked: bool = True) -> Cotangent | None:
+        whole = self.whole.pop(node, None)
+        if node not in self.parts:
+            return whole
+        keys, parts = zip(*self.parts.pop(node))
+        used = None
+        if masked and (whole is None or whole.used):
+            true = {shape: full(shape, True, BOOL) for shape in {p.value.shape for p in parts}}
+            used = embed([p.used or true[p.value.shape] for p in parts], keys, node.shape)
+        return _plus(whole, Cotangent(embed([p.value for p in parts], keys, node.shape), used))
+
+
+def _plus(old: Cotangent | None, new: Cotangent) -> Cotangent:
+    if old is None:
+        return new
+    if old.used is new.used:
+        return Cotangent(old.value + new.value, old.used)
+    return Cotangent(old.value + new.value, old.used and new.used and old.used | new.used)
+
+
+def pull_back(
+    seeds: Sequence[tuple[Node, Cotangent]], sources: Sequence[Node], masked: bool = True
+) -> list[Cotangent | None]:
+    """The cotangent of each source, given those of some nodes. `None` is a symbolic zero.
+
+    `masked=False` saves the work of finding which entries of the sources are used.
+    """
+    sweep = _Sweep()
+    for node, seed in seeds:
+        sweep.add(node, seed)
+    nodes = _between(sources, [node for node, _ in seeds])
+    active = {*sources, *nodes}
+    for node in reversed(nodes):
+        prim = node.prim
+        cotangent: Any = sweep.results.pop(node, None) if node.dtype is TUPLE else sweep.pop(node)
+        if cotangent is None:
+            continue
+        if prim is slice_:
+            sweep.parts[node.args[0]].append((node.params, cotangent))
+        elif prim is item:
+            results = sweep.results[node.args[0]]
+            results[node.params] = _plus(results.get(node.params), cotangent)
+        else:
+            wanted = [k for k, a in enumerate(node.args) if a in active]
+            for k, pulled in zip(wanted, _pull(node, cotangent, wanted)):
+                if pulled:
+                    sweep.add(node.args[k], pulled)
+    return [sweep.pop(source, masked) for source in sources]
+
+
+def _pull(node: Node, cotangent: Any, wanted: Sequence[int]) -> Sequence[Cotangent | None]:
+    """Reverse mode through one node. With several results, `cotangent` maps their positions to theirs."""
+    prim = node.prim
+    if all([prim.transposable(node, k) for k in wanted]):
+        return [prim.pull(node, cotangent, k) for k in wanted]
+    # The JVP is linear in its tangents, so pulling back through it never needs their values.
+    tangents = {k: placeholder(node.args[k].shape, node.args[k].dtype) for k in wanted}
+    pushed = prim.jvp(node, [tangents.get(k) for k in range(len(node.args))])
+    seeds = [(pushed[k], c) for k, c in cotangent.items()] if node.dtype is TUPLE else [(pushed, cotangent)]
+    return pull_back([(tangent, c) for tangent, c in seeds if tangent], list(tangents.values()))
+
+
+def _or_zero(derivative: Node | None, like: Node) -> Node:
+    return derivative or full(like.shape, 0, like.dtype)
+
+
+def _cotangents(outputs: Sequence[Node], seeds: Sequence[Node], sources: Sequence[Node]) -> list[Node]:
+    pulled = pull_back([(y, Cotangent(w)) for y, w in zip(outputs, seeds)], sources, masked=False)
+    return [_or_zero(c and c.value, x) for c, x in zip(pulled, sources)]
+
+
+def gradient(program: Program, n_x: int) -> Program:
+    """`inputs -> (*gradient, *outputs)`, of the first output with respect to the first `n_x` inputs."""
+    y = program.outputs[0]
+    found = _cotangents([y], [full((), 1, y.dtype)], program.inputs[:n_x])
+    return Program(program.inputs, (*found, *program.outputs))
+
+
+def vjp(program: Program, n_x: int, n_y: int) -> Program:
+    """`(*inputs, *cotangents of the first n_y outputs) -> (*cotangents of x, *outputs)`."""
+    seeds = [placeholder(y.shape, y.dtype) for y in program.outputs[:n_y]]
+    found = _cotangents(program.outputs, seeds, program.inputs[:n_x])
+    return Program((*program.inputs, *seeds), (*found, *program.outputs))
+
+
+def jvp(program: Program, n_x: int, n_y: int) -> Program:
+    """`(*inputs, *tangents of x) -> (*tangents of the first n_y outputs, *outputs)`."""
+    seeds = {x: placeholder(x.shape, x.dtype) for x in program.inputs[:n_x]}
+    found = map(_or_zero, push_forward(seeds, program.outputs[:n_y]), program.outputs)
+    return Program((*program.inputs, *seeds.values()), (*found, *program.outputs))

@@ -1,0 +1,117 @@
+"""Recorded code: the paths through a function that have been seen, and which of them are compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .errors import UntraceableError
+from .ir.interpret import evaluate
+from .protocol import Backend, Function, Run
+from .record import Trace, record
+from .record.run import private
+from .trees import Tree
+
+_KEPT = 8  # compiled paths. A call that takes none of them has run them all.
+_REMEMBERED = 64  # paths seen once
+
+
+class _Path(NamedTuple):
+    identity: int
+    run: Run
+    result: Tree
+    guarded: bool
+
+
+class Paths:
+    """One operator on one signature of a recorded function. Lists are replaced whole, for threads' sake."""
+
+    def __init__(self, call: Callable[..., Sequence[Any]], n_x: int, backend: Backend, operator: str) -> None:
+        self.call, self.n_x, self.backend, self.operator = call, n_x, backend, operator
+        self.compiled: list[_Path] = []
+        self.seen: list[int] = []
+        self.misses = 0
+
+    def record(self, leaves: Sequence[Any]) -> Trace:
+        return record(self.call, leaves, self.n_x, int(self.operator != "value"))
+
+    def _build(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> Run:
+        known = {} if reused else trace.values
+        function = Function(leaves, self.n_x, 1, reused, trace.program, known)
+        run: Run = getattr(self.backend, self.operator)(function)
+        return run
+
+    def compile(self, trace: Trace, leaves: Sequence[Any]) -> None:
+        """Keep a path, and make its warm-up call."""
+        if trace.path is not None:
+            run = self._build(trace, leaves, reused=True)
+            run(*leaves)
+            self.compiled = [_Path(trace.path, run, trace.note, trace.guarded), *self.compiled[: _KEPT - 1]]
+
+    def answer(self, trace: Trace, leaves: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
+        """The results where `trace` was recorded, without compiling."""
+        return self._build(trace, leaves, reused=False)(*leaves), trace.note
+
+    def __call__(self, leaves: Sequence[Any], out: Sequence[Any] | None = None) -> tuple[Sequence[Any], Tree]:
+        """The results, and how to build the function's own from those that follow the derivative."""
+        compiled = self.compiled
+        for path in compiled:
+            _, run, result, guarded = path
+            try:
+                # A path that may turn out wrong must not write into `out`.
+                into = out and not guarded and getattr(run, "into", None)
+                results = into(out, *leaves) if into else run(*leaves)
+            except Exception:
+                if not guarded:
+                    raise
+                continue  # beyond a failed guard anything may happen; the function itself will tell
+            if results[-1]:
+                if path is not compiled[0]:
+                    self.compiled = [path, *(other for other in compiled if other is not path)]
+                self.misses = 0
+                return results, result
+            if self.misses > _KEPT:
+                break  # the function keeps branching anew, so trying every path would only add to the cost
+        return self._record_again(leaves)
+
+    def _record_again(self, leaves: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
+        trace = self.record(leaves)
+        self.misses += 1
+        if any(path.identity == trace.path for path in self.compiled):
+            self.misses = 0  # it was not tried, or compiled code rounded a guard the other way
+        elif trace.path in self.seen:
+            self.compile(trace, leaves)
+            self.misses = 0
+        elif trace.path is not None:
+            self.seen = [trace.path, *self.seen[: _REMEMBERED - 1]]
+        return self.answer(trace, leaves)
+
+    def verify(self, trace: Trace, leaves: Sequence[Any]) -> None:
+        """Refuse a function whose plain call disagrees with what it computed while being recorded."""
+        recorded = evaluate(trace.program.outputs[:-1], trace.values)
+        warned = {
+            kind: "ignore" for kind, action in np.geterr().items() if action == "warn"
+        }  # once is enough
+        with np.errstate(**warned):  # type: ignore[arg-type]
+            *plain, _ = self.call(*map(private, leaves))
+        if len(plain) != len(recorded) or not all(map(_agree, plain, recorded)):
+            raise UntraceableError(
+                f"The function returned {_brief(recorded)} while it was recorded and {_brief(plain)} in a "
+                "plain call at the same point, so it draws random numbers or keeps state, and a preparation "
+                "would freeze them. Pass what changes through args, or use a one-off call."
+            )
+
+
+def _agree(plain: Any, recorded: Any) -> bool:
+    # NumPy computed both, so they differ at most by how BLAS treats memory that is aligned differently.
+    if np.shape(plain) != recorded.shape:
+        return False
+    tolerance = np.finfo(recorded.dtype).eps ** 0.7 if recorded.dtype.kind == "f" else 0
+    scale = np.max(np.abs(recorded), where=np.isfinite(recorded), initial=0)
+    return np.allclose(plain, recorded, rtol=0, atol=tolerance * scale, equal_nan=True)
+
+
+def _brief(results: Sequence[Any]) -> str:
+    return ", ".join(np.array2string(np.asarray(r), precision=17, threshold=4) for r in results[:3])

@@ -1,0 +1,200 @@
+"""From a NumPy call on tracers to its definition, or to a refusal.
+
+NumPy itself runs every call on the plain values. So the function sees NumPy's own numbers, dtypes and
+exceptions, and a definition has only to say how the result depends on the arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..ir import elementwise as e
+from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
+from ..ir.simplify import stabilised
+from .recording import Recording, Unsupported
+from .tracer import HOOKS
+from .values import (
+    TRACERS,
+    conform,
+    derive,
+    is_traced,
+    lift,
+    recording_of,
+    replace_tracers,
+    require_real,
+    tracers_in,
+    values_of,
+)
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: NumPy's functions and ufuncs, each with its definition and whether that finds NumPy's own value itself.
+FUNCTIONS: dict[Any, tuple[Callable[..., Any], bool]] = {}
+#: The ufuncs that are one elementwise primitive.
+ELEMENTWISE: dict[Any, Any] = {
+    prim.function: prim
+    for prim in PRIMITIVES.values()
+    if isinstance(prim, e.Elementwise) and isinstance(prim.function, np.ufunc)
+}
+# These take any dtype, and their primitives take only booleans.
+del ELEMENTWISE[np.logical_and], ELEMENTWISE[np.logical_or], ELEMENTWISE[np.logical_not]
+
+_ON_BOOLEANS = {
+    **dict.fromkeys([e.add, e.maximum, e.bitwise_or], e.logical_or),
+    **dict.fromkeys([e.multiply, e.minimum, e.bitwise_and], e.logical_and),
+    e.bitwise_xor: e.not_equal,
+}
+_PYTHON_DTYPES = {float: FLOAT64, int: INT, bool: BOOL}
+_UNSTABLE = {e.divide, e.power, e.square, e.multiply}
+_PYTHON_RAISES = {e.divide, e.power, e.remainder, e.floor_divide}
+
+
+def implements(*functions: Any, exact: bool = False) -> Callable[[F], F]:
+    """Define NumPy functions in terms of others, or of primitives. The definition takes their arguments.
+
+    With `exact` it must itself get its values and exceptions from NumPy, which saves computing them twice.
+    """
+
+    def register(definition: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(functions, (definition, exact)))
+        return definition
+
+    return register
+
+
+def _elementwise(recording: Recording, prim: Any, compute: Callable[..., Any], operands: Any) -> Any:
+    given = [
+        o
+        if type(o) in _PYTHON_DTYPES or (type(o) in TRACERS and o.recording is recording)
+        else lift(recording, o)
+        for o in operands
+    ]
+    values = [o.value if type(o) in TRACERS else o for o in given]
+    value = compute(*values)
+    python = type(value) in _PYTHON_DTYPES or type(value) is complex
+    shape, dtype = ((), np.dtype(type(value))) if python else (value.shape, value.dtype)
+    if dtype is not FLOAT64:
+        if prim.dtype is BOOL:
+            dtype = _comparison_dtype(values)
+        require_real(dtype)
+        if dtype == BOOL:
+            prim = _ON_BOOLEANS.get(prim, prim)
+    args = [
+        conform(o.node, shape, dtype) if type(o) in TRACERS else recording.scalar(o, shape, dtype)
+        for o in given
+    ]
+    node = Node(prim, tuple(args), None, shape, dtype if prim.dtype is None else prim.dtype)
+    if prim in _UNSTABLE:
+        node = stabilised(node)
+    result = derive(recording, node, value, *given)
+    if result.node.args:
+        recording.watch_errors(node, value)
+        if python and prim in _PYTHON_RAISES and dtype == FLOAT64:
+            recording.pin_regular(node, value)
+    return result
+
+
+def _comparison_dtype(values: list[Any]) -> Any:
+    dtype = np.result_type(*values)
+    # NumPy compares a small integer type with any Python integer, also one that does not fit it.
+    return INT if dtype.kind in "iu" and dtype.itemsize < 8 else dtype
+
+
+def _adopt(recording: Recording, found: Any, expected: Any) -> Any:
+    """What a definition `found`, with the values, dtypes and containers of what NumPy returned."""
+    if isinstance(expected, list | tuple):
+        items = [_adopt(recording, *pair) for pair in zip(found, expected, strict=True)]
+        return items if isinstance(expected, list) else tuple.__new__(type(expected), items)
+    if not is_traced(found):
+        return expected
+    form = np.asarray(expected)
+    require_real(form.dtype)
+    if found.shape != form.shape:
+        raise Unsupported("these arguments")
+    return derive(recording, conform(found.node, form.shape, form.dtype), expected, found)
+
+
+def _defined(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
+    if function not in FUNCTIONS:
+        raise Unsupported
+    definition, exact = FUNCTIONS[function]
+    if options:
+        options = {name: value for name, value in options.items() if value is not np._NoValue}
+        if options.pop("out", None) is not None:
+            raise Unsupported("out=")
+    expected = None if exact else function(*values_of(args), **values_of(options))
+    try:
+        with np.errstate(all=None if exact else "ignore"):
+            found = definition(*args, **options)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
+        if exact:
+            function(*values_of(args), **values_of(options))  # if the call is wrong, NumPy says so
+        raise Unsupported(f"these arguments ({str(error).partition('() ')[2]})") from None
+    return found if exact else _adopt(recording, found, expected)
+
+
+def _name(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{_name(owner)}.{function.__name__}"
+    module = getattr(function, "__module__", None) or ""
+    public = module.partition("._")[0]
+    return f"{public}.{function.__name__}" if public and "diffiface" not in public else str(function.__name__)
+
+
+def _unfollowed(recording: Recording, function: Any, args: Any, options: Any, why: Unsupported) -> Any:
+    """A call that cannot be recorded goes to NumPy plain, unless that would lose a derivative."""
+    detail = f" with {why}" if why.args else ""
+    what = f"calls {_name(function)} on a traced value{detail}, which is not supported"
+    if any(tracer.active for tracer in tracers_in((args, options))):
+        recording.refuse(what)
+    args, options = replace_tracers((args, options), lambda tracer: tracer.plain(what))
+    return function(*args, **options)
+
+
+def guarded(recording: Recording, function: Any, record: Callable[..., Any], args: Any, options: Any) -> Any:
+    try:
+        return record()
+    except Unsupported as why:
+        return _unfollowed(recording, function, args, options, why)
+    except (ArithmeticError, IndexError, ValueError, Warning):
+        recording.volatile = True  # if the function catches this, nothing tells where it stops being raised
+        raise
+
+
+def call_function(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
+    return guarded(recording, function, lambda: _defined(recording, function, args, options), args, options)
+
+
+def call_operator(recording: Recording, ufunc: Any, compute: Callable[..., Any], operands: Any) -> Any:
+    if ufunc is np.greater or ufunc is np.greater_equal:
+        ufunc, operands, forward = np.less if ufunc is np.greater else np.less_equal, operands[::-1], compute
+        compute = lambda a, b: forward(b, a)  # noqa: E731
+    if ufunc not in ELEMENTWISE:
+        return call_function(recording, ufunc, operands, {})
+    if (ufunc is np.equal or ufunc is np.not_equal) and any(o is None or type(o) is str for o in operands):
+        return compute(*values_of(operands))
+    prim = ELEMENTWISE[ufunc]
+    return guarded(recording, ufunc, lambda: _elementwise(recording, prim, compute, operands), operands, {})
+
+
+def call_ufunc(recording: Recording, ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any:
+    if method == "at" or "out" in options:
+        recording.refuse(
+            f"writes into an array with {_name(ufunc)} (out=, ufunc.at, or an operator such as +=), which is "
+            "not supported",
+            "Make a new array instead, as in y = y + z.",
+        )
+    if method != "__call__":
+        return call_function(recording, getattr(ufunc, method), inputs, options)
+    if options:
+        return call_function(recording, ufunc, inputs, options)
+    return call_operator(recording, ufunc, ufunc, inputs)
+
+
+HOOKS.update(ufunc=call_ufunc, function=call_function, operator=call_operator, recording=recording_of)

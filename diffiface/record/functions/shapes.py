@@ -1,0 +1,196 @@
+"""Reshaping, joining and splitting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ...ir import structure as s
+from ...ir.core import Node
+from ...ir.elementwise import cast
+from ..dispatch import implements
+from ..recording import Unsupported
+from ..values import apply, is_traced, lift_all, rearrange, replace_tracers, require_real, values_of
+
+
+def _static(value: Any) -> Any:
+    """An argument that decides a shape, so that it cannot stay traced."""
+    return replace_tracers(value, lambda tracer: tracer.plain("uses a traced value as a shape or an axis"))
+
+
+def _only_needs_the_form(function: Callable[..., Any]) -> None:
+    @implements(function, exact=True)
+    def form(*args: Any, **options: Any) -> Any:
+        return function(*values_of(args), **values_of(options))
+
+
+_function: Any
+for _function in np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj:
+    _only_needs_the_form(_function)
+for _function in np.zeros_like, np.ones_like, np.empty_like:
+    _only_needs_the_form(_function)
+
+
+def _keeps_the_order(function: Callable[..., Any]) -> None:
+    @implements(function, exact=True)
+    def reshaped(a: Any, *args: Any, **options: Any) -> Any:
+        if not is_traced(a):
+            raise Unsupported
+        value = function(a.value, *_static(args), **_static(options))
+        return apply(lambda x: s.reshape(x, np.shape(value)), a, value=value)
+
+
+_keeps_the_order(np.squeeze)
+_keeps_the_order(np.expand_dims)
+
+
+def _at_least(function: Callable[..., Any]) -> None:
+    def one(a: Any) -> Any:
+        if not is_traced(a):
+            return function(a)
+        value = function(a.value)
+        return a if value is a.value else apply(lambda x: s.reshape(x, value.shape), a, value=value)
+
+    implements(function, exact=True)(lambda *arys: one(arys[0]) if len(arys) == 1 else tuple(map(one, arys)))
+
+
+for _function in np.atleast_1d, np.atleast_2d, np.atleast_3d:
+    _at_least(_function)
+
+
+def _reshaped(a: Any, value: Any, order: str | None) -> Any:
+    def reverse(x: Node) -> Node:
+        return s.transpose(x, range(x.ndim)[::-1])
+
+    if order in ("A", "K") and a.ndim > 1:
+        raise Unsupported(f"order={order!r}, which depends on the layout in memory")
+    if order == "F":
+        return apply(lambda x: reverse(s.reshape(reverse(x), value.shape[::-1])), a, value=value)
+    return apply(lambda x: s.reshape(x, value.shape), a, value=value)
+
+
+@implements(np.reshape, exact=True)
+def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Any:
+    return _reshaped(a, np.reshape(a.value, _static(shape), order=order, copy=copy), order)
+
+
+@implements(np.ravel, exact=True)
+def ravel(a: Any, order: Any = "C") -> Any:
+    return _reshaped(a, np.ravel(a.value, order), order)
+
+
+@implements(np.copy, exact=True)
+def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
+    return apply(lambda x: x, a, value=np.copy(a.value, order))
+
+
+def _permutes_axes(function: Callable[..., Any]) -> None:
+    @implements(function, exact=True)
+    def permuted(a: Any, *args: Any, **options: Any) -> Any:
+        args, options = _static((args, options))
+        value = function(a.value, *args, **options)
+        # On an array whose axes are as long as their numbers, the result's shape spells the permutation.
+        order = function(np.empty(tuple(range(a.ndim))), *args, **options).shape
+        return apply(lambda x: s.transpose(x, order), a, value=value)
+
+
+for _function in np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose:
+    _permutes_axes(_function)
+
+
+@implements(np.broadcast_to, exact=True)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
+    value = np.broadcast_to(array.value, _static(shape))
+    return apply(lambda x: s.broadcast_to(x, value.shape), array, value=value)
+
+
+@implements(np.flip, exact=True)
+def flip(m: Any, axis: Any = None) -> Any:
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if k in axes else 1) for k in range(m.ndim))]
+
+
+@implements(np.concatenate, exact=True)
+def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    parts = lift_all(*arrays)
+    value = np.concatenate(values_of(parts), axis, dtype=dtype, casting=casting)
+    require_real(value.dtype)
+
+    def build(*nodes: Node) -> Node:
+        typed = [cast(x, value.dtype) for x in nodes]
+        if axis is None:
+            return s.concat([s.reshape(x, (x.size,)) for x in typed])
+        return s.concat(typed, normalize_axis_index(axis, value.ndim))
+
+    return apply(build, *parts, value=value)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
+    return np.concatenate([np.expand_dims(a, axis) for a in lift_all(*arrays)], axis)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None) -> Any:
+    parts = [np.atleast_1d(a) for a in lift_all(*tup)]
+    return np.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None) -> Any:
+    return np.concatenate([np.atleast_2d(a) for a in lift_all(*tup)])
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Any:
+    return np.concatenate([np.atleast_3d(a) for a in lift_all(*tup)], 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Any:
+    return np.concatenate([a if a.ndim > 1 else a.reshape(a.size, 1) for a in lift_all(*tup)], 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return np.concatenate(lift_all(arr, values), axis)
+
+
+@implements(np.split, np.array_split)
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    pieces = np.array_split(np.arange(ary.shape[axis]), _static(indices_or_sections))
+    before = (slice(None),) * normalize_axis_index(axis, ary.ndim)
+    return [ary[(*before, slice(p[0], p[-1] + 1) if p.size else slice(0))] for p in pieces]
+
+
+@implements(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return roll(a.ravel(), shift, 0).reshape(a.shape)
+    for by, k in np.broadcast(_static(shift), axis):
+        a = np.concatenate(split(a, [-by % (a.shape[k] or 1)], k)[::-1], k)
+    return a
+
+
+@implements(np.take, exact=True)
+def take(a: Any, indices: Any, axis: Any = None) -> Any:
+    a, indices = lift_all(a, indices)
+    indices = indices.astype(int) if indices.dtype == bool or not indices.size else indices
+    before = () if axis is None else (slice(None),) * normalize_axis_index(axis, a.ndim)
+    return (a.ravel() if axis is None else a)[(*before, indices)].copy()
+
+
+def only_moves_entries(function: Callable[..., Any]) -> None:
+    @implements(function, exact=True)
+    def moved(a: Any, *args: Any, **options: Any) -> Any:
+        if not is_traced(a):
+            raise Unsupported
+        args, options = _static((args, options))
+        return rearrange(a, lambda entries: function(entries, *args, **options))
+
+
+for _function in np.tile, np.repeat, np.diagonal:
+    only_moves_entries(_function)

@@ -1,0 +1,191 @@
+"""The state of one run of the user's function on tracers."""
+
+from __future__ import annotations
+
+import contextvars
+import math
+import sys
+from collections.abc import Hashable
+from pathlib import Path
+from types import CodeType, FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..errors import UntraceableError
+from ..ir import elementwise as e
+from ..ir.core import BOOL, DType, Node, Shape, Site, constant, full
+from ..ir.reductions import all_
+
+WAY_OUT = 'Write that step with supported NumPy functions, or use backend="finite".'
+
+_OURS = (str(Path(__file__).parent.parent) + "/", str(Path(np.__file__).parent) + "/")
+_SMALL = 512  # entries up to which a constant is recognised by all of its bytes
+
+
+class NativeCode(BaseException):
+    """The function is written for another library. No `except Exception` on the way out can swallow this."""
+
+    def __init__(self, library: str, site: Site | None) -> None:
+        super().__init__(library)
+        self.library, self.site = library, site
+
+
+class Unsupported(Exception):
+    """Raised by the definition of a NumPy function for a use that it cannot follow."""
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.open = True
+        self.root: FrameType | None = None  # the frame that calls the function
+        #: NumPy's own value of every node that the function has seen.
+        self.values: dict[Node, Any] = {}
+        #: Boolean scalars that are true wherever the function takes the same path.
+        self.guards: list[Node] = []
+        #: Tells this path from others. It decides only what is worth compiling, never an answer.
+        self.path = 0
+        #: Whether the path depends on something that no guard can check.
+        self.volatile = False
+        #: The first refusal, which is raised again at the end in case the function caught it.
+        self.failure: BaseException | None = None
+        #: Arrays handed over plain, each with the value that it must keep.
+        self.lent: list[tuple[Any, Any, Site | None]] = []
+        self._pinned: set[Node] = set()
+        self._scalars: dict[Hashable, Node] = {}
+        self._arrays: dict[Hashable, Node] = {}
+        self._sites: dict[tuple[int, int], Site] = {}
+        self._is_ours: dict[str, bool] = {}
+        self._checked: FrameType | None = None
+        self._context: contextvars.Context | None = None
+        self._raises: dict[str, bool] = {}
+
+    def close(self) -> None:
+        self.open = False
+        self.root = self._checked = self._context = None
+
+    # Where the user's code is
+
+    def site(self) -> Site | None:
+        """The innermost instruction on the stack that is neither ours nor NumPy's."""
+        frame: FrameType | None = sys._getframe(1)
+        ours = self._is_ours
+        while frame is not None:
+            code: CodeType = frame.f_code
+            try:
+                if not ours[code.co_filename]:
+                    break
+            except KeyError:
+                ours[code.co_filename] = code.co_filename.startswith(_OURS)
+                continue
+            frame = frame.f_back
+        if frame is None:
+            return None
+        key = id(code), frame.f_lasti
+        site = self._sites.get(key) or self._sites.setdefault(key, Site(code, frame.f_lasti))
+        if frame is not self._checked:
+            self._check(frame, site)
+        return site
+
+    def _check(self, frame: FrameType, site: Site) -> None:
+        if not self.open:
+            raise UntraceableError(
+                f"{site} uses a traced value that was kept from a recording that has ended, so its "
+                "derivative would be lost. Do not store values from inside the function: return them, "
+                "with has_aux=True."
+            )
+        self._checked = frame
+        if "autograd" in sys.modules:
+            # autograd passes our tracers on to NumPy and skips its custom rules. Only the stack shows it.
+            for caller in self.frames(frame):
+                if caller.f_globals.get("__name__", "").startswith("autograd."):
+                    self.found_native("autograd")
+
+    def frames(self, frame: FrameType | None = None) -> list[FrameType]:
+        """The stack, innermost first, as far as the function being recorded."""
+        found, frame = [], frame or sys._getframe(1)
+        while frame is not None and frame is not self.root:
+            found.append(frame)
+            frame = frame.f_back
+        return found
+
+    def _user_site(self) -> Site | None:
+        """Like `site`, but outside installed packages if the stack has such a frame."""
+        frames = [f for f in self.frames() if not f.f_code.co_filename.startswith(_OURS)]
+        own = [f for f in frames if "-packages" not in f.f_code.co_filename] or frames
+        return Site(own[0].f_code, own[0].f_lasti) if own else None
+
+    def fail(self, failure: BaseException) -> NoReturn:
+        self.failure = self.failure or failure
+        raise failure
+
+    def refuse(self, what: str, remedy: str = WAY_OUT) -> NoReturn:
+        """`what` continues a sentence whose subject is the user's line."""
+        self.site()
+        self.fail(UntraceableError(f"{self._user_site() or 'The function'} {what}. {remedy}"))
+
+    def found_native(self, library: str) -> NoReturn:
+        self.fail(NativeCode(library, self._user_site()))
+
+    # Constants
+
+    def scalar(self, value: Any, shape: Shape, dtype: DType) -> Node:
+        key = value, shape, dtype, not value and math.copysign(1, value)
+        if key not in self._scalars:
+            self._scalars[key] = full(shape, value, dtype)
+        return self._scalars[key]
+
+    def constant(self, array: np.ndarray[Any, Any]) -> Node:
+        """A node with a private copy of the array, shared with earlier uses if it has not changed since."""
+        small = array.size <= _SMALL
+        sample = array if small else array.flat[:: array.size // 16]
+        key = array.shape, array.strides, array.dtype, sample.tobytes()
+        node = self._arrays.get(key)
+        if node is None or not (small or np.array_equal(_bits(node.params), _bits(array))):
+            node = self._arrays[key] = constant(array.copy("K"))
+        return node
+
+    # Guards
+
+    def guard(self, holds: Node, outcome: Hashable = None) -> None:
+        holds.site = site = self.site()
+        self.guards.append(holds)
+        self.path = hash((self.path, site and site.offset, outcome))
+
+    def pin(self, node: Node, value: Any) -> None:
+        """Guard that a node keeps the value that it has now."""
+        if node.prim is constant or node in self._pinned:
+            return
+        self._pinned.add(node)
+        if node.dtype == BOOL and not node.shape:
+            return self.guard(node if value else ~node, bool(value))
+        value = np.array(value, node.dtype)
+        same = e.equal(node, constant(value))
+        if (value != value).any():
+            same = same | (e.not_equal(node, node) & constant(value != value))
+        self.guard(all_(same), value.tobytes())
+
+    def pin_regular(self, node: Node, value: Any, tiny: bool = False) -> None:
+        """Guard which entries are finite (and, with `tiny`, not tiny), for an operation that may raise."""
+        size, seen = e.absolute(node), np.abs(value)
+        self.pin(size < math.inf, seen < math.inf)
+        if tiny:
+            least = np.finfo(node.dtype).smallest_normal
+            self.pin(size < least, seen < least)
+
+    def watch_errors(self, node: Node, value: Any) -> None:
+        """Under `np.errstate(...="raise")`, whether an operation raises is part of the path."""
+        context = contextvars.copy_context()  # cheaper than np.geterr, whose answer lives in it
+        try:
+            changed = context != self._context
+        except ValueError:  # someone else's variable holds an array
+            changed = True
+        if changed:
+            self._context = context
+            self._raises = {kind: True for kind, action in np.geterr().items() if action == "raise"}
+        if self._raises and node.dtype.kind == "f":
+            self.pin_regular(node, value, "under" in self._raises)
+
+
+def _bits(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return array.view(f"u{array.itemsize}")

@@ -1,0 +1,81 @@
+"""Finding backends. Ours are found as a third party's would be, through their entry points."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import TYPE_CHECKING, Any
+
+from .errors import BackendError
+from .protocol import VERSION, Backend
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+
+@functools.cache
+def _entry_points() -> dict[str, EntryPoint]:
+    from importlib.metadata import entry_points  # slow to import
+
+    return {point.name: point for point in entry_points(group="diffiface.backends")}
+
+
+@functools.cache
+def _load(name: str) -> type[Backend]:
+    if name not in _entry_points():
+        known = ", ".join(map(repr, sorted(_entry_points())))
+        remedy = f"Choose one of {known}." if known else "None is registered: install diffiface with pip."
+        raise BackendError(f"There is no backend {name!r}. {remedy}")
+    try:
+        kind: type[Backend] = _entry_points()[name].load()
+    except ImportError as error:
+        missing = (error.name or name).partition(".")[0]
+        raise BackendError(
+            f"The backend {name!r} needs {missing}, which cannot be imported ({error}). "
+            f"Install it with: pip install {missing}"
+        ) from error
+    if getattr(kind, "protocol", None) not in range(1, VERSION + 1):
+        raise BackendError(
+            f"The backend {name!r} is written for protocol {getattr(kind, 'protocol', None)}, and this "
+            f"diffiface knows those up to {VERSION}. Upgrade diffiface, or the backend's package."
+        )
+    return kind
+
+
+def backend(name: str, **options: Any) -> Backend:
+    """A backend with options, to pass as `backend=`.
+
+    >>> backend("tape", compile=False).compile
+    False
+    """
+    kind = _load(name)
+    known = inspect.signature(kind).parameters if options else {}
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
+        for option in options.keys() - known.keys():
+            raise BackendError(
+                f"The backend {name!r} has no option {option!r}. "
+                f"Its options are: {', '.join(known) or 'none'}."
+            )
+    return kind(**options)
+
+
+def resolve(choice: str | Backend) -> Backend:
+    if isinstance(choice, Backend):
+        return choice
+    if not isinstance(choice, str):
+        raise BackendError(
+            f"backend must be a name such as 'tape', or diffiface.backend(name), not {choice!r}."
+        )
+    return backend(choice)
+
+
+def available_backends() -> list[str]:
+    """The names of the backends that can run here. Finding out imports their libraries."""
+    found = []
+    for name in _entry_points():
+        try:
+            _load(name)
+        except BackendError:
+            continue
+        found.append(name)
+    return found
