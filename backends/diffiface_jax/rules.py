@@ -1,0 +1,81 @@
+"""Giving JAX the core's own values and rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import Primitive
+from jax.interpreters import ad, mlir
+
+from diffiface import lowering
+from diffiface.ir.core import BOOL, Node, Program
+from diffiface.lowering import Compute, Step
+
+
+class Lowering(lowering.Lowering):
+    def function(self, program: Program) -> Compute:
+        # An array belongs to the trace that it is made in, so every run makes its own constants.
+        build = super().function
+        return lambda *inputs: build(program)(*inputs)
+
+    def constant(self, node: Node) -> Any:
+        return node.params.view() if node.params.shape == node.shape else lax.full(node.shape, node.params)
+
+    def detach(self, array: Any) -> Any:
+        return lax.stop_gradient(array)
+
+    def callback(self, step: Step) -> Compute:
+        return lambda *args: _on_numpy.bind(*args, step=step)
+
+    def with_rule(self, step: Step, value: Compute) -> Compute:
+        function = jax.custom_jvp(lambda *args: list(value(*args)))
+
+        def jvp(args: Sequence[Any], tangents: Sequence[Any]) -> Any:
+            results = function(*args)
+            found = step.jvp(args, results, [None if type(t) is SymbolicZero else t for t in tangents])
+            return results, [
+                SymbolicZero(jax.typeof(result).to_tangent_aval()) if tangent is None else tangent
+                for result, tangent in zip(results, found)
+            ]
+
+        function.defjvp(jvp, symbolic_zeros=True)
+        return function
+
+
+def _call_back(*args: Any, step: Step) -> list[Any]:
+    """Arrays travel as bytes: a callback may run on a thread where JAX would round them to 32 bits."""
+
+    def run(*raw: Any) -> list[Any]:
+        arrays = [np.asarray(r).view(a.dtype).reshape(a.shape) for r, a in zip(raw, step.inputs)]
+        return [result.reshape(-1).view(np.uint8) for result in step.on_numpy(*arrays)]
+
+    forms = [jax.ShapeDtypeStruct((r.size * r.dtype.itemsize,), np.uint8) for r in step.results]
+    found = jax.pure_callback(run, forms, *[jnp.ravel(a).view(np.uint8) for a in args])
+    return [
+        (raw != 0 if r.dtype == BOOL else raw.view(r.dtype)).reshape(r.shape)
+        for raw, r in zip(found, step.results)
+    ]
+
+
+def _transpose(cotangents: Sequence[Any], *args: Any, step: Step) -> list[Any]:
+    """The step is linear in the wanted arguments, so its rule needs neither their values nor the results."""
+    wanted = [k for k, a in enumerate(args) if ad.is_undefined_primal(a)]
+    known = [jnp.zeros(a.aval.shape, a.aval.dtype) if ad.is_undefined_primal(a) else a for a in args]
+    results = [jnp.zeros(r.shape, r.dtype) for r in step.results]
+    found = step.vjp(known, results, [None if type(c) is ad.Zero else c for c in cotangents], wanted)
+    return list(map(dict(zip(wanted, found)).get, range(len(args))))
+
+
+# JAX gets reverse mode by transposing a JVP, which it cannot do through a bare `pure_callback`.
+_on_numpy = Primitive("diffiface_on_numpy")
+_on_numpy.multiple_results = True
+_on_numpy.def_impl(lambda *args, step: [jnp.asarray(result) for result in step.on_numpy(*args)])
+_on_numpy.def_abstract_eval(lambda *_, step: [jax.core.ShapedArray(r.shape, r.dtype) for r in step.results])
+mlir.register_lowering(_on_numpy, mlir.lower_fun(_call_back, multiple_results=True))
+ad.primitive_transposes[_on_numpy] = _transpose

@@ -1,0 +1,76 @@
+"""The primitives in JAX."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+
+from diffiface.ir.core import Node
+from diffiface.ir.structure import as_slices
+from diffiface.lowering import Compute, Row, Table, always, named
+
+
+def _over_axes(function: Compute) -> Row:
+    return lambda node: lambda x: function(x, node.params).astype(node.dtype)
+
+
+def _division(function: Compute) -> Row:
+    def on_integers(a: Any, b: Any) -> Any:
+        return jnp.where(b == 0, 0, function(a, b))
+
+    return lambda node: function if node.dtype.kind == "f" else on_integers
+
+
+def _logarithm(function: Compute, base: int) -> Row:
+    """Exact at the powers of the base, as NumPy's is, since `floor` often follows."""
+
+    def compute(a: Any) -> Any:
+        y = function(a)
+        return jnp.where(jnp.power(base, jnp.rint(y)) == a, jnp.rint(y), y)
+
+    return always(compute)
+
+
+def _broadcast(node: Node) -> Compute:
+    kept = [k for k in range(node.ndim) if k not in node.params]
+    return lambda x: lax.broadcast_in_dim(x, node.shape, kept)
+
+
+TABLE = Table(
+    direct={
+        **named(jnp, "add subtract multiply negative square sqrt cbrt exp log log1p where matmul"),
+        **named(jnp, "sin cos tan arcsin arccos arctan sinh cosh tanh arctanh"),
+        **named(jnp, "sign floor ceil trunc rint less less_equal equal not_equal"),
+        **named(jnp, "logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor"),
+        "floor_divide": _division(jnp.floor_divide),
+        "cast": lambda node: lambda x: lax.convert_element_type(x, node.dtype),
+        "reshape": lambda node: lambda x: lax.reshape(x, node.shape),
+        "transpose": lambda node: lambda x: lax.transpose(x, node.params),
+        "broadcast": _broadcast,
+        "slice": lambda node: lambda x: x[as_slices(node.params)],
+        "concat": lambda node: lambda *parts: jnp.concatenate(parts, node.params[0]),
+        "take": always(lambda x, rows: jnp.take(x, rows, 0, mode="clip")),
+        "scatter_add": lambda node: lambda x, rows: jnp.zeros(node.shape, node.dtype).at[rows].add(x),
+        "sum": _over_axes(jnp.sum),
+        "cumsum": _over_axes(jnp.cumsum),
+        "argmax": _over_axes(jnp.argmax),
+        "argmin": _over_axes(jnp.argmin),
+    },
+    value_only={
+        # JAX has other conventions at their kinks.
+        **named(jnp, "absolute copysign maximum minimum power hypot"),
+        "max": _over_axes(jnp.max),
+        "min": _over_axes(jnp.min),
+        # Its rules for these overflow, or lose digits, where the derivative is an ordinary number.
+        **named(jnp, "divide expm1 arcsinh arccosh arctan2 logaddexp"),
+        "remainder": _division(jnp.remainder),
+        "fmod": _division(jnp.fmod),
+        "exp2": always(lambda a: jnp.power(2, a)),
+        "log2": _logarithm(jnp.log2, 2),
+        "log10": _logarithm(jnp.log10, 10),
+        "prod": _over_axes(jnp.prod),
+        "cumprod": _over_axes(jnp.cumprod),
+    },
+)

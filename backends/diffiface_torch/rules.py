@@ -1,0 +1,53 @@
+"""Giving PyTorch the core's own values and rules."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from diffiface import lowering
+from diffiface.ir.core import Node
+from diffiface.lowering import Compute, Row, Step
+
+
+class _WithRule(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, step: Step, value: Compute, *args: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        results = tuple(value(*args))
+        context.step = step
+        context.set_materialize_grads(False)  # a zero for an unused result could meet an infinity
+        context.save_for_backward(*args, *results)
+        return results
+
+    @staticmethod
+    def backward(context: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        saved, n = context.saved_tensors, len(context.step.inputs)
+        wanted = [k for k, needed in enumerate(context.needs_input_grad[2:]) if needed]
+        found = dict(zip(wanted, context.step.vjp(saved[:n], saved[n:], cotangents, wanted)))
+        return None, None, *map(found.get, range(n))
+
+
+class Lowering(lowering.Lowering):
+    def row(self, rows: Mapping[str, Row], node: Node) -> Compute | None:
+        # Tensors can hold the wider unsigned integers, but few operations take them.
+        if any(a.dtype.kind == "u" and a.dtype.itemsize > 1 for a in (node, *node.args)):
+            return None
+        return super().row(rows, node)
+
+    def constant(self, node: Node) -> Any:
+        return torch.from_numpy(np.array(node.params)).expand(node.shape)
+
+    def detach(self, array: Any) -> Any:
+        return array.detach()
+
+    def callback(self, step: Step) -> Compute:
+        return lambda *args: [
+            torch.from_numpy(r) for r in step.on_numpy(*[a.numpy(force=True) for a in args])
+        ]
+
+    def with_rule(self, step: Step, value: Compute) -> Compute:
+        return partial(_WithRule.apply, step, value)
