@@ -1,0 +1,216 @@
+"""A program as one built-in function: it checks the inputs, makes the results, and runs the steps."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from diffiface.ir.core import FLOAT64, Node, Program, uniform
+from diffiface.ir.simplify import simplify
+from diffiface.protocol import Run
+
+from . import cpython, host
+from .assembly import Builder, Module
+from .calls import numpy_step
+from .emit import emit
+from .fuse import fuse
+from .kernels import Buffer, Call, Step
+from .layout import aligned, plan_scratch
+from .lower import lower
+
+_WORTH_RELEASING = 20_000  # loop turns. Handing the GIL over and back costs more than a shorter run takes.
+
+
+class _Entry:
+    """`entry(*inputs, *arrays)`: results go into the arrays that are given, and not `None`."""
+
+    def __init__(self, program: Program, target: host.Target) -> None:
+        self.program = program
+        self.module = Module(target)
+        self.builder = Builder(self.module)
+        self.objects = cpython.Objects(self.builder)
+        self.inputs = [Buffer(x.dtype, x.size, "input", k) for k, x in enumerate(program.inputs)]
+        self.outputs = [
+            Buffer(y.dtype, y.size, "output", k)
+            if y.shape
+            else None
+            if uniform(y) is not None
+            else Buffer(y.dtype, 1)
+            for k, y in enumerate(program.outputs)
+        ]
+        self.steps: list[Step] = fuse(program, self.inputs, self.outputs)
+        self.scratch_bytes = plan_scratch(self.steps, [b for b in self.outputs if b and b.home == "scratch"])
+        self.addresses: dict[Buffer, str] = {}
+        self.held: list[str] = []  # references to drop on the way out
+
+    def write(self, restage: Callable[..., Any]) -> str:
+        builder, objects = self.builder, self.objects
+        self._take_inputs(restage)
+        pool: list[Any] = []  # a call has its scratch memory to itself, so threads can share the function
+        spare = builder.call("i64", "PyList_Size", f"ptr {objects.reference(pool)}")
+        new = objects.reference(functools.partial(aligned, self.scratch_bytes, np.dtype(np.uint8)))
+        none_spare = builder.get(f"icmp eq i64 {spare}, 0")
+        source = builder.get(f"select i1 {none_spare}, ptr {new}, ptr {objects.reference(pool.pop)}")
+        self.scratch = self._hold(objects.call(source))
+        self.base = objects.field(self.scratch, cpython.DATA)
+        self.results = self._hold(builder.call("ptr", "PyList_New", f"i64 {len(self.outputs)}"))
+        self._make_arrays()
+        self._run_steps()
+        for k, (node, buffer) in enumerate(zip(self.program.outputs, self.outputs)):
+            if buffer and not node.shape:
+                self._set_result(k, self._checked(objects.scalar(self._address(buffer), node.dtype)))
+        builder.call("i32", "PyList_Append", f"ptr {objects.reference(pool)}", f"ptr {self.scratch}")
+        objects.drop(self.scratch)
+        builder.do(f"ret ptr {self.results}")
+        return self.module.define("ptr %self, ptr %args", builder.body(), returns="ptr")
+
+    def _checked(self, pointer: str) -> str:
+        """Pass on the exception that a null pointer stands for."""
+        with self.builder.rarely(self.builder.get(f"icmp eq ptr {pointer}, null"), falls_through=False):
+            for held in self.held:
+                self.objects.drop(held)
+            self.builder.do("ret ptr null")
+        return pointer
+
+    def _hold(self, pointer: str) -> str:
+        self.held.append(self._checked(pointer))
+        return pointer
+
+    def _set_result(self, k: int, pointer: str) -> None:
+        self.builder.call("i32", "PyList_SetItem", f"ptr {self.results}", f"i64 {k}", f"ptr {pointer}")
+
+    def _take_inputs(self, restage: Callable[..., Any]) -> None:
+        """Whatever is not exactly what the kernels were made for goes to `restage`."""
+        builder, objects = self.builder, self.objects
+
+        def require(condition: str) -> None:
+            holds, following = builder.get(condition), builder.name()
+            builder.do(f"br i1 {holds}, label %{following}, label %restage")
+            builder.begin(following)
+
+        self.count = objects.field("%args", cpython.LENGTH, "i64")
+        require(f"icmp sge i64 {self.count}, {len(self.inputs)}")
+        for k, (node, buffer) in enumerate(zip(self.program.inputs, self.inputs)):
+            given = objects.item("%args", k)
+            kind = objects.field(given, cpython.TYPE)
+            if not node.shape:
+                own, other = node.dtype.type, float if node.dtype == FLOAT64 else node.dtype.type
+                either = [builder.get(f"icmp eq ptr {kind}, {objects.reference(t)}") for t in (own, other)]
+                require(f"or i1 {either[0]}, {either[1]}")
+                self.addresses[buffer] = objects.at(given, cpython.VALUE)
+                continue
+            require(f"icmp eq ptr {kind}, {objects.reference(np.ndarray)}")
+            require(
+                f"icmp eq ptr {objects.field(given, cpython.DTYPE)}, {objects.reference(_canonical(node))}"
+            )
+            require(f"icmp eq i32 {objects.field(given, cpython.NDIM, 'i32')}, {node.ndim}")
+            wanted = cpython.C_CONTIGUOUS_AND_ALIGNED
+            flags = builder.get(f"and i32 {objects.field(given, cpython.FLAGS, 'i32')}, {wanted}")
+            require(f"icmp eq i32 {flags}, {wanted}")
+            dimensions = objects.field(given, cpython.DIMENSIONS)
+            for axis, n in enumerate(node.shape):
+                require(f"icmp eq i64 {objects.field(dimensions, 8 * axis, 'i64')}, {n}")
+            self.addresses[buffer] = objects.field(given, cpython.DATA)
+        builder.do("br label %start")
+        builder.begin("restage")
+        results = builder.call("ptr", "PyObject_CallObject", f"ptr {objects.reference(restage)}", "ptr %args")
+        builder.do(f"ret ptr {results}")
+        builder.begin("start")
+
+    def _make_arrays(self) -> None:
+        builder, objects = self.builder, self.objects
+        for k, (node, buffer) in enumerate(zip(self.program.outputs, self.outputs)):
+            if buffer is None:
+                objects.keep(pointer := objects.reference(node.params))
+                self._set_result(k, pointer)
+            elif node.shape:
+                variable, place = builder.variable("ptr"), len(self.inputs) + k
+                builder.do(f"store ptr {objects.reference(None)}, ptr {variable}")
+                with builder.rarely(builder.get(f"icmp sgt i64 {self.count}, {place}")):
+                    builder.do(f"store ptr {objects.item('%args', place)}, ptr {variable}")
+                given = builder.get(f"load ptr, ptr {variable}")
+                fresh = builder.get(f"icmp eq ptr {given}, {objects.reference(None)}")
+                # np.asarray hands back the array that it is given, so one call serves both cases.
+                empty, asarray = objects.reference(np.empty), objects.reference(np.asarray)
+                make = builder.get(f"select i1 {fresh}, ptr {empty}, ptr {asarray}")
+                first = builder.get(f"select i1 {fresh}, ptr {objects.reference(node.shape)}, ptr {given}")
+                array = self._checked(objects.call(make, first, objects.reference(node.dtype)))
+                self._set_result(k, array)
+                self.addresses[buffer] = objects.field(array, cpython.DATA)
+
+    def _address(self, buffer: Buffer) -> str:
+        if buffer.home == "constant":
+            self.objects.owned.append(buffer.owner)
+            return f"inttoptr (i64 {buffer.place} to ptr)"
+        return (
+            self.objects.at(self.base, buffer.place) if buffer.home == "scratch" else self.addresses[buffer]
+        )
+
+    def _run_steps(self) -> None:
+        builder, objects = self.builder, self.objects
+        for is_call, run in itertools.groupby(self.steps, lambda step: isinstance(step, Call)):
+            steps: list[Any] = list(run)
+            if is_call:
+                function = objects.reference(numpy_step(steps))
+                objects.drop(self._checked(objects.call(function, "%args", self.results, self.scratch)))
+                continue
+            release = sum(math.prod(kernel.shape) for kernel in steps) >= _WORTH_RELEASING
+            state = builder.call("ptr", "PyEval_SaveThread") if release else None
+            for kernel in steps:
+                for name, buffers in emit(kernel, self.module):
+                    builder.call("void", name, *[f"ptr {self._address(buffer)}" for buffer in buffers])
+            if state:
+                builder.call("void", "PyEval_RestoreThread", f"ptr {state}")
+
+
+def _canonical(node: Node) -> np.dtype[Any]:
+    """The one object that NumPy uses for a dtype. An unpickled array has an equal one of its own."""
+    return np.dtype(node.dtype.str)
+
+
+class _Restage:
+    """Copies the inputs that are strided or unaligned into arrays that it keeps, and calls again."""
+
+    def __init__(self, inputs: Sequence[Node]) -> None:
+        self.forms = [(x.shape, _canonical(x)) for x in inputs]
+        self.pool: list[dict[int, Any]] = []
+        self.entry: Callable[..., Any]
+
+    def __call__(self, *args: Any) -> Any:
+        if len(args) < len(self.forms):
+            raise TypeError(f"The program takes {len(self.forms)} inputs, not {len(args)}.")
+        try:
+            spare = self.pool.pop()
+        except IndexError:
+            spare = {}
+        staged = list(args)
+        for k, (shape, dtype) in enumerate(self.forms):
+            array = np.asarray(args[k])
+            if (array.shape, array.dtype) != (shape, dtype):
+                raise TypeError(
+                    f"Input {k} is {array.dtype} of shape {array.shape}, not {dtype} of shape {shape}."
+                )
+            if not (array.flags.c_contiguous and array.flags.aligned):
+                spare[k] = spare[k] if k in spare else np.empty(shape, dtype)
+                spare[k][...], array = array, spare[k]
+            staged[k] = array.view(dtype)[()]
+        results = self.entry(*staged)
+        self.pool.append(spare)
+        return results
+
+
+def compile_program(program: Program, cpu: str = "host") -> Run:
+    program = simplify(program, lower)
+    target, restage = host.target(cpu), _Restage(program.inputs)
+    entry = _Entry(program, target)
+    name = entry.write(restage)
+    code = host.load(entry.module.text([name]), target)
+    function = restage.entry = cpython.builtin(code.address(name), (code, entry.objects.owned))
+    run: Any = functools.partial(function)  # unlike a built-in function, it can have an attribute
+    run.into = lambda arrays, *inputs: function(*inputs, *arrays)
+    return run  # type: ignore[no-any-return]

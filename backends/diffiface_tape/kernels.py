@@ -1,0 +1,165 @@
+"""The parts of a plan: buffers, expressions over loop indices, and the steps that fill the buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from diffiface.ir.core import DType, Node, Shape
+
+
+@dataclass(eq=False)
+class Buffer:
+    dtype: DType
+    size: int
+    home: Literal["input", "output", "constant", "scratch"] = "scratch"
+    #: The number of the input or output, the address of the constant, or the offset in the scratch memory.
+    place: int = 0
+    #: The array that owns the memory of a constant.
+    owner: Any = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+class View(NamedTuple):
+    """Entries of a buffer. The offset and the strides count entries, not bytes."""
+
+    buffer: Buffer
+    offset: int
+    strides: tuple[int, ...]
+
+
+def c_strides(shape: Shape) -> tuple[int, ...]:
+    return tuple([math.prod(shape[k + 1 :]) if n > 1 else 0 for k, n in enumerate(shape)])
+
+
+#: `(axis, start, stop)` for each loop index that is restricted.
+Box: TypeAlias = tuple[tuple[int, int, int], ...]
+
+
+class Expr:
+    """A value at each point of a kernel's loops. Equal expressions are one object.
+
+    `op` is the name of an elementwise primitive, or one of:
+
+    - `constant`: `data` is the value.
+    - `load`: `data` is a view, with a stride for each loop.
+    - `gather`: `data` is such a view, the stride of a row and the number of rows. The argument is the row.
+    - `inside`: the first argument within the box in `data`, where alone it is evaluated, else the second.
+    """
+
+    __slots__ = ("args", "axes", "data", "dtype", "op")
+
+    def __init__(self, op: str, dtype: DType, args: tuple[Expr, ...], data: Any) -> None:
+        self.op, self.dtype, self.args, self.data = op, dtype, args, data
+        view = self.view
+        own = [k for k, step in enumerate(view.strides) if step] if view else []
+        own += [axis for axis, _, _ in data] if op == "inside" else []
+        #: The loops on which it depends.
+        self.axes: frozenset[int] = frozenset(own).union(*[a.axes for a in args])
+
+    @property
+    def view(self) -> View | None:
+        found: View | None = self.data if self.op == "load" else self.data[0] if self.op == "gather" else None
+        return found
+
+
+@dataclass(eq=False)
+class Store:
+    """Writes `value` to `target` at each point of `extent`. Along a loop with stride 0 it reduces."""
+
+    target: View
+    value: Expr
+    extent: Shape
+    #: The elementwise operation that joins values that meet, if any do.
+    combine: str | None = None
+    #: Whether they also join what the target held before.
+    updates: bool = False
+    #: For a scatter: the row, the stride of a row and the number of rows.
+    rows: tuple[Expr, int, int] | None = None
+    #: For an accumulation: the loop along which each running total is written.
+    running: int | None = None
+
+    @property
+    def reduced(self) -> list[int]:
+        """The loops that run without moving the target."""
+        if self.running is not None:
+            return [self.running]
+        steps = () if self.rows else self.target.strides
+        return [k for k, (n, step) in enumerate(zip(self.extent, steps)) if n > 1 and not step]
+
+    @property
+    def roots(self) -> list[Expr]:
+        return [self.value, self.rows[0]] if self.rows else [self.value]
+
+
+def reachable(roots: list[Expr], instead: dict[View, Expr] | None = None) -> list[Expr]:
+    """The roots and all that they are computed from. A load of a view in `instead` is that expression."""
+    found: dict[Expr, None] = {}
+    stack = list(roots)
+    while stack:
+        expr = stack.pop()
+        if instead and expr.op == "load" and expr.data in instead:
+            stack.append(instead[expr.data])
+        elif expr not in found:
+            found[expr] = None
+            stack += expr.args
+    return list(found)
+
+
+@dataclass(eq=False)
+class Kernel:
+    """Stores that share one nest of loops."""
+
+    shape: Shape
+    stores: list[Store] = field(default_factory=list)
+    #: What the kernel itself computes, so that its later stores need not load it.
+    computed: dict[View, Expr] = field(default_factory=dict)
+    #: Whether it takes no more stores, because its loops must suit the one that it has.
+    closed: bool = False
+
+    def expressions(self) -> list[Expr]:
+        return reachable([root for store in self.stores for root in store.roots], self.computed)
+
+    def reads(self) -> Iterator[Buffer]:
+        return (view.buffer for expr in self.expressions() if (view := expr.view))
+
+    def writes(self) -> Iterator[Buffer]:
+        return (store.target.buffer for store in self.stores)
+
+
+@dataclass(eq=False)
+class Call:
+    """A node that NumPy computes. A result that nothing needs has no view."""
+
+    node: Node
+    operands: list[View]
+    results: list[View | None]
+
+    def reads(self) -> Iterator[Buffer]:
+        return (view.buffer for view in self.operands)
+
+    def writes(self) -> Iterator[Buffer]:
+        return (view.buffer for view in self.results if view)
+
+
+Step: TypeAlias = Kernel | Call
+
+
+def identity(combine: str, dtype: DType) -> Any:
+    """What a reduction starts from."""
+    if combine in ("add", "multiply"):
+        return dtype.type(combine == "multiply")
+    if dtype.kind == "i":
+        return dtype.type(np.iinfo(dtype).min if combine == "maximum" else np.iinfo(dtype).max)
+    return (
+        dtype.type(combine == "minimum")
+        if dtype.kind == "b"
+        else dtype.type(math.inf if combine == "minimum" else -math.inf)
+    )
