@@ -50,16 +50,16 @@ def nonzero(a: Any) -> Any:
     return np.nonzero((a != 0).plain(""))
 
 
-@implements(np.clip)
+@implements(np.clip, exact=True)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    # The method, unlike the function, may be given one bound alone.
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    value = np.clip(*values_of((a, low, high)))
     # Not maximum and minimum, which would share the slope with a bound that is hit exactly.
-    for bound, beyond in (
-        (min if a_min is None else a_min, np.less),
-        (max if a_max is None else a_max, np.greater),
-    ):
+    for bound, beyond in (low, np.less), (high, np.greater):
         if bound is not None:
             a = np.where(beyond(a, bound) | np.not_equal(bound, bound), bound, a)
-    return a
+    return apply(lambda node: conform(node, value.shape, value.dtype), a, value=value)
 
 
 @implements(astype, np.astype, exact=True)

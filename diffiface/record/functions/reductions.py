@@ -91,7 +91,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if ord in (1, math.inf, -math.inf):
         reduce: Any = np.sum if ord == 1 else np.max if ord > 0 else np.min
         return reduce(abs(x), axes, keepdims=keepdims)
-    return np.sum(abs(x) ** ord, axes, keepdims=keepdims) ** (1 / ord)
+    total = np.sum(abs(x) ** ord, axes, keepdims=keepdims)
+    origin = (total == 0) & (ord > 0)  # where the root is infinitely steep, and the norm has slope 0
+    return np.where(origin, 0, np.where(origin, 1, total) ** (1 / ord))
 
 
 def _along(function: Callable[..., Any], prim: Callable[[Node, int], Node], typed: bool) -> None:
