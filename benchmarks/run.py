@@ -1,0 +1,132 @@
+"""Time value and gradient, on the tape and on each library used directly, and print a Markdown table.
+
+Every contender takes x as a NumPy array and returns NumPy results, in float64, as an optimiser needs. The
+libraries get their args converted beforehand. Takes pyperf's options, and --only TEXT to pick workloads.
+"""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyperf
+from workloads import WORKLOADS
+
+import diffiface as di
+
+Call = Callable[[], Any]
+Maker = Callable[..., Call]
+
+
+def tape() -> Maker:
+    backend = di.backend("tape")
+
+    def make(f: Any, x: Any, *args: Any) -> Call:
+        prep = di.prepare(functools.partial(f, np), x, *args, backend=backend)
+        return lambda: prep.value_and_gradient(x, *args)
+
+    return make
+
+
+def jax_jit() -> Maker:
+    import jax
+
+    jax.config.update("jax_enable_x64", True)  # type: ignore[no-untyped-call]
+
+    def make(f: Any, x: Any, *args: Any) -> Call:
+        compiled, held = jax.jit(jax.value_and_grad(functools.partial(f, jax.numpy))), jax.device_put(args)
+        return lambda: [np.asarray(result) for result in compiled(x, *held)]
+
+    return make
+
+
+def torch_eager() -> Maker:
+    import torch
+
+    def make(f: Any, x: Any, *args: Any) -> Call:
+        held = [torch.from_numpy(a) for a in args]
+
+        def call() -> Any:
+            leaf = torch.from_numpy(x).requires_grad_()
+            y = f(torch, leaf, *held)
+            return y.item(), torch.autograd.grad(y, leaf)[0].numpy()
+
+        return call
+
+    return make
+
+
+def hips_autograd() -> Maker:
+    import autograd.numpy
+
+    def make(f: Any, x: Any, *args: Any) -> Call:
+        both = autograd.value_and_grad(functools.partial(f, autograd.numpy))
+        return lambda: both(x, *args)
+
+    return make
+
+
+CONTENDERS = {"diffiface": tape, "jax.jit": jax_jit, "torch": torch_eager, "autograd": hips_autograd}
+
+
+@functools.cache
+def set_up(workload: str, contender: str) -> tuple[Call, float]:
+    """A call that is warm and right, and the seconds from the function to its first answer."""
+    f, inputs = WORKLOADS[workload]
+    rng = np.random.default_rng(0)
+    x, *args = inputs(rng)
+    make = CONTENDERS[contender]()
+    began = time.perf_counter()
+    call = make(f, x, *args)
+    y, gradient = call()
+    preparing = time.perf_counter() - began
+
+    np.testing.assert_allclose(y, f(np, x, *args), rtol=1e-11)
+    for direction in rng.normal(size=(3, *x.shape)):
+        complex_step = f(np, x + 1e-30j * direction, *args).imag * 1e30
+        np.testing.assert_allclose(np.vdot(gradient, direction), complex_step, rtol=1e-9)
+    return call, preparing
+
+
+def time_calls(loops: int, workload: str, contender: str) -> float:
+    call, _ = set_up(workload, contender)
+    began = time.perf_counter()
+    for _ in range(loops):
+        call()
+    return time.perf_counter() - began
+
+
+def table(seconds: dict[str, dict[str, float]]) -> str:
+    headings = ["Workload", *(f"{name} (µs)" for name in CONTENDERS), "Fastest peer / diffiface"]
+    rows = [[*headings, "prepare (ms)", "jax.jit compile (ms)"], ["---"] + ["---:"] * (len(headings) + 1)]
+    for workload, times in seconds.items():
+        ours, *peers = times.values()
+        preparing = [f"{set_up(workload, name)[1] * 1e3:.0f}" for name in ("diffiface", "jax.jit")]
+        per_call = [f"{t * 1e6:,.1f}" for t in times.values()]
+        rows.append([workload, *per_call, f"{min(peers) / ours:.1f}", *preparing])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def main() -> None:
+    runner = pyperf.Runner(
+        processes=2, values=5, add_cmdline_args=lambda command, args: command.extend(["--only", args.only])
+    )
+    runner.argparser.add_argument("--only", default="", help="run the workloads whose name has this text")
+    runner.argparser.set_defaults(copy_env=True, quiet=True)  # workers would lose the thread settings
+    options = runner.parse_args()
+    pairs = [(w, contender) for w in WORKLOADS if options.only in w for contender in CONTENDERS]
+    if not options.worker:
+        for pair in pairs:  # so that a wrong answer stops the run before anything is timed
+            set_up(*pair)
+    seconds: dict[str, dict[str, float]] = {}
+    for workload, contender in pairs:
+        timed = runner.bench_time_func(f"{workload}: {contender}", time_calls, workload, contender)
+        if not options.worker:
+            seconds.setdefault(workload, {})[contender] = timed.median()
+    if not options.worker:
+        print("\n" + table(seconds))
+
+
+if __name__ == "__main__":
+    main()

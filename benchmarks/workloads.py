@@ -1,0 +1,52 @@
+"""Array workloads. Each is written once, against the namespace `xp` of whichever library runs it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Workload(NamedTuple):
+    f: Callable[..., Any]
+    #: Takes a random generator, and gives x followed by args.
+    inputs: Callable[[np.random.Generator], list[Any]]
+
+
+def curve_fit(xp: Any, p: Any, t: Any, observed: Any) -> Any:
+    return xp.sum((p[0] * xp.exp(-p[1] * t) * xp.cos(p[2] * t + p[3]) - observed) ** 2)
+
+
+def spring_chain(xp: Any, x: Any) -> Any:
+    stretch = x[1:] - x[:-1]
+    return xp.sum(0.5 * stretch**2 + 0.25 * stretch**4) + xp.sum(1 - xp.cos(x))
+
+
+def poisson_regression(xp: Any, w: Any, features: Any, counts: Any) -> Any:
+    log_rate = features @ w
+    return xp.mean(xp.exp(log_rate) - counts * log_rate) + 0.01 * xp.sum(w**2)
+
+
+def denoising(xp: Any, image: Any, noisy: Any) -> Any:
+    down, across = image[1:, :-1] - image[:-1, :-1], image[:-1, 1:] - image[:-1, :-1]
+    return xp.sum((image - noisy) ** 2) + 0.2 * xp.sum(xp.sqrt(down**2 + across**2 + 1e-4))
+
+
+def gravity(xp: Any, positions: Any) -> Any:
+    apart = positions[:, None, :] - positions[None, :, :]
+    return -xp.sum(1 / xp.sqrt(xp.sum(apart**2, axis=2) + 0.01))
+
+
+def autoencoder(xp: Any, weights: Any, batch: Any) -> Any:
+    return xp.mean((xp.tanh(batch @ weights) @ weights.T - batch) ** 2)
+
+
+WORKLOADS = {
+    "curve fit, 200 points": Workload(curve_fit, lambda r: [r.random(4), r.random(200), r.random(200)]),
+    "spring chain, 10000": Workload(spring_chain, lambda r: [r.random(10_000)]),
+    "Poisson regression, 1000 x 20": Workload(
+        poisson_regression, lambda r: [r.random(20) / 9, r.random((1000, 20)), r.poisson(2, 1000) * 1.0]
+    ),
+    "denoising, 256 x 256": Workload(denoising, lambda r: [r.random((256, 256)), r.random((256, 256))]),
+    "gravity, 100 bodies": Workload(gravity, lambda r: [r.random((100, 3))]),
+    "autoencoder, 32 x 16 x 8": Workload(autoencoder, lambda r: [r.random((16, 8)) / 4, r.random((32, 16))]),
+}
