@@ -1,0 +1,49 @@
+"""The examples in docstrings, the README, the manual and `examples/` run, and say what is true."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+import diffiface as di
+
+ROOT = Path(__file__).parent.parent
+MODULES = [module.name for module in pkgutil.walk_packages(di.__path__, "diffiface.")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def test_docstrings():
+    found = [test for name in MODULES for test in doctest.DocTestFinder().find(importlib.import_module(name))]
+    # One without a line is NumPy's, which a property made from a NumPy function has taken over.
+    results = [doctest.DocTestRunner().run(test) for test in found if test.lineno is not None]
+    assert sum(result.attempted for result in results)
+    assert not sum(result.failed for result in results)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page):
+    """A `python` block must run, and a `pycon` block must print what it shows. A page shares its names."""
+    text, names = page.read_text(), {"__name__": "__main__"}
+    for block in re.finditer(r"^```(python|pycon)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        line = text.count("\n", 0, block.start(2))
+        if block[1] == "python":
+            exec(compile("\n" * line + block[2], page, "exec"), names)
+        else:
+            test = doctest.DocTestParser().get_doctest(block[2], names, page.name, str(page), line)
+            runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+            assert not runner.run(test, clear_globs=False).failed
+            names = test.globs
+
+
+def test_the_demo_recovers_its_parameters_on_every_backend(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    demo = runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
+    rows = [line for line in capsys.readouterr().out.splitlines() if " ms" in line]
+    fitted = [[float(number) for number in re.findall(r"\d\.\d{5}", row)] for row in rows]
+    assert_allclose(fitted, [demo["TRUTH"]] * 4, atol=0.05)
+    assert_allclose(fitted, [fitted[0]] * 4, atol=2e-5)
