@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from . import foreign, registry
-from .errors import BackendError
+from .errors import BackendError, DiffifaceError
 from .paths import Paths
 from .protocol import Backend, Function, NotNative
 from .record import NativeCode
@@ -27,6 +27,10 @@ class Request:
     f: Callable[..., Any]
     backend: Backend | None
     has_aux: bool
+
+
+class MixedCodeError(BackendError, NotNative):
+    """What the user sees of `NotNative`, where recording is no way out."""
 
 
 class Case:
@@ -52,17 +56,20 @@ class Case:
             # Code that is given a library's arrays means that library's methods: x.std() is not np.std(x).
             self.backend = chosen or registry.backend(library)
             try:
-                return self._start_direct(operator, leaves, effort)
+                found = self._start_direct(operator, leaves, effort)
+                if operator == "value":
+                    self.direct = None  # NumPy takes their arrays while they carry no derivative
+                return found
             except NotNative:
                 self.backend = chosen
         try:
             return self._start_recorded(operator, leaves, effort)
-        except NativeCode as found:
+        except NativeCode as code:
             if chosen and not (
-                chosen.name == found.library and chosen.wraps_library and chosen.native is None
+                chosen.name == code.library and chosen.wraps_library and chosen.native is None
             ):
-                raise _foreign_code(found, chosen) from None
-            self.backend = chosen or registry.backend(found.library)
+                raise _foreign_code(code, chosen) from None
+            self.backend = chosen or registry.backend(code.library)
         return self._start_direct(operator, leaves, effort)
 
     def _flat(self, operator: str) -> Callable[..., Sequence[Any]]:
@@ -109,22 +116,22 @@ class Case:
             call=self._flat(operator),
             native_results=own and first is not None,
         )
-        try:
-            run = getattr(backend, operator)(function)
+        run = getattr(backend, operator)(function)
 
-            def engine(leaves: Sequence[Any], out: Any = None) -> tuple[Sequence[Any], Tree]:
+        def engine(leaves: Sequence[Any], out: Any = None) -> tuple[Sequence[Any], Tree]:
+            try:
                 results = run(*leaves)
-                return results, results[-1]
+            except NotNative as error:
+                if isinstance(error, DiffifaceError):
+                    raise
+                raise MixedCodeError(
+                    f"The function is run as {backend.name} code, but it also treats that library's arrays "
+                    f"as NumPy's ({error}). Write all of it for one of the two."
+                ) from error
+            return results, results[-1]
 
-            adapted = engine if own else self._on_numpy(engine)
-            found = adapted(leaves)
-        except NotNative as error:
-            if self.direct is None and first and not backend.native and backend.name == first.library:
-                raise
-            raise BackendError(
-                f"The function is run as {backend.name} code, but it also hands that library's arrays "
-                f"to NumPy ({error}). Write all of it for one of the two."
-            ) from error
+        adapted = engine if own else self._on_numpy(engine)
+        found = adapted(leaves)
         self.engines[operator], self.direct = adapted, True
         return found
 

@@ -164,7 +164,9 @@ class Lowering:
             )
         else:
             value = self.callback(step)
-        results = self.with_rule(step, value) if differentiated else lambda *a: value(*map(self.detach, a))
+        results: Compute = (
+            self.with_rule(step, value) if differentiated else lambda *args: value(*map(self.detach, args))
+        )
         return results if step.several else lambda *args: results(*args)[0]
 
     def constant(self, node: Node) -> Any:

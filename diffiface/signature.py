@@ -156,7 +156,8 @@ def _classify_result(value: Any, path: str, leaves: list[Any]) -> Tree:
     if type(value) is not np.ndarray or value.dtype.kind in "biuf":
         dtype = getattr(value, "dtype", None)
         numeric = dtype is not None and getattr(dtype, "kind", "f") in "biuf"
-        if numeric and hasattr(value, "shape") and not hasattr(value, "index") and not hasattr(value, "nnz"):
+        array = hasattr(value, "shape") and not hasattr(value, "index") and not hasattr(value, "nnz")
+        if numeric and (array or foreign.library_of(value)):  # a tensor has `index` too
             leaves.append(value)
             return _RESULT
     return Record(value) if type(value) is SimpleNamespace else branch_of(value) or _setting(value)

@@ -24,7 +24,7 @@ _NEEDS_VALUES = (
     jax.errors.TracerIntegerConversionError,
 )
 #: JAX has no types of their own for these errors.
-_NEEDS_VALUES_TEXT = ("This concrete value was not available", "depends on the value of", "static start/stop")
+_NEEDS_VALUES_TEXT = ("concrete value", "must be static integers", "must have static start/stop/step")
 _NUMPY_ONLY_TEXT = ("JAX arrays are immutable", "Using a non-tuple sequence for multidimensional indexing")
 
 _EMBEDDED = 2**16  # entries up to which a constant is part of the compiled code, and no argument of it
@@ -82,7 +82,7 @@ class _Run:
             notes: list[Any] = []
             try:
                 results = self._finish(self.staged(notes, *given))
-            except jax.errors.JaxRuntimeError:
+            except (jax.errors.JaxRuntimeError, ValueError):
                 if self.native:
                     raise
                 results = self._finish(self._eager(notes, *given))  # raises what a callback raised
@@ -123,7 +123,7 @@ class _Run:
         try:
             closed = jax.make_jaxpr(partial(self.compute, traced))(*inputs)
         except (TypeError, IndexError) as error:
-            if isinstance(error, _NEEDS_VALUES) or _mentions(error, _NEEDS_VALUES_TEXT):
+            if isinstance(error, _NEEDS_VALUES) or _mentions(error, _NEEDS_VALUES_TEXT + _NUMPY_ONLY_TEXT):
                 return self._eager
             raise
         if self.native and self.wide_x and any(c.dtype == np.float32 for c in closed.consts):

@@ -1,5 +1,7 @@
 """Giving JAX the core's own values and rules."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 from collections.abc import Sequence

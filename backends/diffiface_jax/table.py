@@ -1,7 +1,10 @@
 """The primitives in JAX."""
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,6 +17,18 @@ from diffiface.lowering import Compute, Row, Table, always, named
 
 def _over_axes(function: Compute) -> Row:
     return lambda node: lambda x: function(x, node.params).astype(node.dtype)
+
+
+def _divide(a: Any, b: Any) -> Any:
+    """Left alone, XLA multiplies by a reciprocal, so that 49 / 49 < 1, and overflows in a / b / c."""
+    return jnp.divide(lax.optimization_barrier(a), lax.optimization_barrier(b))
+
+
+def _concat(parts: Sequence[Any], axis: int) -> Any:
+    """In groups, since the time to compile one join grows faster than the number of its parts."""
+    while len(parts) > 1:
+        parts = [lax.concatenate(parts[k : k + 32], axis) for k in range(0, len(parts), 32)]
+    return parts[0]
 
 
 def _division(function: Compute) -> Row:
@@ -50,7 +65,7 @@ TABLE = Table(
         "transpose": lambda node: lambda x: lax.transpose(x, node.params),
         "broadcast": _broadcast,
         "slice": lambda node: lambda x: x[as_slices(node.params)],
-        "concat": lambda node: lambda *parts: jnp.concatenate(parts, node.params[0]),
+        "concat": lambda node: lambda *parts: _concat(parts, node.params[0]),
         "take": always(lambda x, rows: jnp.take(x, rows, 0, mode="clip")),
         "scatter_add": lambda node: lambda x, rows: jnp.zeros(node.shape, node.dtype).at[rows].add(x),
         "sum": _over_axes(jnp.sum),
@@ -64,7 +79,8 @@ TABLE = Table(
         "max": _over_axes(jnp.max),
         "min": _over_axes(jnp.min),
         # Its rules for these overflow, or lose digits, where the derivative is an ordinary number.
-        **named(jnp, "divide expm1 arcsinh arccosh arctan2 logaddexp"),
+        **named(jnp, "expm1 arcsinh arccosh arctan2 logaddexp"),
+        "divide": always(_divide),
         "remainder": _division(jnp.remainder),
         "fmod": _division(jnp.fmod),
         "exp2": always(lambda a: jnp.power(2, a)),

@@ -25,7 +25,7 @@ _NUMPY_ONLY_TEXT = {
 }
 
 
-class _NoGraph(UntraceableError, NotNative):
+class LostGraphError(UntraceableError, NotNative):
     """It is also what NumPy code gives that returns a constant or calls `math`, so recording may succeed."""
 
 
@@ -58,7 +58,9 @@ class Backend(LibraryBackend):
             if not torch.is_grad_enabled() or torch.is_inference_mode_enabled():
                 with torch.inference_mode(False), torch.enable_grad():
                     return run(*values)
-            inputs = [a if native and type(a) is float else _tensor(a, device) for a in values[:n_inputs]]
+            inputs: list[Any] = [
+                a if native and type(a) is float else _tensor(a, device) for a in values[:n_inputs]
+            ]
             x = [a.requires_grad_() for a in inputs[:n_x]]
             if not native:
                 outputs, notes = forward(*inputs), []
@@ -83,7 +85,7 @@ def _pull(ys: Sequence[Any], seeds: Sequence[Any], x: list[torch.Tensor], native
         torch.autograd.grad([ys[k] for k in live], x, weights, allow_unused=True) if live else [None] * len(x)
     )
     if native and (all([g is None for g in found]) or not all([isinstance(y, torch.Tensor) for y in ys])):
-        raise _NoGraph(
+        raise LostGraphError(
             "Torch cannot trace the value of the function back to x, so the derivative would be lost. "
             "The usual causes are .item(), float(), .detach(), no_grad() and torch.tensor([...]), for which "
             "there is torch.stack. If the value is meant to be constant, add 0 * x.sum() to it."
