@@ -114,16 +114,23 @@ class _Chooser:
             self.target.vector_bytes // min(sizes, default=8), 1 << (self.extents[axis] - 1).bit_length()
         )
 
+    def _body(self, axis: int | None) -> int:
+        """The work of one copy of the body. Entries that lie apart are loaded one by one."""
+        work = self.work
+        for expr in self.exprs if axis is not None else ():
+            assert axis is not None
+            if expr.op == "gather" and axis in expr.args[0].axes:
+                work += 2 * self._lanes(axis)
+            elif expr.view and abs(expr.view.strides[axis]) > 1:
+                work += self._lanes(axis)
+        return work
+
     def _cost(self, axis: int | None) -> float:
         """Roughly the cycles for one point of the loops."""
         if axis is None:
             return 0.6 * (self.work + len(self.kernel.stores))
         lanes, n = self._lanes(axis), self.extents[axis]
-        cost = float(self.work)
-        for expr in self.exprs:
-            scattered = expr.op == "gather" and axis in expr.args[0].axes
-            if scattered or (expr.view and abs(expr.view.strides[axis]) > 1):
-                cost += (2 if scattered else 1) * lanes
+        cost = float(self._body(axis))
         for store in self.kernel.stores:
             depth = math.prod(self.extents[k] for k in store.reduced)
             if store.rows and axis in store.rows[0].axes:
@@ -165,7 +172,10 @@ class _Chooser:
         reducing = [store for store in self.kernel.stores if any(k in self.axes for k in store.reduced)]
         reduced = [k for k in self.axes if any(k in store.reduced for store in reducing)]
         # Copies of the body hide the wait for an accumulator, as far as there are registers and it is short.
-        budget = max(1, min(self.target.registers // 2 // max(len(reducing), 1), 96 // (self.work + 1)))
+        body = self._body(axis)
+        if axis is not None:
+            body += sum(lanes for s in self.kernel.stores if s.rows or abs(s.target.strides[axis]) > 1)
+        budget = max(1, min(self.target.registers // 2 // max(len(reducing), 1), 96 // (body + 1)))
         order = self._order(axis, reduced, lanes * min(budget, 8))
         copies = dict.fromkeys(self.axes, 1)
         if self.running is None and order:
@@ -176,7 +186,7 @@ class _Chooser:
             most = 8 if inner != order[-1] and (vectors <= 8 or jammed is None) else 4
             if jammed is not None:
                 most = 2 if inner in reduced else min(most, max(budget // 4, 1))
-            copies[inner] = min(vectors, most, max(budget, 2 if self.work <= 80 else 1))
+            copies[inner] = min(vectors, most, max(budget, 2 if body <= 80 else 1))
             if jammed is not None:
                 copies[jammed] = max(1, min(budget // copies[inner], 4 if inner in reduced else 8))
             elif inner != order[-1] and order[-1] in reduced:
