@@ -169,6 +169,7 @@ def test_numpy_code_takes_and_gives_their_arrays(convert, backend):
         (lambda x: X @ x, X),
         (lambda x: (x * X).sum(), X),
         (lambda x: x.dot(X), X),
+        (lambda x: x.sum() * x.size, [3, 3, 3]),
         (lambda x: x.copy()[0], [1, 0, 0]),
         (lambda x: x[::-1][0], [0, 0, 1]),
         (lambda x: x[[0, 0]].sum(), [2, 0, 0]),
@@ -318,6 +319,17 @@ def test_a_module_and_the_users_grad():
     for x in np.ones(3), leaf, 2 * leaf:
         close(di.gradient(lambda x: layer(x)[0], x), X)
     assert leaf.grad is None and layer.weight.grad is None
+
+
+@pytest.mark.parametrize("convert", [np.array, torch.tensor])
+def test_torch_code_may_write_into_a_view_of_x(convert):
+    def f(x):
+        x[1:].mul_(2)
+        return torch.sum(x)
+
+    x = convert(X)
+    for g in both_ways(f, x, backend=di.backend("torch", native=True)):
+        close([*g, *x], [1, 2, 2, *X])
 
 
 def test_an_old_style_function():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -17,12 +16,14 @@ from diffiface.protocol import Function, NotNative, Run
 from .rules import Lowering
 from .table import TABLE
 
+_WRITES_TEXT = "leaf Variable that requires grad is being used in an in-place operation"
 #: What torch says when NumPy code is run on a tensor.
-_NUMPY_ONLY_TEXT = {
-    RuntimeError: "Can't call numpy() on Tensor that requires grad",
-    TypeError: "numpy.ndarray",
-    ValueError: "step must be greater than zero",
-}
+_NUMPY_ONLY_TEXT = (
+    (RuntimeError, "Can't call numpy() on Tensor that requires grad"),
+    (TypeError, "numpy.ndarray"),
+    (TypeError, "'builtin_function_or_method'"),  # x.size
+    (ValueError, "step must be greater than zero"),
+)
 
 
 class LostGraphError(UntraceableError, NotNative):
@@ -53,38 +54,41 @@ class Backend(LibraryBackend):
         n_x = function.n_x if native or differentiate else 0
         device = next((a.device for a in function.examples if isinstance(a, torch.Tensor)), None)
         finish = (lambda r: _own_tensor(r, device)) if function.native_results else _own_array
+        writes = False
 
         def run(*values: Any) -> Sequence[Any]:
+            nonlocal writes
             if not torch.is_grad_enabled() or torch.is_inference_mode_enabled():
                 with torch.inference_mode(False), torch.enable_grad():
                     return run(*values)
-            inputs: list[Any] = [
-                a if native and type(a) is float else _tensor(a, device) for a in values[:n_inputs]
-            ]
+            inputs = [_tensor(a, device, native) for a in values[:n_inputs]]
             x = [a.requires_grad_() for a in inputs[:n_x]]
-            if not native:
-                outputs, notes = forward(*inputs), []
-            else:
-                try:
-                    *outputs, note = forward(*[a if type(a) is float else a.clone() for a in inputs])
-                except (RuntimeError, TypeError, ValueError, AttributeError) as error:
-                    if _shows_numpy_code(error):
-                        raise NotNative(str(error).partition("\n")[0]) from error
-                    raise
-                notes = [note]
+            if cloned := writes:
+                inputs[:n_x] = [a.clone() for a in x]
+            try:
+                outputs = [*forward(*inputs)]
+            except (RuntimeError, TypeError, ValueError, AttributeError) as error:
+                if native and not cloned and _WRITES_TEXT in str(error):
+                    writes = True  # only now, since cloning slows a small function down
+                    return run(*values)
+                if native and _shows_numpy_code(error):
+                    raise NotNative(str(error).partition("\n")[0]) from error
+                raise
+            notes = [outputs.pop()] if native else []
             found = _pull(outputs[:n_y], values[n_inputs:], x, native) if differentiate else ()
             return *map(finish, found), *map(finish, outputs), *notes
 
         return run
 
 
-def _pull(ys: Sequence[Any], seeds: Sequence[Any], x: list[torch.Tensor], native: bool) -> list[torch.Tensor]:
-    live = [k for k, y in enumerate(ys) if getattr(y, "requires_grad", False)]
-    weights = [_tensor(seeds[k], ys[k].device).to(ys[k].dtype) for k in live] if seeds else None
-    found = (
-        torch.autograd.grad([ys[k] for k in live], x, weights, allow_unused=True) if live else [None] * len(x)
-    )
-    if native and (all([g is None for g in found]) or not all([isinstance(y, torch.Tensor) for y in ys])):
+def _pull(ys: list[Any], seeds: Sequence[Any], x: list[torch.Tensor], native: bool) -> Sequence[torch.Tensor]:
+    live, weights = [y for y in ys if getattr(y, "requires_grad", False)], None
+    if seeds:
+        pairs = [(w, y) for w, y in zip(seeds, ys) if getattr(y, "requires_grad", False)]
+        weights = [_tensor(w, y.device).to(y.dtype) for w, y in pairs]
+    found = torch.autograd.grad(live, x, weights, allow_unused=True) if live else [None] * len(x)
+    unused = [g is None for g in found]
+    if native and (all(unused) or (len(live) < len(ys) and not all(map(torch.is_tensor, ys)))):
         raise LostGraphError(
             "Torch cannot trace the value of the function back to x, so the derivative would be lost. "
             "The usual causes are .item(), float(), .detach(), no_grad() and torch.tensor([...]), for which "
@@ -93,16 +97,18 @@ def _pull(ys: Sequence[Any], seeds: Sequence[Any], x: list[torch.Tensor], native
     return [torch.zeros_like(a) if g is None else g for a, g in zip(x, found)]
 
 
-def _tensor(value: Any, device: torch.device | None) -> torch.Tensor:
-    """A tensor without history. It may share memory with `value`."""
-    if isinstance(value, torch.Tensor):
-        return value.detach().clone() if value.is_inference() else value.detach()
-    tensor = None
-    if type(value) is np.ndarray and value.flags.carray:
-        with contextlib.suppress(ValueError):  # an axis of length one may have any stride
-            tensor = torch.from_numpy(value)
-    if tensor is None:
-        tensor = torch.from_numpy(np.array(value, order="C"))
+def _tensor(value: Any, device: torch.device | None, native: bool = False) -> Any:
+    """A tensor without history. Native code gets a copy, which it may write into, and floats as they are."""
+    if type(value) is np.ndarray:
+        # An axis of length one may have any stride, which torch refuses, so the flags are not enough.
+        shared = not native and value.flags.carray and 1 not in value.shape and value.size
+        tensor = torch.from_numpy(value if shared else value.copy())
+    elif isinstance(value, torch.Tensor):
+        return value.detach().clone() if native or value.is_inference() else value.detach()
+    elif native and type(value) is float:
+        return value
+    else:
+        tensor = torch.from_numpy(np.array(value))
     return tensor if device is None else tensor.to(device)
 
 
@@ -119,7 +125,7 @@ def _own_tensor(result: Any, device: torch.device | None) -> torch.Tensor:
 def _shows_numpy_code(error: Exception) -> bool:
     if isinstance(error, AttributeError):
         return isinstance(error.obj, torch.Tensor) and hasattr(np.ndarray, error.name or "")
-    if any(isinstance(error, kind) and text in str(error) for kind, text in _NUMPY_ONLY_TEXT.items()):
+    if any(isinstance(error, kind) and text in str(error) for kind, text in _NUMPY_ONLY_TEXT):
         return True
     # np.sum and its kin call the tensor's method, with keywords that it does not know.
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
