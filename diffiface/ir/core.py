@@ -141,6 +141,10 @@ class Primitive:
         """The transpose of the derivative with respect to one argument."""
         raise NotImplementedError
 
+    def pull_all(self, node: Node, cotangent: Any, wanted: Sequence[int]) -> Sequence[Cotangent | None]:
+        """`pull` for some arguments. With several results, `cotangent` maps their positions to theirs."""
+        return [self.pull(node, cotangent, k) for k in wanted]
+
     def expand(self, node: Node) -> Node | None:
         """The same value in simpler primitives, for one that exists only for the sake of its derivative."""
         return None

@@ -99,10 +99,10 @@ def pull_back(
 
 
 def _pull(node: Node, cotangent: Any, wanted: Sequence[int]) -> Sequence[Cotangent | None]:
-    """Reverse mode through one node. With several results, `cotangent` maps their positions to theirs."""
+    """Reverse mode through one node."""
     prim = node.prim
     if all([prim.transposable(node, k) for k in wanted]):
-        return [prim.pull(node, cotangent, k) for k in wanted]
+        return prim.pull_all(node, cotangent, wanted)
     # The JVP is linear in its tangents, so pulling back through it never needs their values.
     tangents = {k: placeholder(node.args[k].shape, node.args[k].dtype) for k in wanted}
     pushed = prim.jvp(node, [tangents.get(k) for k in range(len(node.args))])
