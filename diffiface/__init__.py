@@ -4,6 +4,7 @@ from .errors import BackendError, DiffifaceError, InputError, PrepMismatchError,
 from .operators import gradient, value, value_and_gradient
 from .prep import Prep, prepare
 from .registry import available_backends, backend
+from .ways_out import custom_rule, differentiate_with, stop_gradient
 
 __all__ = [
     "BackendError",
@@ -14,8 +15,11 @@ __all__ = [
     "UntraceableError",
     "available_backends",
     "backend",
+    "custom_rule",
+    "differentiate_with",
     "gradient",
     "prepare",
+    "stop_gradient",
     "value",
     "value_and_gradient",
 ]

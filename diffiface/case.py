@@ -12,7 +12,8 @@ from . import foreign, registry
 from .errors import BackendError, DiffifaceError
 from .paths import Paths
 from .protocol import Backend, Function, NotNative
-from .record import NativeCode
+from .record import NativeCode, Recorder
+from .record.verify import verify
 from .signature import Signature, flatten_result
 from .trees import Tree
 
@@ -57,11 +58,14 @@ class Case:
             self.backend = chosen or registry.backend(library)
             try:
                 found = self._start_direct(operator, leaves, effort)
+            except NotNative:
+                pass
+            else:
                 if operator == "value":
                     self.direct = None  # NumPy takes their arrays while they carry no derivative
-                return found
-            except NotNative:
-                self.backend = chosen
+                if not self._is_followed_further(operator, leaves):
+                    return found
+            self.backend = chosen
         try:
             return self._start_recorded(operator, leaves, effort)
         except NativeCode as code:
@@ -71,6 +75,21 @@ class Case:
                 raise _foreign_code(code, chosen) from None
             self.backend = chosen or registry.backend(code.library)
         return self._start_direct(operator, leaves, effort)
+
+    def _is_followed_further(self, operator: str, leaves: list[Any]) -> bool:
+        """Whether it is NumPy code that takes plain numbers, as `math` does, which cuts torch's graph."""
+        if getattr(self.signature.foreign, "library", None) != "torch" or operator == "value":
+            return False
+        record = self._recorder(operator)
+        try:
+            record([foreign.to_numpy(leaf) for leaf in leaves])
+        except (NativeCode, Exception):  # it has just run as torch code, so that is what it is
+            return False
+        return record.reach.intercepts
+
+    def _recorder(self, operator: str) -> Recorder:
+        roots = self.request.f, *self.signature.settings
+        return Recorder(self._flat(operator), roots, self.signature.n_x, int(operator != "value"))
 
     def _flat(self, operator: str) -> Callable[..., Sequence[Any]]:
         f, has_aux, build, scalar = (
@@ -88,12 +107,13 @@ class Case:
 
     def _start_recorded(self, operator: str, leaves: list[Any], effort: Effort) -> tuple[Sequence[Any], Tree]:
         backend = self.request.backend or registry.backend("tape")
-        paths = Paths(self._flat(operator), self.signature.n_x, backend, operator)
+        record = self._recorder(operator)
+        paths = Paths(record, backend, operator)
 
         def first(leaves: Sequence[Any], out: None = None) -> tuple[Sequence[Any], Tree]:
-            trace = paths.record(leaves)
+            trace = record(leaves)
+            verify(record, trace, leaves, effort == "prepare")
             if effort == "prepare":
-                paths.verify(trace, leaves)
                 paths.compile(trace, leaves)
                 return (), trace.note
             paths.seen = [] if trace.path is None else [trace.path]

@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from .errors import UntraceableError
-from .ir.core import constant
-from .ir.interpret import evaluate
 from .protocol import Backend, Function, Run
-from .record import Trace, record
-from .record.run import private
-from .trees import Branch, Setting, Tree
+from .record import Recorder, Trace
+from .trees import Tree
 
 _KEPT = 8  # compiled paths. A call that takes none of them has run them all.
 _REMEMBERED = 64  # paths seen once
@@ -29,18 +23,15 @@ class _Path(NamedTuple):
 class Paths:
     """One operator on one signature of a recorded function. Lists are replaced whole, for threads' sake."""
 
-    def __init__(self, call: Callable[..., Sequence[Any]], n_x: int, backend: Backend, operator: str) -> None:
-        self.call, self.n_x, self.backend, self.operator = call, n_x, backend, operator
+    def __init__(self, record: Recorder, backend: Backend, operator: str) -> None:
+        self.record, self.backend, self.operator = record, backend, operator
         self.compiled: list[_Path] = []
         self.seen: list[int] = []
         self.misses = 0
 
-    def record(self, leaves: Sequence[Any]) -> Trace:
-        return record(self.call, leaves, self.n_x, int(self.operator != "value"))
-
     def _build(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> Run:
         known = {} if reused else trace.values
-        function = Function(leaves, self.n_x, 1, reused, trace.program, known)
+        function = Function(leaves, self.record.n_x, 1, reused, trace.program, known)
         run: Run = getattr(self.backend, self.operator)(function)
         return run
 
@@ -88,62 +79,3 @@ class Paths:
         elif trace.path is not None:
             self.seen = [trace.path, *self.seen[: _REMEMBERED - 1]]
         return self.answer(trace, leaves)
-
-    def verify(self, trace: Trace, leaves: Sequence[Any]) -> None:
-        """Refuse a function whose plain call disagrees with what it computed while being recorded."""
-        recorded = _numbers(evaluate(trace.program.outputs[:-1], trace.values), trace.note)
-        warned = {
-            kind: "ignore" for kind, action in np.geterr().items() if action == "warn"
-        }  # once is enough
-        with np.errstate(**warned):  # type: ignore[arg-type]
-            *arrays, form = self.call(*map(private, leaves))
-            plain = _numbers(arrays, form)
-            if not _all_agree(plain, recorded):
-                raise _unsteady(
-                    f"returned {_brief(recorded)} while it was recorded and {_brief(plain)} in a plain call"
-                )
-            # Zeros are a common start, and there the value of `x @ noise` shows nothing of the noise.
-            zeros = any(np.size(x) and not np.any(x) for x in leaves[: self.n_x])
-            if zeros and not _all_agree(_constants(self.record(leaves)), _constants(trace)):
-                raise _unsteady("computed with different numbers in two calls")
-
-
-def _unsteady(what: str) -> UntraceableError:
-    return UntraceableError(
-        f"The function {what} at the same point, so it draws random numbers or keeps state, and a "
-        "preparation would freeze them. Pass what changes through args, or use a one-off call."
-    )
-
-
-def _numbers(arrays: Sequence[Any], form: Tree) -> list[Any]:
-    """All numbers in a result. A Python float is a setting in a plain call, and may be a leaf if traced."""
-    remaining, found = iter(arrays), []
-    for _, tree in form.walk(""):
-        if not isinstance(tree, Branch | Setting):
-            found.append(next(remaining))
-        elif isinstance(tree, Setting) and type(tree.value) in (bool, int, float):
-            found.append(np.asarray(tree.value))
-    return found
-
-
-def _constants(trace: Trace) -> list[Any]:
-    return [node.params for node in trace.program.nodes if node.prim is constant]
-
-
-def _all_agree(these: Sequence[Any], those: Sequence[Any]) -> bool:
-    return len(these) == len(those) and all(map(_agree, these, those))
-
-
-def _agree(plain: Any, recorded: Any) -> bool:
-    # NumPy computed both, so they differ at most by how BLAS treats memory that is aligned differently.
-    if np.shape(plain) != recorded.shape:
-        return False
-    if (same := np.array_equal(plain, recorded)) or recorded.dtype.kind != "f":
-        return same
-    tolerance = np.finfo(recorded.dtype).eps ** 0.7
-    scale = np.max(np.abs(recorded), where=np.isfinite(recorded), initial=0)
-    return np.allclose(plain, recorded, rtol=0, atol=tolerance * scale, equal_nan=True)
-
-
-def _brief(results: Sequence[Any]) -> str:
-    return ", ".join(np.array2string(np.asarray(r), precision=17, threshold=4) for r in results[:3])

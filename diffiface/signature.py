@@ -13,6 +13,7 @@ import numpy as np
 from . import foreign
 from .errors import InputError, PrepMismatchError
 from .ir.core import FLOAT32, FLOAT64
+from .record.values import holds_tracers, lift_all
 from .trees import Branch, Record, Setting, Tree, branch_of, flatten
 
 _NUMPY_ARRAYS = (np.ndarray, np.memmap)
@@ -71,7 +72,7 @@ class Array(Tree):
         self.path, self.kind = path, type(example)
         self.shape, self.dtype = getattr(example, "shape", ()), getattr(example, "dtype", None)
         self.library = foreign.library_of(example)
-        self.device = example.device if self.library else None
+        self.device = getattr(example, "device", None) if self.library else None
 
     def read(self, value: Any, leaves: list[Any]) -> bool:
         if type(value) is np.ndarray is self.kind and value.dtype is self.dtype:
@@ -80,7 +81,7 @@ class Array(Tree):
         if type(value) is not self.kind or self.kind is np.ndarray:
             value = (_x_leaf if self.path[0] == "x" else _arg_leaf)(value, self.path)
         leaves.append(value)
-        if type(value) is not self.kind or (self.library and value.device != self.device):
+        if type(value) is not self.kind or (self.library and getattr(value, "device", None) != self.device):
             return False
         return self.dtype is None or bool(value.shape == self.shape and value.dtype == self.dtype)
 
@@ -153,6 +154,8 @@ def _classify_arg(value: Any, path: str, leaves: list[Any]) -> Tree:
 
 
 def _classify_result(value: Any, path: str, leaves: list[Any]) -> Tree:
+    if type(value) is np.ndarray and holds_tracers(value):
+        value = lift_all(value)[0]
     if type(value) is not np.ndarray or value.dtype.kind in "biuf":
         dtype = getattr(value, "dtype", None)
         numeric = dtype is not None and getattr(dtype, "kind", "f") in "biuf"
@@ -176,6 +179,8 @@ def flatten_result(result: Any, has_aux: bool, scalar: bool) -> tuple[list[Any],
     y = result[0] if has_aux else result
     if type(y) in (int, float, bool):
         y = np.float64(y)
+    elif type(y) is np.ndarray and holds_tracers(y):
+        (y,) = lift_all(y)
     if scalar and (getattr(y, "shape", None) != () or getattr(y.dtype, "kind", "f") not in "biuf"):
         pair = not has_aux and isinstance(y, tuple) and len(y) == 2
         raise InputError(
@@ -208,6 +213,7 @@ class Signature:
         self.args = flatten(args, "args", _classify_arg, leaves)
         self.gradient = self.x.derivative()
         self.arrays = [tree for _, tree in self._walk() if isinstance(tree, Array)]
+        self.settings = [tree.value for _, tree in self._walk() if isinstance(tree, Setting)]
         #: The leaf of x that decides which library's arrays the results are, if they are not NumPy's.
         self.foreign = next((leaf for leaf in self.arrays[: self.n_x] if leaf.library), None)
 

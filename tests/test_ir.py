@@ -12,7 +12,7 @@ from diffiface.ir import elementwise as e
 from diffiface.ir.core import FLOAT64, PRIMITIVES, TUPLE, Program, constant, placeholder
 from diffiface.ir.interpret import interpreter
 from diffiface.ir.simplify import simplify
-from diffiface.record import record
+from diffiface.record import Recorder
 
 
 def recorded(case):
@@ -24,7 +24,7 @@ def recorded(case):
         return y, *checker.leaves(result), None
 
     inputs = [*x.values(), *rest.values()]
-    return record(call, inputs, len(x), 1).program, inputs, len(x)
+    return Recorder(call, [case.f], len(x), 1)(inputs).program, inputs, len(x)
 
 
 def run(program, *inputs):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from diffiface import foreign, protocol
+from diffiface.anchor import Anchor
 from diffiface.errors import BackendError
 from diffiface.protocol import Function, Run
 
@@ -47,9 +48,10 @@ class Backend(protocol.Backend):
 
         def run(*values: Any) -> Sequence[Any]:
             inputs, seeds = values[:n_inputs], values[n_inputs:]
-            outputs = value(*inputs)
+            anchored = Anchor().around(value)
+            outputs = anchored(*inputs)
             dtypes = [y.dtype for y in outputs[: len(seeds)] if y.dtype.kind == "f"]
-            return *[self._pull(value, inputs, k, seeds, dtypes) for k in range(n_x)], *outputs
+            return *[self._pull(anchored, inputs, k, seeds, dtypes) for k in range(n_x)], *outputs
 
         return run
 

@@ -1,7 +1,7 @@
 """Recording: running the user's function once on tracers, which leaves a program."""
 
-from . import functions, indexing
+from . import assignment, functions, indexing
 from .recording import NativeCode
-from .run import Trace, record
+from .run import Recorder, Trace
 
-__all__ = ["NativeCode", "Trace", "functions", "indexing", "record"]
+__all__ = ["NativeCode", "Recorder", "Trace", "assignment", "functions", "indexing"]

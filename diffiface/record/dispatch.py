@@ -6,6 +6,10 @@ exceptions, and a definition has only to say how the result depends on the argum
 
 from __future__ import annotations
 
+import functools
+import importlib
+import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,7 +18,7 @@ import numpy as np
 from ..ir import elementwise as e
 from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
 from ..ir.simplify import stabilised
-from .recording import Recording, Unsupported
+from .recording import CURRENT, Recording, Unsupported
 from .tracer import HOOKS
 from .values import (
     TRACERS,
@@ -42,6 +46,12 @@ ELEMENTWISE: dict[Any, Any] = {
 # These take any dtype, and their primitives take only booleans.
 del ELEMENTWISE[np.logical_and], ELEMENTWISE[np.logical_or], ELEMENTWISE[np.logical_not]
 
+#: The modules whose defined functions are intercepted, and the methods that are, by class and name.
+NAMESPACES = ["numpy", "numpy.linalg", "math"]
+METHODS: dict[tuple[type, str], Any] = {}
+#: Modules of definitions, each imported once the module that it serves has been.
+OPTIONAL: dict[str, str] = {}
+
 _ON_BOOLEANS = {
     **dict.fromkeys([e.add, e.maximum, e.bitwise_or], e.logical_or),
     **dict.fromkeys([e.multiply, e.minimum, e.bitwise_and], e.logical_and),
@@ -63,6 +73,24 @@ def implements(*functions: Any, exact: bool = False) -> Callable[[F], F]:
         return definition
 
     return register
+
+
+def implements_method(kind: type, *names: str, exact: bool = False) -> Callable[[F], F]:
+    """Like `implements`, for methods of a class that knows nothing of tracers. `self` comes first."""
+    methods = {(kind, name): getattr(kind, name) for name in names}
+    METHODS.update(methods)
+    return implements(*methods.values(), exact=exact)
+
+
+def load_definitions() -> None:
+    for served, module in list(OPTIONAL.items()):
+        if served in sys.modules:
+            token = CURRENT.set(None)
+            try:
+                importlib.import_module(module)
+            finally:
+                CURRENT.reset(token)
+            OPTIONAL.pop(served, None)
 
 
 def _elementwise(recording: Recording, prim: Any, compute: Callable[..., Any], operands: Any) -> Any:
@@ -103,10 +131,10 @@ def _comparison_dtype(values: list[Any]) -> Any:
     return INT if dtype.kind in "iu" and dtype.itemsize < 8 else dtype
 
 
-def _adopt(recording: Recording, found: Any, expected: Any) -> Any:
-    """What a definition `found`, with the values, dtypes and containers of what NumPy returned."""
+def _adopt(recording: Recording, found: Any, expected: Any, bases: list[Any]) -> Any:
+    """What a definition `found`, with the values, dtypes, views and containers of what NumPy returned."""
     if isinstance(expected, list | tuple):
-        items = [_adopt(recording, *pair) for pair in zip(found, expected, strict=True)]
+        items = [_adopt(recording, *pair, bases) for pair in zip(found, expected, strict=True)]
         return items if isinstance(expected, list) else tuple.__new__(type(expected), items)
     if not is_traced(found):
         return expected
@@ -114,17 +142,37 @@ def _adopt(recording: Recording, found: Any, expected: Any) -> Any:
     require_real(form.dtype)
     if found.shape != form.shape:
         raise Unsupported("these arguments")
-    return derive(recording, conform(found.node, form.shape, form.dtype), expected, found)
+    return derive(recording, conform(found.node, form.shape, form.dtype), expected, found, bases=bases)
+
+
+@functools.cache
+def _positional(function: Any) -> list[str]:
+    """The names of the parameters from which on a call's arguments are better passed by name."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+def _by_name(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Find `out` and its like among the positional arguments, and drop what would let NumPy write."""
+    names = _positional(function)
+    first = next(
+        (k for k, name in enumerate(names[: len(args)]) if name == "out" or "overwrite" in name), None
+    )
+    if first is not None and len(args) <= len(names):
+        args, options = args[:first], {**dict(zip(names[first:], args[first:])), **options}
+    kept = {
+        name: value for name, value in options.items() if value is not np._NoValue and "overwrite" not in name
+    }
+    return args, kept
 
 
 def _defined(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
     if function not in FUNCTIONS:
         raise Unsupported
     definition, exact = FUNCTIONS[function]
-    if options:
-        options = {name: value for name, value in options.items() if value is not np._NoValue}
-        if options.pop("out", None) is not None:
-            raise Unsupported("out=")
     expected = None if exact else function(*values_of(args), **values_of(options))
     try:
         with np.errstate(all=None if exact else "ignore"):
@@ -132,10 +180,8 @@ def _defined(recording: Recording, function: Any, args: Any, options: dict[str, 
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
-        if exact:
-            function(*values_of(args), **values_of(options))  # if the call is wrong, NumPy says so
         raise Unsupported(f"these arguments ({str(error).partition('() ')[2]})") from None
-    return found if exact else _adopt(recording, found, expected)
+    return found if exact else _adopt(recording, found, expected, list(tracers_in((args, options))))
 
 
 def _name(function: Any) -> str:
@@ -152,12 +198,19 @@ def _unfollowed(recording: Recording, function: Any, args: Any, options: Any, wh
     detail = f" with {why}" if why.args else ""
     what = f"calls {_name(function)} on a traced value{detail}, which is not supported"
     if any(tracer.active for tracer in tracers_in((args, options))):
+        if isinstance(function, np.ufunc):
+            function(*values_of(args), **values_of(options))  # if the call is wrong, NumPy says so
         recording.refuse(what)
     args, options = replace_tracers((args, options), lambda tracer: tracer.plain(what))
     return function(*args, **options)
 
 
 def guarded(recording: Recording, function: Any, record: Callable[..., Any], args: Any, options: Any) -> Any:
+    if not recording.open:
+        for tracer in tracers_in((args, options)):
+            if not tracer.is_leftover():
+                tracer.recording.site()
+        return function(*replace_tracers(args, _unless_open), **replace_tracers(options, _unless_open))
     try:
         return record()
     except Unsupported as why:
@@ -167,7 +220,16 @@ def guarded(recording: Recording, function: Any, record: Callable[..., Any], arg
         raise
 
 
+def _unless_open(tracer: Any) -> Any:
+    return tracer if tracer.recording.open else tracer.value
+
+
 def call_function(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
+    if options or len(args) > 1:
+        args, options = _by_name(function, args, options)
+        if (out := options.pop("out", None)) is not None:
+            compute = functools.partial(call_function, recording, function, args, options)
+            return HOOKS["into"](recording, _name(function), out, compute, True, "unsafe")
     return guarded(recording, function, lambda: _defined(recording, function, args, options), args, options)
 
 
@@ -176,25 +238,43 @@ def call_operator(recording: Recording, ufunc: Any, compute: Callable[..., Any],
         ufunc, operands, forward = np.less if ufunc is np.greater else np.less_equal, operands[::-1], compute
         compute = lambda a, b: forward(b, a)  # noqa: E731
     if ufunc not in ELEMENTWISE:
-        return call_function(recording, ufunc, operands, {})
+        load_definitions()
+        if ufunc not in ELEMENTWISE:
+            return call_function(recording, ufunc, operands, {})
     if (ufunc is np.equal or ufunc is np.not_equal) and any(o is None or type(o) is str for o in operands):
         return compute(*values_of(operands))
     prim = ELEMENTWISE[ufunc]
     return guarded(recording, ufunc, lambda: _elementwise(recording, prim, compute, operands), operands, {})
 
 
+def _typed(recording: Recording, ufunc: Any, inputs: Any, dtype: Any) -> Any:
+    def record() -> Any:
+        operands = inputs if dtype is None else [lift(recording, a).astype(dtype) for a in inputs]
+        return call_operator(recording, ufunc, ufunc, operands)
+
+    return guarded(recording, ufunc, record, inputs, {} if dtype is None else {"dtype": dtype})
+
+
 def call_ufunc(recording: Recording, ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any:
-    if method == "at" or "out" in options:
-        recording.refuse(
-            f"writes into an array with {_name(ufunc)} (out=, ufunc.at, or an operator such as +=), which is "
-            "not supported",
-            "Make a new array instead, as in y = y + z.",
-        )
+    if method == "at":
+        return guarded(recording, ufunc.at, lambda: HOOKS["at"](recording, ufunc, *inputs), inputs, {})
     if method != "__call__":
         return call_function(recording, getattr(ufunc, method), inputs, options)
-    if options:
-        return call_function(recording, ufunc, inputs, options)
-    return call_operator(recording, ufunc, ufunc, inputs)
+    if not options:
+        return call_operator(recording, ufunc, ufunc, inputs)
+    out, where, casting = (
+        options.pop("out", None),
+        options.pop("where", True),
+        options.pop("casting", "same_kind"),
+    )
+    if options.keys() <= {"dtype", "order", "subok"}:
+        dtype = options.get("dtype")
+        compute = functools.partial(_typed, recording, ufunc, inputs, None if dtype is bool else dtype)
+    else:
+        compute = functools.partial(call_function, recording, ufunc, inputs, options)
+    if out is None:  # where `where` is false NumPy leaves the result undefined, so any value will do
+        return compute()
+    return HOOKS["into"](recording, _name(ufunc), out, compute, where, casting)
 
 
-HOOKS.update(ufunc=call_ufunc, function=call_function, operator=call_operator, recording=recording_of)
+HOOKS.update(ufunc=call_ufunc, function=call_function, recording=recording_of, lift=lift)

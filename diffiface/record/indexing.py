@@ -10,11 +10,24 @@ import numpy as np
 
 from ..ir import elementwise as e
 from ..ir.core import INT, Node, constant
+from ..ir.interpret import evaluate
+from ..ir.picking import pick_rows
 from ..ir.reductions import all_
 from ..ir.structure import reshape, slice_, take, transpose
 from .dispatch import guarded
-from .tracer import HOOKS, Tracer
-from .values import conform, derive, is_traced, lift, rearrange, tracers_in, values_of
+from .tracer import HOOKS, ArrayTracer, Tracer
+from .values import (
+    conform,
+    derive,
+    holds_tracers,
+    is_traced,
+    lift,
+    rearrange,
+    static,
+    trace,
+    tracers_in,
+    values_of,
+)
 
 
 def _settled(x: Tracer, entry: Any) -> Any:
@@ -22,7 +35,7 @@ def _settled(x: Tracer, entry: Any) -> Any:
     if type(entry) is slice:
         parts = entry.start, entry.stop, entry.step
         return slice(*[operator.index(part) if is_traced(part) else part for part in parts])
-    if isinstance(entry, list | tuple) and any(True for _ in tracers_in(entry)):
+    if not is_traced(entry) and holds_tracers(entry):
         entry = lift(x.recording, entry)
     if is_traced(entry) and entry.dtype.kind != "f" and (entry.dtype == bool or entry.node.prim is constant):
         return entry.plain("")  # a mask decides the shape
@@ -70,11 +83,12 @@ def _advanced(x: Tracer, entries: list[Any], adjacent: bool) -> Node:
     node = transpose(node, picked + others)
     node = reshape(node, (math.prod(node.shape[: len(picked)]), *node.shape[len(picked) :]))
     positions = [_positions(x, entries[k], x.shape[k]) for k in picked]
+    fixed = not holds_tracers(entries)
     shape = np.broadcast_shapes(*[p.shape for p in positions])
     rows = conform(positions[0], shape, INT)
     for k, position in zip(picked[1:], positions[1:]):
         rows = rows * x.shape[k] + conform(position, shape, INT)
-    node = take(node, rows)
+    node = pick_rows(node, evaluate([rows], {})[0]) if fixed else take(node, rows)
     block, ahead = len(shape), picked[0] if adjacent else 0
     return transpose(node, [*range(block, block + ahead), *range(block), *range(block + ahead, node.ndim)])
 
@@ -90,15 +104,38 @@ def _read(x: Tracer, key: Any) -> Any:
         node = slice_(x.node, tuple([range(n)[entry] for n, entry in zip(x.shape, entries)]))
     else:
         node = _advanced(x, entries, adjacent)
-    return derive(x.recording, reshape(node, value.shape), value, x, *tracers_in(key))
+    indices = list(tracers_in(key))
+    result = derive(x.recording, reshape(node, value.shape), value, x, *indices)
+    if indices and type(result) is ArrayTracer and result.memory:
+        result.memory.indices += indices
+    return result
+
+
+def _read_written(x: ArrayTracer, key: Any) -> Any:
+    """It costs as much as the entries that it reads, however large the array is."""
+    value, origins = x.value[key], x.origins[key]
+    if type(value) is np.ndarray and np.may_share_memory(value, x.value):
+        return x.written_view(value, origins)
+    node, active = x.shared().read(value, origins)
+    return trace(x.recording, node, value, active)
+
+
+def _index(x: Tracer, key: Any) -> Any:
+    if type(x) is ArrayTracer and x.memory and x.memory.version:
+        if not holds_tracers(key):
+            return _read_written(x, key)
+        if not any(tracer.shape for tracer in tracers_in(key)):
+            return _read_written(x, static(key))
+    return _read(x, key)
 
 
 def getitem(x: Tracer, key: Any) -> Any:
-    node = x.node
-    if type(key) is int and len(node.shape) == 1:
-        value = x.value[key]
+    if type(key) is int and type(x) is ArrayTracer and x.recording.open and len(x.shape) == 1:
+        if x.memory and x.memory.version:
+            return _read_written(x, key)
+        node, value = x.node, x.value[key]
         return derive(x.recording, Node(slice_, (node,), (key % node.shape[0],), (), node.dtype), value, x)
-    return guarded(x.recording, operator.getitem, lambda: _read(x, key), (x, key), {})
+    return guarded(x.recording, operator.getitem, lambda: _index(x, key), (x, key), {})
 
 
 HOOKS["getitem"] = getitem

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextvars
 import math
 import sys
-from collections.abc import Hashable
-from pathlib import Path
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
@@ -16,10 +16,15 @@ from ..errors import UntraceableError
 from ..ir import elementwise as e
 from ..ir.core import BOOL, DType, Node, Shape, Site, constant, full
 from ..ir.reductions import all_
+from .callers import NUMPY, OURS, is_installed
+from .reach import Reach, Retry
 
-WAY_OUT = 'Write that step with supported NumPy functions, or use backend="finite".'
+WAY_OUT = 'Wrap that step in di.differentiate_with(step, "finite"), or give it a rule with di.custom_rule.'
 
-_OURS = (str(Path(__file__).parent.parent) + "/", str(Path(np.__file__).parent) + "/")
+#: The recording for which this thread's calls are intercepted.
+CURRENT: contextvars.ContextVar[Recording | None] = contextvars.ContextVar("recording", default=None)
+
+_OURS = OURS, NUMPY
 _SMALL = 512  # entries up to which a constant is recognised by all of its bytes
 
 
@@ -36,7 +41,8 @@ class Unsupported(Exception):
 
 
 class Recording:
-    def __init__(self) -> None:
+    def __init__(self, reach: Reach) -> None:
+        self.reach = reach
         self.open = True
         self.root: FrameType | None = None  # the frame that calls the function
         #: NumPy's own value of every node that the function has seen.
@@ -51,6 +57,9 @@ class Recording:
         self.failure: BaseException | None = None
         #: Arrays handed over plain, each with the value that it must keep.
         self.lent: list[tuple[Any, Any, Site | None]] = []
+        #: Set once NumPy has been handed tracers as an array of objects: the refusal, should that go wrong.
+        self.last_resort: UntraceableError | None = None
+        self._paused_for = ""
         self._pinned: set[Node] = set()
         self._scalars: dict[Hashable, Node] = {}
         self._arrays: dict[Hashable, Node] = {}
@@ -94,6 +103,12 @@ class Recording:
                 "derivative would be lost. Do not store values from inside the function: return them, "
                 "with has_aux=True."
             )
+        if self._paused_for:
+            step, self._paused_for = self._paused_for, ""
+            self.refuse(
+                f"uses a traced value inside {step} that was not passed to it, which loses its derivative",
+                "Make that value a positional argument of the step.",
+            )
         self._checked = frame
         if "autograd" in sys.modules:
             # autograd passes our tracers on to NumPy and skips its custom rules. Only the stack shows it.
@@ -112,17 +127,36 @@ class Recording:
     def _user_site(self) -> Site | None:
         """Like `site`, but outside installed packages if the stack has such a frame."""
         frames = [f for f in self.frames() if not f.f_code.co_filename.startswith(_OURS)]
-        own = [f for f in frames if "-packages" not in f.f_code.co_filename] or frames
+        own = [f for f in frames if not is_installed(f.f_code.co_filename)] or frames
         return Site(own[0].f_code, own[0].f_lasti) if own else None
 
     def fail(self, failure: BaseException) -> NoReturn:
         self.failure = self.failure or failure
         raise failure
 
-    def refuse(self, what: str, remedy: str = WAY_OUT) -> NoReturn:
+    def refusal(self, what: str, remedy: str = WAY_OUT) -> UntraceableError:
         """`what` continues a sentence whose subject is the user's line."""
         self.site()
-        self.fail(UntraceableError(f"{self._user_site() or 'The function'} {what}. {remedy}"))
+        return UntraceableError(f"{self._user_site() or 'The function'} {what}. {remedy}")
+
+    def refuse(self, what: str, remedy: str = WAY_OUT) -> NoReturn:
+        self.fail(self.refusal(what, remedy))
+
+    def escape(self, active: bool = True) -> None:
+        """A traced value is wanted plain. Start again if intercepting more names could prevent that."""
+        self.site()
+        if wider := self.reach.widened(self.frames(), active):
+            self.fail(Retry(wider))
+
+    @contextmanager
+    def paused(self, step: str) -> Iterator[None]:
+        """While a step with its own derivative runs on plain values."""
+        self._paused_for, self._checked, token = step, None, CURRENT.set(None)
+        try:
+            yield
+        finally:
+            self._paused_for = ""
+            CURRENT.reset(token)
 
     def found_native(self, library: str) -> NoReturn:
         self.fail(NativeCode(library, self._user_site()))
@@ -172,6 +206,11 @@ class Recording:
         if tiny:
             least = np.finfo(node.dtype).smallest_normal
             self.pin(size < least, seen < least)
+
+    def require_finite(self, node: Node, value: Any) -> None:
+        """For a primitive that gives NaN where NumPy raises."""
+        self.volatile = self.volatile or not np.isfinite(value).all()
+        self.guard(all_(e.absolute(node) < math.inf))
 
     def watch_errors(self, node: Node, value: Any) -> None:
         """Under `np.errstate(...="raise")`, whether an operation raises is part of the path."""

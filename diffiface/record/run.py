@@ -5,18 +5,23 @@ from __future__ import annotations
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..errors import DiffifaceError, UntraceableError
+from ..errors import InputError, UntraceableError
 from ..ir.core import BOOL, FLOAT64, Node, Program, full, placeholder
 from ..ir.elementwise import cast, logical_and
+from .callers import Owner, owner_of
+from .dispatch import load_definitions
+from .interception import intercepted
+from .reach import Reach, Retry
 from .recording import WAY_OUT, NativeCode, Recording, Unsupported
 from .tracer import ArrayTracer, ForeignAttribute, Tracer
-from .values import is_traced, lift, trace
+from .values import lift, trace
 
 _known_to_jax = False
 
@@ -34,6 +39,8 @@ class Trace:
     guarded: bool
     #: Tells paths apart, or is `None` for one that is good for this call only.
     path: int | None
+    #: The refusal that is due if the program disagrees with a plain call, where one is known.
+    doubt: UntraceableError | None
 
 
 def private(leaf: Any) -> Any:
@@ -66,62 +73,116 @@ def _native_library(error: Exception) -> str | None:
     return None
 
 
-def _explain(error: Exception, call: Callable[..., Any], leaves: Sequence[Any]) -> None:
-    """Raise something better than `error`, unless a plain call fails too and it is the function's own."""
-    if library := _native_library(error):
-        raise NativeCode(library, None) from None
-    if isinstance(error, DiffifaceError) or not isinstance(error, TypeError | AttributeError | Unsupported):
-        return
+def _plain_call(call: Callable[..., Any], leaves: Sequence[Any]) -> bool:
+    """Whether it succeeds."""
     try:
-        call(*map(private, leaves))
+        with quiet():
+            call(*map(private, leaves))
     except Exception:
-        return
-    frames = traceback.extract_tb(error.__traceback__)
-    line = next(
-        (f for f in frames[::-1] if "-packages" not in f.filename and "diffiface" not in f.filename),
-        frames[-1],
+        return False
+    return True
+
+
+def quiet() -> Any:
+    """For a further call of the function, which need not repeat NumPy's warnings."""
+    warned: Any = {kind: "ignore" for kind, action in np.geterr().items() if action == "warn"}
+    return np.errstate(**warned)
+
+
+@dataclass
+class Recorder:
+    """Records `call`, which returns arrays and then a note. The first `n_y` arrays become floats."""
+
+    call: Callable[..., Sequence[Any]]
+    #: The user's function and settings, in which names that need intercepting may be bound.
+    roots: Sequence[Any]
+    n_x: int
+    n_y: int
+    reach: Reach = field(default_factory=Reach)
+
+    def __call__(self, leaves: Sequence[Any]) -> Trace:
+        reach, refusal = self.reach, None
+        while True:
+            try:
+                trace = self._attempt(leaves, reach)
+            except Retry as retry:
+                if not reach.intercepts:
+                    _plain_call(self.call, leaves)  # imports and caches are filled with plain arrays
+                reach = retry.reach
+            except UntraceableError as error:
+                refusal = refusal or error
+                if not (narrower := reach.narrowed(len(leaves) > self.n_x)):
+                    raise refusal from refusal.__cause__
+                reach = narrower
+            else:
+                self.reach = reach
+                return trace
+
+    def _attempt(self, leaves: Sequence[Any], reach: Reach) -> Trace:
+        _introduce_to_jax()
+        load_definitions()
+        recording = Recording(reach)
+        recording.root = sys._getframe()
+        inputs = tuple(placeholder(np.shape(leaf), getattr(leaf, "dtype", FLOAT64)) for leaf in leaves)
+        try:
+            given = [_stand_in(recording, *pair, k < self.n_x) for k, pair in enumerate(zip(inputs, leaves))]
+            with intercepted(recording, self.roots) if reach.intercepts else nullcontext():
+                *results, note = self.call(*given)
+            outputs = [lift(recording, result).node for result in results]
+        except Exception as error:
+            recording.close()
+            failure = recording.failure or self._explain(error, recording, leaves)
+            if failure is error:
+                raise
+            raise failure from failure.__cause__
+        finally:
+            recording.close()
+        if recording.failure:
+            raise recording.failure
+        for lent, value, site in recording.lent:
+            if lent.tobytes() != value.tobytes():
+                raise UntraceableError(
+                    f"{site} hands a traced array to code that writes into it, which cannot be followed. "
+                    + WAY_OUT
+                )
+        outputs[: self.n_y] = [y if y.dtype.kind == "f" else cast(y, FLOAT64) for y in outputs[: self.n_y]]
+        holds = reduce(logical_and, recording.guards) if recording.guards else full((), True, BOOL)
+        values, recording.values = recording.values, {}  # a tracer that was kept must not keep them all
+        path = None if recording.volatile else recording.path
+        program = Program(inputs, (*outputs, holds))
+        return Trace(program, note, values, bool(recording.guards), path, recording.last_resort)
+
+    def _explain(self, error: Exception, recording: Recording, leaves: Sequence[Any]) -> BaseException:
+        """Something better than `error`, unless a plain call fails too and it is the function's own."""
+        if _introduce_to_jax():  # the function has just imported it
+            return Retry(recording.reach)
+        if library := _native_library(error):
+            return NativeCode(library, None)
+        suspect = isinstance(error, TypeError | AttributeError | NotImplementedError | Unsupported)
+        if isinstance(error, InputError) or not (suspect or recording.last_resort):
+            return error
+        if not _plain_call(self.call, leaves):
+            return error
+        if recording.last_resort:
+            return recording.last_resort
+        frames = list(traceback.walk_tb(error.__traceback__))
+        if wider := recording.reach.widened([frame for frame, _ in frames], True):
+            return Retry(wider)
+        frame, line = next(
+            (pair for pair in frames[::-1] if owner_of(pair[0].f_globals) is Owner.USER), frames[-1]
+        )
+        refusal = UntraceableError(
+            f"{frame.f_code.co_filename}:{line} works on plain arrays, but fails on traced ones "
+            f"({type(error).__name__}: {error}). {WAY_OUT}"
+        )
+        refusal.__cause__ = error
+        return refusal
+
+
+def _stand_in(recording: Recording, node: Node, leaf: Any, active: bool) -> Any:
+    if not active and not recording.reach.follows_args:
+        recording.pin(node, leaf)
+        return private(leaf)
+    return trace(
+        recording, node, np.require(leaf, requirements=["C", "W", "A"]) if node.shape else leaf, active
     )
-    raise UntraceableError(
-        f"{line.filename}:{line.lineno} works on plain arrays, but fails on traced ones "
-        f"({type(error).__name__}: {error}). {WAY_OUT}"
-    ) from error
-
-
-def record(call: Callable[..., Sequence[Any]], leaves: Sequence[Any], n_x: int, n_y: int) -> Trace:
-    """Record `call(*leaves)`, which returns arrays and then a note. The first `n_y` arrays become floats."""
-    _introduce_to_jax()
-    recording = Recording()
-    recording.root = sys._getframe()
-    inputs = tuple(placeholder(np.shape(leaf), getattr(leaf, "dtype", FLOAT64)) for leaf in leaves)
-    try:
-        tracers = [
-            trace(recording, node, np.ascontiguousarray(leaf) if node.shape else leaf, k < n_x)
-            for k, (node, leaf) in enumerate(zip(inputs, leaves))
-        ]
-        *results, note = call(*tracers)
-        outputs = [
-            lift(recording, result if is_traced(result) else np.array(result)).node for result in results
-        ]
-    except Exception as error:
-        if recording.failure is None and _introduce_to_jax():  # the function has just imported it
-            return record(call, leaves, n_x, n_y)
-        if recording.failure is None:
-            _explain(error, call, leaves)
-        if recording.failure is None or recording.failure is error:
-            raise
-        raise recording.failure from None
-    finally:
-        recording.close()
-    if recording.failure:
-        raise recording.failure
-    for lent, value, site in recording.lent:
-        if lent.tobytes() != value.tobytes():
-            raise UntraceableError(
-                f"{site} hands a traced array to code that writes into it, which cannot be followed. "
-                "Hand over np.array(a), and go on with that copy."
-            )
-    outputs[:n_y] = [y if y.dtype.kind == "f" else cast(y, FLOAT64) for y in outputs[:n_y]]
-    holds = reduce(logical_and, recording.guards) if recording.guards else full((), True, BOOL)
-    values, recording.values = recording.values, {}  # a tracer that was kept must not keep them all
-    path = None if recording.volatile else recording.path
-    return Trace(Program(inputs, (*outputs, holds)), note, values, bool(recording.guards), path)

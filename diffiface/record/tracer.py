@@ -6,6 +6,8 @@ operation on.
 
 from __future__ import annotations
 
+import dis
+import functools
 import math
 import operator
 import sys
@@ -14,17 +16,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..ir.core import DType, Node, Shape
+from ..ir.core import DType, Node, Shape, constant
+from .memory import Memory
 from .recording import Recording
 
 #: How operations reach their definitions. `dispatch.py` fills it, so that this module needs none of them.
 HOOKS: dict[str, Callable[..., Any]] = {}
 
-_METHODS = (
-    "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat "
-    "round searchsorted squeeze std sum swapaxes take trace var"
-)
-_TORCH_KEYWORDS = {"dim", "keepdim", "dims"}
+_MOST_OBJECTS = 200_000
 
 
 class ForeignAttribute(AttributeError):
@@ -73,6 +72,8 @@ class Tracer:
     def plain(self, what: str) -> Any:
         """The value, guarded by equality. `what` says what needs it, should it carry a derivative."""
         recording = self.recording
+        if self.is_leftover():
+            return self.value
         site = recording.site()
         if self.active:
             recording.refuse(f"{what}, so its derivative would be lost")
@@ -80,8 +81,16 @@ class Tracer:
         if type(self.value) is not np.ndarray:
             return self.value
         lent = self.value.copy("K")
-        recording.lent.append((lent, self.value, site))
+        recording.lent.append((lent, lent.copy("K"), site))
         return lent
+
+    def is_leftover(self) -> bool:
+        """Whether it is a constant that outlived its recording, in a cache, say. It acts as its value."""
+        return not self.recording.open and self.node.prim is constant
+
+    def _escape(self) -> None:
+        if self.node.prim is not constant:
+            self.recording.escape(self.active)
 
     def __bool__(self) -> bool:
         answer = bool(self.value)
@@ -112,9 +121,9 @@ class Tracer:
         return int(np.rint(self)) if digits is None else np.round(self, digits)
 
     def __float__(self) -> float:
-        return float(
-            self.plain("needs a traced value as a plain float (float(), math, or a store in an array)")
-        )
+        self._escape()
+        what = "needs a traced value as a plain float (for compiled code, or to store it in a plain array)"
+        return float(self.plain(what))
 
     def __complex__(self) -> complex:
         return complex(self.plain("converts a traced value to a complex number"))
@@ -123,10 +132,25 @@ class Tracer:
         return hash(self.plain("uses a traced value as the key of a dict, a set or a cache"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        plain = self.plain(
-            "converts a traced value to a plain array (np.array, np.asarray, or compiled code)"
+        self._escape()
+        what = "needs a traced value as a plain array (for compiled code, or to store it in a plain array)"
+        if not self.active or self.size > _MOST_OBJECTS or (dtype is not None and dtype.kind != "O"):
+            return np.asarray(self.plain(what), dtype)
+        # The last resort, slow but right: NumPy computes with an array of objects entry by entry.
+        recording = self.recording
+        recording.last_resort = recording.last_resort or recording.refusal(
+            f"{what}, so its derivative would be lost"
         )
-        return np.asarray(plain, dtype)
+        objects = np.fromiter(self.ravel() if self.shape else [self], object, self.size).reshape(self.shape)
+        objects.flags.writeable = bool(copy)  # a write would not reach this array
+        return objects
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+
+    def to_device(self, device: Any, *, stream: Any = None) -> Any:
+        np.empty(0).to_device(device, stream=stream)
+        return self
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.plain("pickles a traced value").__reduce_ex__(protocol)
@@ -143,6 +167,9 @@ class Tracer:
     # NumPy's dispatch
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if "out" in options and _is_unshared(sys.getrefcount(inputs[0]), inputs[0], options["out"]):
+            inputs = HOOKS["lift"](self.recording, inputs[0]).copy("K"), *inputs[1:]
+            options["out"] = inputs[:1]
         return HOOKS["ufunc"](self.recording, ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
@@ -169,13 +196,13 @@ class Tracer:
                 self.recording.found_native(package)
         self.recording.refuse("exports a traced value through DLPack, so its derivative would be lost")
 
-    # Methods
-
     def __getattr__(self, name: str) -> Any:
-        """Reached for what has no definition below."""
+        """Reached for what `methods.py` does not define."""
         if name.startswith("_") or name in Tracer.__slots__:
             raise AttributeError(name)
         if not hasattr(self.value, name):
+            if self.recording.last_resort and isinstance(getattr(np, name, None), np.ufunc):
+                return functools.partial(getattr(np, name), self)  # how a ufunc treats an array of objects
             error = ForeignAttribute(f"'{type(self.value).__name__}' object has no attribute {name!r}")
             if hasattr(getattr(sys.modules.get("torch"), "Tensor", None), name):
                 error.library = "torch"
@@ -189,51 +216,68 @@ class Tracer:
             return lambda *args, **options: getattr(self.plain(what), name)(*args, **options)
         return getattr(self.plain(what), name)
 
-    def reshape(self, *shape: Any, **options: Any) -> Any:
-        return np.reshape(self, shape[0] if len(shape) == 1 else shape or options.pop("shape"), **options)
-
-    def transpose(self, *axes: Any) -> Any:
-        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
-
-    def flatten(self, order: Any = "C") -> Any:
-        return np.ravel(self, order).copy()
-
-    def astype(
-        self, dtype: Any, order: Any = "K", casting: Any = None, subok: Any = None, copy: bool = True
-    ) -> Any:
-        return HOOKS["function"](self.recording, astype, (self, dtype, copy), {})
-
-    def copy(self, order: Any = "C") -> Any:
-        return np.copy(self, order) if self.shape else self
-
-    def __copy__(self) -> Any:
-        return self.copy("K")
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.copy("K")
-
-    def conj(self) -> Any:
-        return self
-
-    conjugate = conj
-    real = property(conj)
-    imag = property(np.zeros_like)
-    T = property(np.transpose)
-    mT = property(np.matrix_transpose)
-
-    def __pos__(self) -> Any:
-        return self.copy("K")
-
-    def __divmod__(self, other: Any) -> Any:
-        return np.divmod(self, other)
-
-    def __rdivmod__(self, other: Any) -> Any:
-        return np.divmod(other, self)
-
 
 class ArrayTracer(Tracer):
-    __slots__ = ()
+    """A traced array. Once its memory has been written to, its node is made anew when it is needed."""
+
+    __slots__ = ("_active", "_node", "_origins", "_value", "_version", "memory")
     __hash__: Any = None
+
+    def __init__(self, recording: Recording, node: Node, value: Any, active: bool) -> None:
+        self.recording, self._node, self._value, self._active = recording, node, value, active
+        #: Shared with the views, if there are any.
+        self.memory: Memory | None = None
+        self._origins: Any = None
+        self._version = 0
+
+    def shared(self) -> Memory:
+        self.memory = self.memory or Memory(self._node, self._value, self._active)
+        return self.memory
+
+    def written_view(self, value: Any, origins: Any = None) -> ArrayTracer:
+        """A view of memory that has been written to. It needs no node until it is read."""
+        view = ArrayTracer(self.recording, self._node, value, False)
+        view.memory, view._origins = self.memory, origins
+        return view
+
+    def settle(self, node: Node, active: bool) -> None:
+        """Say what the array holds now."""
+        self._node, self._active, self._version = node, active, self.shared().version
+
+    def _refresh(self, memory: Memory) -> None:
+        self.settle(*memory.read(self.value, self.origins))
+        if self.recording.open and self._node.args and self._node not in self.recording.values:
+            self._node.site = self._node.site or self.recording.site()
+            self.recording.values[self._node] = self._value.copy()
+
+    @property
+    def node(self) -> Node:  # type: ignore[override]
+        if self.memory and self.memory.version != self._version:
+            self._refresh(self.memory)
+        return self._node
+
+    @property
+    def active(self) -> bool:  # type: ignore[override]
+        return bool(self.node and self._active)
+
+    @property
+    def value(self) -> Any:
+        if self.memory and self.memory.version and self._origins is None:
+            self._value, self._origins = self.memory.locate(self._value)
+        return self._value
+
+    @property
+    def origins(self) -> Any:
+        """Where each entry came from, once the memory has been written to."""
+        return self._origins if self.value is not None else None  # asking for the value locates both
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape  # type: ignore[no-any-return]
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype  # type: ignore[no-any-return]
 
     def __len__(self) -> int:
         return len(self.value)
@@ -245,74 +289,28 @@ class ArrayTracer(Tracer):
         return bool(np.any(self == value))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.recording.refuse(
-            "assigns to a traced array, which is not supported",
-            "Build a new array instead, with np.where, np.concatenate or np.stack.",
-        )
+        HOOKS["setitem"](self, key, value)
 
 
-def astype(x: Any, dtype: Any, copy: bool) -> Any:
-    """Stands for the method in the table of functions."""
-    return x.astype(dtype, copy=copy)
+class _Probe:
+    """Counts the references to `a` during `a += b`, where one variable alone holds it."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return sys.getrefcount(inputs[0])
+
+    def count(self) -> Any:
+        array: Any = np.zeros(1)
+        array += self
+        return array
 
 
-def _method(name: str) -> Callable[..., Any]:
-    function = getattr(np, name)
-
-    def method(self: Tracer, *args: Any, **options: Any) -> Any:
-        if not _TORCH_KEYWORDS.isdisjoint(options) and "torch" in sys.modules:
-            self.recording.found_native("torch")
-        return HOOKS["function"](self.recording, function, (self, *args), options)
-
-    return method
-
-
-def _define_operators(name: str, ufunc: np.ufunc, *, arithmetic: bool = False) -> None:
-    # The value comes from the operator, not the ufunc: they differ on Python floats and in `x ** 2`.
-    compute = getattr(operator, f"__{name}__")
-
-    def forward(self: Tracer, *other: Any) -> Any:
-        return HOOKS["operator"](self.recording, ufunc, compute, (self, *other))
-
-    def reflected(self: Tracer, other: Any) -> Any:
-        return HOOKS["operator"](self.recording, ufunc, compute, (other, self))
-
-    def in_place(self: Tracer, other: Any) -> Any:
-        return self.__array_ufunc__(ufunc, "__call__", self, other, out=(self,))
-
-    setattr(Tracer, f"__{name}__", forward)
-    if arithmetic:
-        setattr(Tracer, f"__r{name}__", reflected)
-        setattr(ArrayTracer, f"__i{name}__", in_place)
-
-
-for _name in _METHODS.split():
-    setattr(Tracer, _name, _method(_name))
-for _name, _ufunc in {
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "truediv": "divide",
-    "floordiv": "floor_divide",
-    "mod": "remainder",
-    "pow": "power",
-    "matmul": "matmul",
-    "and": "bitwise_and",
-    "or": "bitwise_or",
-    "xor": "bitwise_xor",
-    "lshift": "left_shift",
-    "rshift": "right_shift",
-}.items():
-    _define_operators(_name, getattr(np, _ufunc), arithmetic=True)
-for _name, _ufunc in {
-    "neg": "negative",
-    "abs": "absolute",
-    "invert": "invert",
-    "lt": "less",
-    "le": "less_equal",
-    "gt": "greater",
-    "ge": "greater_equal",
-    "eq": "equal",
-    "ne": "not_equal",
-}.items():
-    _define_operators(_name, getattr(np, _ufunc))
+def _is_unshared(references: int, array: Any, out: Any) -> bool:
+    """Whether this is `array += y` on a plain array that nobody else sees, so a tracer can replace it."""
+    if (
+        type(array) is not np.ndarray
+        or out[0] is not array
+        or not (array.flags.owndata and array.flags.writeable)
+    ):
+        return False
+    frame = sys._getframe(2)
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP" and references == _Probe().count()

@@ -1,5 +1,5 @@
 """NumPy's functions, each defined in terms of others or of primitives."""
 
-from . import elementwise, products, reductions, shapes
+from . import creation, elementwise, products, python, reductions, shapes
 
-__all__ = ["elementwise", "products", "reductions", "shapes"]
+__all__ = ["creation", "elementwise", "products", "python", "reductions", "shapes"]

@@ -10,8 +10,8 @@ import numpy as np
 from ...ir import elementwise as e
 from ...ir.core import BOOL
 from ..dispatch import implements
+from ..methods import astype
 from ..recording import Unsupported
-from ..tracer import astype
 from ..values import apply, conform, lift_all, require_real, values_of
 
 

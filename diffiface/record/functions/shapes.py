@@ -13,12 +13,7 @@ from ...ir.core import Node
 from ...ir.elementwise import cast
 from ..dispatch import implements
 from ..recording import Unsupported
-from ..values import apply, is_traced, lift_all, rearrange, replace_tracers, require_real, values_of
-
-
-def _static(value: Any) -> Any:
-    """An argument that decides a shape, so that it cannot stay traced."""
-    return replace_tracers(value, lambda tracer: tracer.plain("uses a traced value as a shape or an axis"))
+from ..values import apply, is_traced, lift_all, rearrange, require_real, static, values_of
 
 
 def _only_needs_the_form(function: Callable[..., Any]) -> None:
@@ -30,8 +25,6 @@ def _only_needs_the_form(function: Callable[..., Any]) -> None:
 _function: Any
 for _function in np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj:
     _only_needs_the_form(_function)
-for _function in np.zeros_like, np.ones_like, np.empty_like:
-    _only_needs_the_form(_function)
 
 
 def _keeps_the_order(function: Callable[..., Any]) -> None:
@@ -39,7 +32,7 @@ def _keeps_the_order(function: Callable[..., Any]) -> None:
     def reshaped(a: Any, *args: Any, **options: Any) -> Any:
         if not is_traced(a):
             raise Unsupported
-        value = function(a.value, *_static(args), **_static(options))
+        value = function(a.value, *static(args), **static(options))
         return apply(lambda x: s.reshape(x, np.shape(value)), a, value=value)
 
 
@@ -74,7 +67,7 @@ def _reshaped(a: Any, value: Any, order: str | None) -> Any:
 
 @implements(np.reshape, exact=True)
 def reshape(a: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Any:
-    return _reshaped(a, np.reshape(a.value, _static(shape), order=order, copy=copy), order)
+    return _reshaped(a, np.reshape(a.value, static(shape), order=order, copy=copy), order)
 
 
 @implements(np.ravel, exact=True)
@@ -90,7 +83,7 @@ def copy(a: Any, order: Any = "K", subok: bool = False) -> Any:
 def _permutes_axes(function: Callable[..., Any]) -> None:
     @implements(function, exact=True)
     def permuted(a: Any, *args: Any, **options: Any) -> Any:
-        args, options = _static((args, options))
+        args, options = static((args, options))
         value = function(a.value, *args, **options)
         # On an array whose axes are as long as their numbers, the result's shape spells the permutation.
         order = function(np.empty(tuple(range(a.ndim))), *args, **options).shape
@@ -103,7 +96,7 @@ for _function in np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose:
 
 @implements(np.broadcast_to, exact=True)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
-    value = np.broadcast_to(array.value, _static(shape))
+    value = np.broadcast_to(array.value, static(shape))
     return apply(lambda x: s.broadcast_to(x, value.shape), array, value=value)
 
 
@@ -161,7 +154,7 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
 
 @implements(np.split, np.array_split)
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
-    pieces = np.array_split(np.arange(ary.shape[axis]), _static(indices_or_sections))
+    pieces = np.array_split(np.arange(ary.shape[axis]), static(indices_or_sections))
     before = (slice(None),) * normalize_axis_index(axis, ary.ndim)
     return [ary[(*before, slice(p[0], p[-1] + 1) if p.size else slice(0))] for p in pieces]
 
@@ -170,7 +163,7 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if axis is None:
         return roll(a.ravel(), shift, 0).reshape(a.shape)
-    for by, k in np.broadcast(_static(shift), axis):
+    for by, k in np.broadcast(static(shift), axis):
         a = np.concatenate(split(a, [-by % (a.shape[k] or 1)], k)[::-1], k)
     return a
 
@@ -188,7 +181,7 @@ def only_moves_entries(function: Callable[..., Any]) -> None:
     def moved(a: Any, *args: Any, **options: Any) -> Any:
         if not is_traced(a):
             raise Unsupported
-        args, options = _static((args, options))
+        args, options = static((args, options))
         return rearrange(a, lambda entries: function(entries, *args, **options))
 
 

@@ -1,0 +1,128 @@
+"""Where the stand-ins go while a function is recorded: modules, classes, globals, closures and defaults."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from .callers import Owner, namespace_of, owner_of
+from .dispatch import FUNCTIONS, METHODS, NAMESPACES
+from .patches import ABSENT, Patch, in_attribute, in_cell, in_class, in_dict, original_at, patched
+from .recording import CURRENT, Recording
+from .stand_ins import NUMBER_CLASSES, intercepting, is_defined, shadow, stand_in
+
+_MOST_OBJECTS = 2000  # searched for closures, defaults and attributes
+
+#: By module: the sizes of its globals and of the definitions when last searched, and the names found.
+_imported: dict[str, tuple[int, int, list[str]]] = {}
+
+
+def _replacement(value: Any) -> Any:
+    if type(value) is MethodType and is_defined(value.__func__):
+        return MethodType(stand_in(value.__func__, True), value.__self__)
+    return stand_in(value) if is_defined(value) else None
+
+
+def _in_namespace(namespace: dict[str, Any], names: Any = None) -> Iterator[Patch]:
+    for name in list(namespace) if names is None else names:
+        if new := _replacement(original_at((id(namespace), name), namespace.get(name))):
+            yield in_dict(namespace, name, new)
+
+
+def _in_modules() -> Iterator[Patch]:
+    """What `from numpy import zeros` and its like have bound."""
+    for name, module in list(sys.modules.items()):
+        namespace = namespace_of(module)
+        sizes = len(namespace), len(FUNCTIONS)
+        if _imported.get(name, ())[:2] != sizes:
+            searched = owner_of(namespace) in (Owner.USER, Owner.PACKAGE)
+            found = [patch.place[1] for patch in _in_namespace(namespace)] if searched else []  # type: ignore[index]
+            _imported[name] = *sizes, found
+        if names := _imported[name][2]:
+            yield from _in_namespace(namespace, names)
+
+
+def _in_function(function: FunctionType, inside: list[Any]) -> Iterator[Patch]:
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # an empty cell
+            inside.append(value := original_at((id(cell), "cell_contents"), cell.cell_contents))
+            if new := _replacement(value):
+                yield in_cell(cell, new)
+    defaults = original_at((id(function), "__defaults__"), function.__defaults__) or ()
+    if any(map(_replacement, defaults)):
+        yield in_attribute(function, "__defaults__", tuple([_replacement(d) or d for d in defaults]))
+    yield from _in_namespace(function.__kwdefaults__ or {})
+    names = function.__code__.co_names
+    yield from _in_namespace(function.__globals__, names)
+    inside += [*defaults, *[function.__globals__[name] for name in names if name in function.__globals__]]
+
+
+def _within_reach(roots: Any) -> Iterator[Patch]:
+    """What the function and its settings hold, and the functions and objects that they name."""
+    queue = list(roots)
+    seen: set[int] = set()
+    for value in queue:
+        kind = type(value)
+        if len(seen) > _MOST_OBJECTS:
+            return
+        if id(value) in seen or issubclass(kind, ModuleType | np.ndarray | str | int | float):
+            continue
+        seen.add(id(value))
+        if kind is FunctionType:
+            if owner_of(value.__globals__) is not Owner.COMPILED:
+                yield from _in_function(value, queue)
+        elif kind is MethodType:
+            queue += value.__func__, value.__self__
+        elif kind is functools.partial:
+            queue += value.func, *value.args
+            yield from _in_namespace(value.keywords)
+        elif kind in (list, tuple):
+            queue += value[:100]
+        elif kind is dict:
+            yield from _in_namespace(value, list(value)[:100])
+            queue += list(value.values())[:100]
+        else:
+            owner = value if isinstance(value, type) else kind
+            if owner_of(namespace_of(sys.modules.get(owner.__module__))) in (Owner.USER, Owner.PACKAGE):
+                queue += (
+                    [*vars(value).values(), *value.__bases__]
+                    if owner is value
+                    else [namespace_of(value), kind]
+                )
+
+
+def _patches(recording: Recording, roots: Any) -> Iterator[Patch]:
+    for name in NAMESPACES:
+        module = sys.modules.get(name)
+        if module and original_at((id(module), "__class__"), type(module)) is ModuleType:
+            yield in_attribute(module, "__class__", intercepting(module, len(FUNCTIONS)))
+    reach = recording.reach
+    wanted = set().union(*reach.names.values())
+    for (kind, name), function in METHODS.items():
+        if kind is not np.ndarray or name in wanted:
+            yield in_class(kind, name, stand_in(function, True))
+    yield from _in_modules()
+    yield from _within_reach(roots)
+    for key, namespace in reach.namespaces.items():
+        yield from _in_namespace(namespace)
+        for name in reach.names[key] & NUMBER_CLASSES.keys():
+            real = NUMBER_CLASSES[name]
+            if original_at((key, name), namespace.get(name, ABSENT)) is (ABSENT if real is float else real):
+                yield in_dict(namespace, name, shadow(real))
+
+
+@contextmanager
+def intercepted(recording: Recording, roots: Any) -> Iterator[None]:
+    """`roots` are the function and its arguments, from which the search for other bindings starts."""
+    with patched(lambda: _patches(recording, roots)):
+        token = CURRENT.set(recording)
+        try:
+            yield
+        finally:
+            CURRENT.reset(token)

@@ -1,0 +1,80 @@
+"""Temporary replacements of names, shared by the threads that record and undone when the last is done."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from types import CellType
+from typing import Any, NamedTuple
+
+ABSENT: Any = object()
+
+
+class Patch(NamedTuple):
+    place: Hashable
+    get: Callable[[], Any]
+    set: Callable[[Any], None]
+    new: Any
+
+
+def in_dict(namespace: dict[str, Any], name: str, new: Any) -> Patch:
+    def put(value: Any) -> None:
+        namespace.pop(name) if value is ABSENT else namespace.update({name: value})
+
+    return Patch((id(namespace), name), lambda: namespace.get(name, ABSENT), put, new)
+
+
+def in_attribute(owner: object, name: str, new: Any) -> Patch:
+    """For an attribute that is there."""
+    return Patch((id(owner), name), lambda: getattr(owner, name), lambda v: setattr(owner, name, v), new)
+
+
+def in_cell(cell: CellType, new: Any) -> Patch:
+    return in_attribute(cell, "cell_contents", new)
+
+
+def in_class(kind: type, name: str, new: Any) -> Patch:
+    """Also for a built-in class, which refuses `setattr`."""
+    (namespace,) = gc.get_referents(kind.__dict__)
+    plain = in_dict(namespace, name, new)
+
+    def put(value: Any) -> None:
+        plain.set(value)
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+
+    return plain._replace(set=put)
+
+
+_lock = threading.RLock()
+#: By place: the patch, what was there before, and the recordings that need it.
+_applied: dict[Hashable, tuple[Patch, Any, set[object]]] = {}
+
+
+def original_at(place: Hashable, value: Any) -> Any:
+    """What is at a place when it is not patched, given what is there now."""
+    applied = _applied.get(place)
+    return applied[1] if applied and applied[0].new is value else value
+
+
+@contextmanager
+def patched(patches: Callable[[], Iterable[Patch]]) -> Iterator[None]:
+    user = object()
+    try:
+        with _lock:
+            for patch in patches():
+                patch, _, users = _applied.setdefault(patch.place, (patch, patch.get(), set()))
+                if not users:
+                    patch.set(patch.new)
+                users.add(user)
+        yield
+    finally:
+        with _lock:
+            for place, (patch, old, users) in list(_applied.items()):
+                users.discard(user)
+                if not users:
+                    if patch.get() is patch.new:  # else the function has bound the name itself
+                        patch.set(old)
+                    del _applied[place]
