@@ -1,5 +1,25 @@
 """The intermediate representation. It is private and free to change, and imports nothing above it."""
 
-from . import elementwise, external, linalg, opaque, products, reductions, structure
+from . import (
+    decompositions,
+    elementwise,
+    external,
+    linalg,
+    matrix_equations,
+    opaque,
+    products,
+    reductions,
+    structure,
+)
 
-__all__ = ["elementwise", "external", "linalg", "opaque", "products", "reductions", "structure"]
+__all__ = [
+    "decompositions",
+    "elementwise",
+    "external",
+    "linalg",
+    "matrix_equations",
+    "opaque",
+    "products",
+    "reductions",
+    "structure",
+]
