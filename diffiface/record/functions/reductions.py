@@ -79,23 +79,6 @@ def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdim
     return np.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
-@implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x, axes = as_float(x), axes_of(x, axis)
-    if ord is None or ord == "fro" or (ord == 2 and len(axes) == 1):
-        kept = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
-        length = apply(lambda node: r.norm(node, axes), x) if axes else abs(x)
-        return length.reshape(kept) if keepdims else length
-    if len(axes) != 1 or ord == 0:
-        raise Unsupported(f"ord={ord!r}")
-    if ord in (1, math.inf, -math.inf):
-        reduce: Any = np.sum if ord == 1 else np.max if ord > 0 else np.min
-        return reduce(abs(x), axes, keepdims=keepdims)
-    total = np.sum(abs(x) ** ord, axes, keepdims=keepdims)
-    origin = (total == 0) & (ord > 0)  # where the root is infinitely steep, and the norm has slope 0
-    return np.where(origin, 0, np.where(origin, 1, total) ** (1 / ord))
-
-
 def _along(function: Callable[..., Any], prim: Callable[[Node, int], Node], typed: bool) -> None:
     def record(a: Any, axis: Any, **options: Any) -> Any:
         value = function(a.value, axis, **options)
