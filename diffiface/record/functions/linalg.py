@@ -30,6 +30,11 @@ def checked(x: Any) -> Any:
     return x
 
 
+def validated(check_finite: Any, *arrays: Any) -> list[Any]:
+    """`floats`, for a function that may raise on infinities and NaN."""
+    return [checked(a) if check_finite else a for a in floats(*arrays)]
+
+
 def lapack(prim: la.Lapack, *arrays: Any, options: tuple[Any, ...] = (), value: Any = None) -> Any:
     return checked(apply(lambda *nodes: prim(*nodes, options=options), *floats(*arrays), value=value))
 
@@ -108,10 +113,10 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 
 
 def _real_spectrum(a: Any, values_only: bool) -> Any:
-    found = factors(d.eig, a, options=(values_only,))
-    if np.isnan(found[0].value).any():
+    w, v = apply_several(lambda node: d.eig(node, options=(values_only,)), *floats(a))
+    if np.isnan(w.value).any():
         raise Unsupported("complex eigenvalues")
-    return found[0] if values_only else found
+    return checked(w) if values_only else (checked(w), v)
 
 
 implements(np.linalg.eig)(lambda a: _real_spectrum(a, False))

@@ -29,10 +29,8 @@ def _of_vectors(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
 
 
 def _of_matrices(x: Any, ord: Any) -> Any:
-    if ord in ("nuc", 2, -2):
-        sizes = abs(svdvals(x))  # for slope 0 at 0
-    else:
-        sizes = np.sum(abs(x), -2 if abs(ord) == 1 else -1)
+    # Taking `abs` of the singular values gives slope 0 at 0.
+    sizes = abs(svdvals(x)) if ord in ("nuc", 2, -2) else np.sum(abs(x), -2 if abs(ord) == 1 else -1)
     return sizes.sum(-1) if ord == "nuc" or not x.size else sizes.max(-1) if ord > 0 else sizes.min(-1)
 
 

@@ -1,0 +1,100 @@
+import numpy as np
+from scipy import linalg as sl
+
+from checker import case, real
+
+from .linalg import STACK, TALL, A, spread
+
+STRUCTURES = [None, "gen", "sym", "pos", "diagonal", "tridiagonal", "banded", "upper triangular"]
+BANDS = real((4, 4), 0.1, 0.5)
+
+
+def structured(a, b):
+    return [sl.solve(a, b, assume_a=s, lower=k, transposed=k) for s in STRUCTURES for k in (False, True)]
+
+
+def inverses(a):
+    return [sl.inv(a, assume_a=s, lower=k) for s in ("pos", "sym", "lower triangular") for k in (False, True)]
+
+
+def triangular(a, b):
+    return (
+        sl.solve_triangular(a, b),
+        sl.solve_triangular(a[0], b[:, 0], "T", True),
+        sl.solve_triangular(a[1], b, lower=True, unit_diagonal=True, overwrite_b=False),
+    )
+
+
+def by_cholesky(a, b):
+    upper, lower = sl.cho_factor(a), sl.cho_factor(a[0], True)
+    return upper[0], lower[0], sl.cho_solve(upper, b), sl.cho_solve(lower, b, check_finite=False)
+
+
+def by_lu(a, b):
+    factor = sl.lu_factor(a[[1, 2, 0]])
+    return factor, sl.lu_solve(factor, b), sl.lu_solve(factor, b[:, 0], 1)
+
+
+def eigenpairs(a, b):
+    return (
+        sl.eigh(a),
+        sl.eigh(a, lower=False, subset_by_index=[1, 2]),
+        sl.eigh(a, b / 4 + np.eye(3) * [3, 2, 1]),
+        sl.eigvalsh(a, subset_by_index=(0, 0)),
+    )
+
+
+def banded(ab, b):
+    return sl.solve_banded((1, 2), ab + np.eye(4)[:, 2:3] * 2, b), sl.solve_banded((0, 0), ab[:1], b[:, 0])
+
+
+def definite_banded(ab, b):
+    return sl.solveh_banded(ab[:3] + [[0], [0], [2]], b), sl.solveh_banded(ab[:2] + [[2], [0]], b, lower=True)
+
+
+def lyapunov(a, q):
+    discrete = [sl.solve_discrete_lyapunov(a / 5, q, method) for method in (None, "bilinear")]
+    return sl.solve_continuous_lyapunov(a, q), discrete
+
+
+CASES = [
+    case(sl.solve, structured, A, (3,)),
+    case(sl.solve, lambda a, b: (sl.solve(a, b, assume_a="pos"), sl.solve(a[0, 0, 0], b)), STACK, (3,)),
+    case([sl.inv, sl.det], lambda a: (sl.inv(a), inverses(a), sl.det(a)), A),
+    case(sl.solve_triangular, triangular, STACK, (3, 2)),
+    case(sl.cholesky, lambda a: (sl.cholesky(a), sl.cholesky(a[0], lower=True)), STACK),
+    case([sl.cho_factor, sl.cho_solve], by_cholesky, STACK, (3,)),
+    case([sl.lu_factor, sl.lu_solve], by_lu, A, (3, 2)),
+    case(
+        sl.lu, lambda a: (sl.lu(a[[1, 2, 0]]), sl.lu(a[::-1], True), sl.lu(a[[1, 2, 0]], p_indices=True)), A
+    ),
+    case([sl.eigh, sl.eigvalsh], eigenpairs, A, A),
+    case(
+        [sl.svd, sl.svdvals],
+        lambda a: (sl.svd(a), sl.svd(a.T, False, lapack_driver="gesvd"), sl.svdvals(a)),
+        TALL,
+    ),
+    case(sl.qr, lambda a: (sl.qr(a), sl.qr(a, mode="economic"), sl.qr(a.T, mode="r")), TALL),
+    case(sl.lstsq, lambda a, b: (sl.lstsq(a, b), sl.lstsq(a, b, lapack_driver="gelsy")[0]), TALL, (4,)),
+    case(
+        [sl.pinv, sl.pinvh, sl.norm],
+        lambda a: (sl.pinv(a), sl.pinvh(a[:3], lower=False), sl.norm(a, 1, 0)),
+        TALL,
+    ),
+    case([sl.expm, sl.sqrtm], lambda a: (sl.expm(-a), sl.expm(a[0, 0, 0]), sl.sqrtm(a[0])), STACK),
+    case(sl.solve_banded, banded, real((4, 4), 0.5, 1), (4, 2)),
+    case(sl.solveh_banded, definite_banded, BANDS, (4,)),
+    case(sl.solve_sylvester, A, spread(2, 2), (3, 2)),
+    case([sl.solve_continuous_lyapunov, sl.solve_discrete_lyapunov], lyapunov, A, (3, 3)),
+    case(
+        [sl.toeplitz, sl.hankel, sl.circulant],
+        lambda c, r: (sl.toeplitz(c), sl.toeplitz(c, r), sl.hankel(c), sl.hankel(c, r), sl.circulant(c)),
+        (3,),
+        (4,),
+    ),
+    case(
+        [sl.block_diag, sl.khatri_rao],
+        lambda a: (sl.block_diag(a, 1.0, a[0]), sl.khatri_rao(a, a[:1])),
+        (2, 3),
+    ),
+]
