@@ -13,6 +13,7 @@ from .errors import BackendError, DiffifaceError
 from .paths import Paths
 from .protocol import Backend, Function, NotNative
 from .record import NativeCode, Recorder
+from .record.interception import with_stand_ins
 from .record.verify import verify
 from .signature import Signature, flatten_result
 from .trees import Tree
@@ -100,7 +101,8 @@ class Case:
         )
 
         def call(*leaves: Any) -> Sequence[Any]:
-            arrays, form = flatten_result(f(*build(leaves)), has_aux, scalar)
+            function, *given = with_stand_ins((f, *build(leaves)))
+            arrays, form = flatten_result(function(*given), has_aux, scalar)
             return *arrays, form
 
         return call

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+import dis
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,7 +18,9 @@ from .errors import InputError, UntraceableError
 from .ir.external import Routine
 from .prep import Prep
 from .protocol import Backend
+from .record.callers import Owner, owner_of
 from .record.values import holds_tracers, is_traced, lift_all
+from .record.verify import all_agree
 from .trees import Branch, Setting, Tree, branch_of, flatten
 
 _LEAF = Tree()
@@ -68,13 +73,45 @@ def _by_columns(linear: Callable[[list[Any]], Any], like: Sequence[Any]) -> list
     return [gradient[()] for gradient in found]
 
 
+@functools.lru_cache(256)
+def _rebound(code: CodeType) -> set[str]:
+    """The variables that this code, or code inside it, assigns to in a closure."""
+    own = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF"}
+    return own.union(*[_rebound(inner) for inner in code.co_consts if type(inner) is CodeType])
+
+
+def frozen(value: Any, copies: dict[int, Any] | None = None) -> Any:
+    """A function with its closure as it is now. A step is called again when a loop variable has moved on."""
+    if is_traced(value) and value.recording.open and not value.active:
+        return value.plain("")
+    if type(value) is not FunctionType or not value.__closure__:
+        return value
+    if owner_of(value.__globals__) is Owner.COMPILED:
+        return value
+    copies = {} if copies is None else copies
+    if id(value) not in copies:
+        shared = _rebound(value.__code__)
+        cells = [
+            cell if name in shared else CellType()
+            for name, cell in zip(value.__code__.co_freevars, value.__closure__)
+        ]
+        made = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, tuple(cells))
+        made.__kwdefaults__, made.__dict__ = value.__kwdefaults__, value.__dict__
+        copies[id(value)] = made
+        for new, old in zip(cells, value.__closure__):
+            if new is not old:
+                with suppress(ValueError):  # an empty cell
+                    new.cell_contents = frozen(old.cell_contents, copies)
+    return copies[id(value)]
+
+
 class Step(Routine):
     """Its inputs are the leaves that are traced, or in a plain call all. It keeps copies of the others."""
 
     def __init__(
         self, name: str, function: Any, form: Tree, leaves: list[Any], options: dict[str, Any]
     ) -> None:
-        self.name, self.function, self.form, self.options = name, function, form, options
+        self.name, self.function, self.form, self.options = name, frozen(function), form, options
         traced = [k for k, leaf in enumerate(leaves) if is_traced(leaf)]
         self.places = traced or list(range(len(leaves)))
         self.active = [
@@ -116,6 +153,14 @@ class Step(Routine):
             raise UntraceableError(f"{self.name} returned another form than before. Make it return one form.")
         return outputs
 
+    def check(self, inputs: Sequence[Any], outputs: Sequence[Any], site: Any) -> None:
+        """The derivative is taken after the function has returned, so the step must still be the same."""
+        if not all_agree(self(*inputs), outputs):
+            raise UntraceableError(
+                f"{site} calls {self.name}, which gives another result when it is called again with the same "
+                "inputs. It draws random numbers or reads something that changes: pass that as an argument."
+            )
+
     def plain(self, inputs: Sequence[Any], first: Any) -> Any:
         """A call outside a recording. Under finite differences, `first` recalls the first call."""
         return self.compute(inputs)
@@ -128,7 +173,7 @@ class Step(Routine):
 class Ruled(Step):
     def __init__(self, jvp: Any, vjp: Any, *step: Any) -> None:
         super().__init__(*step)
-        self.rules = jvp, vjp
+        self.rules = frozen(jvp), frozen(vjp)
 
     def plain(self, inputs: Sequence[Any], first: Any) -> Any:
         if not first:
@@ -208,17 +253,18 @@ class Handed(Step):
         super().__init__(*step)
         # Arrays that were not traced go through args too, so that the backend converts them for the step.
         self.others = [leaf for leaf in self.fixed if leaf is not None]
-        self.direct = not backend.wraps_library or not any(self.active)
+        self.direct = not backend.wraps_library
         self.value: Prep[Any] = Prep(Request(self._call, backend, False), ("value",), False, "lazy")
         self.pull: Prep[Any] = Prep(Request(self._weighted, backend, False), ("gradient",), False, "lazy")
 
     def _split(self, inputs: Sequence[Any]) -> tuple[dict[int, Any], dict[int, Any], list[Any]]:
         x = {k: value for k, value in enumerate(inputs) if self.active[k]}
-        return x, {k: value for k, value in enumerate(inputs) if k not in x}, self.others
+        rest = {k: value for k, value in enumerate(inputs) if k not in x}
+        return x or {-1: np.float64(0)}, rest, self.others  # x may not be empty
 
     def _call(self, x: dict[int, Any], rest: dict[int, Any], others: list[Any]) -> Any:
         given, remaining = {**x, **rest}, iter(others)
-        inputs = self.arguments([given[k] for k in range(len(given))], lambda _: next(remaining))
+        inputs = self.arguments([given[k] for k in range(len(self.places))], lambda _: next(remaining))
         return self.function(*inputs, **self.options)
 
     def _weighted(self, x: Any, rest: Any, others: Any, cotangents: list[Any]) -> Any:

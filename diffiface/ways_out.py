@@ -15,7 +15,7 @@ from .ir.core import BOOL, full
 from .ir.external import external
 from .protocol import Backend, NotNative
 from .record.values import apply, apply_several, is_traced, recording_of, values_of
-from .steps import Handed, Ruled, Step, numbers_in
+from .steps import Handed, Ruled, Step, frozen, numbers_in
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -67,7 +67,7 @@ def _wrap(function: F, make: Callable[..., Step]) -> F:
 
     @functools.wraps(function, updated=())
     def call(*inputs: Any, **options: Any) -> Any:
-        leaves, form = numbers_in(inputs)
+        leaves, form = numbers_in(tuple([frozen(v) if callable(v) else v for v in inputs]))
         if library := next(filter(None, map(_library, leaves)), None):
             raise _NativeArrays(
                 f"{name} was given arrays of {library}, and native code keeps its library's own derivatives. "
@@ -78,7 +78,7 @@ def _wrap(function: F, make: Callable[..., Step]) -> F:
         what = f"passes a traced value to {name} by keyword and not by position"
         options = names.build(iter([v.plain(what) if is_traced(v) else copy.copy(v) for v in by_name]))
         step = make(name, function, form, leaves, options)
-        values = values_of([leaves[k] for k in step.places])
+        values = list(map(copy.copy, values_of([leaves[k] for k in step.places])))
         if not traced:
             held = anchor.CURRENT.get()
             return step.plain(values, held and functools.partial(held.first, _place()))
@@ -90,6 +90,7 @@ def _wrap(function: F, make: Callable[..., Step]) -> F:
             recording.volatile = True
             raise
         recording.guard(full((), True, BOOL))  # should the step raise later, the function runs again
+        recording.checks.append(functools.partial(step.check, values, outputs, recording.site()))
         forms = tuple([(output.shape, output.dtype) for output in outputs])
         operands = [leaves[k] for k in step.places]
         return step.result(

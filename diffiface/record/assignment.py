@@ -12,6 +12,7 @@ from ..ir.core import BOOL, constant
 from ..ir.reductions import all_
 from ..ir.structure import scatter_add
 from .dispatch import guarded
+from .indexing import pins
 from .recording import Recording
 from .tracer import HOOKS, ArrayTracer
 from .values import apply, conform, derive, holds_tracers, is_traced, lift, static, tracers_in, values_of
@@ -23,10 +24,16 @@ def _write(x: ArrayTracer, key: Any, source: Any) -> None:
     node, active = (None, False) if moved else (conform(source.node, source.shape, x.dtype), source.active)
     active = active and x.dtype.kind == "f"
     memory = x.shared()
+    if memory.lent and memory.is_borrowed():
+        x.recording.refuse(
+            "writes into an array that code which cannot be followed still holds, and would not see change",
+            "Hand that code a copy, or call it after the array is filled.",
+        )
     if not memory.version:
         for index in memory.indices:
             index.plain("")
         memory.unfreeze()
+        x.recording.written.add(memory.made_at)
     memory.version += 1
     x.value[key] = source.value
     x.origins[key] = source.origins if node is None else memory.origins_of(node, active)
@@ -35,8 +42,8 @@ def _write(x: ArrayTracer, key: Any, source: Any) -> None:
 
 
 def _varies(key: Any, kind: str) -> bool:
-    """Whether the key has an array of this kind of dtype that can change at run time."""
-    return any(t.shape and t.dtype.kind in kind and t.node.prim is not constant for t in tracers_in(key))
+    """Whether the key has a value of this kind of dtype that can change at run time."""
+    return any(t.dtype.kind in kind and t.node.prim is not constant for t in tracers_in(key))
 
 
 def _scattered(x: Any, key: Any, source: Any) -> tuple[Any, Any]:
@@ -58,7 +65,7 @@ def _assign(x: Any, key: Any, source: Any) -> None:
     if is_traced(key) and key.dtype == BOOL and not source.shape:
         mask = key.reshape(key.shape + (1,) * (x.ndim - key.ndim))
         return _write(x, ..., np.where(mask, source.astype(x.dtype), x))
-    if _varies(key, "iu") and not _varies(key, "b") and x.dtype != BOOL:
+    if _varies(key, "iu") and not _varies(key, "b") and x.dtype != BOOL and not pins(x, key):
         total, counts = _scattered(x, key, source)
         if np.all(counts.value <= 1):  # then the order of the writes does not matter, whatever the indices
             recording.guard(all_(counts.node <= 1))
@@ -67,17 +74,23 @@ def _assign(x: Any, key: Any, source: Any) -> None:
 
 
 def setitem(x: ArrayTracer, key: Any, source: Any) -> None:
+    if not x.recording.open and x.is_leftover():
+        x.value[key] = source  # its node holds this very array, or is made from it
+        return x.settle(constant(x.value), False)
     x.recording.site()
     guarded(x.recording, operator.setitem, lambda: _assign(x, key, source), (x, key, source), {})
 
 
-def _require_traced(recording: Recording, target: Any, name: str) -> None:
-    if type(target) is not ArrayTracer:
-        recording.escape()
+def _for_plain_target(recording: Recording, name: str, values: Any) -> Any:
+    """The values that are to be written into an array that is no tracer."""
+    active = any(tracer.active for tracer in tracers_in(values))
+    recording.escape(active)
+    if active:
         recording.refuse(
             f"writes a traced value with {name} into a plain array, so its derivative would be lost",
             "Make that array inside the function, with np.zeros or np.array, or pass it through args.",
         )
+    return static(values)
 
 
 def into(
@@ -85,9 +98,8 @@ def into(
 ) -> Any:
     """`out=`. A tuple has an array, or `None`, for each result."""
     targets = out if type(out) is tuple else (out,)
-    for target in targets:
-        if target is not None:
-            _require_traced(recording, target, name)
+    if not all(target is None or isinstance(target, np.ndarray) for target in targets):
+        raise TypeError("return arrays must be of ArrayType")
     with np.errstate(all=None if where is True else "ignore"):
         found = compute()
     results = list(found) if len(targets) > 1 else [found]
@@ -95,15 +107,18 @@ def into(
         if target is not None:
             result = lift(recording, results[k])
             if (result.shape, result.dtype) != (target.shape, target.dtype):  # NumPy says if it does not fit
-                np.maximum(result.value, result.value, out=target.value.copy(), casting=casting)
-            target[...] = result if where is True else np.where(where, result, target)
+                np.maximum(result.value, result.value, out=values_of(target).copy(), casting=casting)
+            result = result if where is True else np.where(where, result, target)
+            target[...] = result if is_traced(target) else _for_plain_target(recording, name, result)
             results[k] = target
     return tuple(results) if len(targets) > 1 else results[0]
 
 
 def at(recording: Recording, ufunc: Any, x: Any, key: Any, *operands: Any) -> None:
     """`ufunc.at`, which applies every occurrence of an index."""
-    _require_traced(recording, x, f"{ufunc.__name__}.at")
+    if not is_traced(x):
+        ufunc.at(x, *_for_plain_target(recording, f"{ufunc.__name__}.at", (key, *operands)))
+        return
     others = [lift(recording, operand) for operand in operands]
     value = x.value.copy()
     ufunc.at(value, values_of(key), *values_of(others))

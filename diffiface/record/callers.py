@@ -52,6 +52,8 @@ def namespace_of(module: object) -> dict[str, Any]:
 def _owner(filename: str, package: str) -> Owner:
     if filename.startswith(OURS) or package.startswith("diffiface_"):
         return Owner.US
+    if filename.endswith(tuple(EXTENSION_SUFFIXES)):
+        return Owner.COMPILED
     if is_installed(filename) or filename.startswith(NUMPY):
         return Owner.COMPILED if _is_compiled(package) else Owner.PACKAGE
     standard = filename.startswith(sysconfig.get_path("stdlib")) or (

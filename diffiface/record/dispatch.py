@@ -267,6 +267,9 @@ def call_ufunc(recording: Recording, ufunc: Any, method: str, inputs: Any, optio
         options.pop("where", True),
         options.pop("casting", "same_kind"),
     )
+    if where is not True:
+        # An entry that is left out, such as a zero divisor, must not put NaN into any backend's derivative.
+        inputs = [np.where(where, a, 1) if is_traced(a) and a.active else a for a in inputs]
     if options.keys() <= {"dtype", "order", "subok"}:
         dtype = options.get("dtype")
         compute = functools.partial(_typed, recording, ufunc, inputs, None if dtype is bool else dtype)

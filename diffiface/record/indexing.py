@@ -29,6 +29,8 @@ from .values import (
     values_of,
 )
 
+_MOST_FOLLOWED = 256  # entries
+
 
 def _settled(x: Tracer, entry: Any) -> Any:
     """An entry of a key, in which only integers that can change at run time are still traced."""
@@ -120,11 +122,20 @@ def _read_written(x: ArrayTracer, key: Any) -> Any:
     return trace(x.recording, node, value, active)
 
 
+def _is_basic(key: Any) -> bool:
+    return not any(tracer.shape for tracer in tracers_in(key))
+
+
+def pins(x: Tracer, key: Any) -> bool:
+    """Whether single traced indices are better guarded, since following them costs the whole array."""
+    return x.size > _MOST_FOLLOWED and _is_basic(key)
+
+
 def _index(x: Tracer, key: Any) -> Any:
     if type(x) is ArrayTracer and x.memory and x.memory.version:
         if not holds_tracers(key):
             return _read_written(x, key)
-        if not any(tracer.shape for tracer in tracers_in(key)):
+        if pins(x, key) or (_is_basic(key) and np.ndim(x.value[values_of(key)])):  # the latter is a view
             return _read_written(x, static(key))
     return _read(x, key)
 

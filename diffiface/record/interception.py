@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from ..ir.external import Routine
 from .callers import Owner, namespace_of, owner_of
 from .dispatch import FUNCTIONS, METHODS, NAMESPACES
-from .patches import ABSENT, Patch, in_attribute, in_cell, in_class, in_dict, original_at, patched
+from .patches import ABSENT, Patch, in_attribute, in_cell, in_class, in_dict, in_list, original_at, patched
 from .recording import CURRENT, Recording
-from .stand_ins import NUMBER_CLASSES, intercepting, is_defined, shadow, stand_in
+from .stand_ins import NUMBER_CLASSES, ArrayMethod, intercepting, is_defined, shadow, stand_in, ufunc_stand_in
 
 _MOST_OBJECTS = 2000  # searched for closures, defaults and attributes
+_MOST_ITEMS = 100  # searched in one container
 
 #: By module: the sizes of its globals and of the definitions when last searched, and the names found.
 _imported: dict[str, tuple[int, int, list[str]]] = {}
@@ -26,7 +28,18 @@ _imported: dict[str, tuple[int, int, list[str]]] = {}
 def _replacement(value: Any) -> Any:
     if type(value) is MethodType and is_defined(value.__func__):
         return MethodType(stand_in(value.__func__, True), value.__self__)
+    if type(value) is tuple and len(value) <= _MOST_ITEMS:
+        items = list(map(_replacement, value))
+        return tuple([new or old for new, old in zip(items, value)]) if any(items) else None
+    if type(value) is functools.partial:
+        parts = _replacement(((value.func, *value.args), tuple(value.keywords.items())))
+        return parts and functools.partial(*parts[0], **dict(parts[1]))
     return stand_in(value) if is_defined(value) else None
+
+
+def with_stand_ins(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """For the function itself and its arguments, any of which may be `math.exp`."""
+    return (CURRENT.get() and _replacement(values)) or values
 
 
 def _in_namespace(namespace: dict[str, Any], names: Any = None) -> Iterator[Patch]:
@@ -55,12 +68,22 @@ def _in_function(function: FunctionType, inside: list[Any]) -> Iterator[Patch]:
             if new := _replacement(value):
                 yield in_cell(cell, new)
     defaults = original_at((id(function), "__defaults__"), function.__defaults__) or ()
-    if any(map(_replacement, defaults)):
-        yield in_attribute(function, "__defaults__", tuple([_replacement(d) or d for d in defaults]))
+    if new := _replacement(defaults):
+        yield in_attribute(function, "__defaults__", new)
     yield from _in_namespace(function.__kwdefaults__ or {})
     names = function.__code__.co_names
     yield from _in_namespace(function.__globals__, names)
     inside += [*defaults, *[function.__globals__[name] for name in names if name in function.__globals__]]
+
+
+def _in_class(kind: type, inside: list[Any]) -> Iterator[Patch]:
+    inside += kind.__bases__
+    for name, member in list(vars(kind).items()):
+        member = original_at((id(kind), name), member)
+        static = type(member) is staticmethod
+        inside.append(member := member.__func__ if static or type(member) is classmethod else member)
+        if (static or type(member) is not FunctionType) and (new := _replacement(member)):
+            yield in_class(kind, name, staticmethod(new))
 
 
 def _within_reach(roots: Any) -> Iterator[Patch]:
@@ -75,26 +98,29 @@ def _within_reach(roots: Any) -> Iterator[Patch]:
             continue
         seen.add(id(value))
         if kind is FunctionType:
-            if owner_of(value.__globals__) is not Owner.COMPILED:
+            if owner_of(value.__globals__) in (Owner.USER, Owner.PACKAGE):
                 yield from _in_function(value, queue)
         elif kind is MethodType:
             queue += value.__func__, value.__self__
         elif kind is functools.partial:
-            queue += value.func, *value.args
-            yield from _in_namespace(value.keywords)
+            queue += value.func, *value.args, *value.keywords.values()
+        elif issubclass(kind, Routine):  # a step that is handed to a backend which records it
+            queue += vars(value).values()
         elif kind in (list, tuple):
-            queue += value[:100]
+            for k, item in enumerate(value[:_MOST_ITEMS]):
+                queue.append(item := original_at((id(value), k), item))
+                if kind is list and (new := _replacement(item)):
+                    yield in_list(value, k, new)
         elif kind is dict:
-            yield from _in_namespace(value, list(value)[:100])
-            queue += list(value.values())[:100]
+            yield from _in_namespace(value, list(value)[:_MOST_ITEMS])
+            queue += list(value.values())[:_MOST_ITEMS]
         else:
             owner = value if isinstance(value, type) else kind
             if owner_of(namespace_of(sys.modules.get(owner.__module__))) in (Owner.USER, Owner.PACKAGE):
-                queue += (
-                    [*vars(value).values(), *value.__bases__]
-                    if owner is value
-                    else [namespace_of(value), kind]
-                )
+                if owner is value:
+                    yield from _in_class(value, queue)
+                else:
+                    queue += namespace_of(value), kind
 
 
 def _patches(recording: Recording, roots: Any) -> Iterator[Patch]:
@@ -105,12 +131,18 @@ def _patches(recording: Recording, roots: Any) -> Iterator[Patch]:
     reach = recording.reach
     wanted = set().union(*reach.names.values())
     for (kind, name), function in METHODS.items():
-        if kind is not np.ndarray or name in wanted:
+        if kind is not np.ndarray:
             yield in_class(kind, name, stand_in(function, True))
+        elif name in wanted or reach.thorough:
+            yield in_class(kind, name, ArrayMethod(function))
     yield from _in_modules()
     yield from _within_reach(roots)
     for key, namespace in reach.namespaces.items():
         yield from _in_namespace(namespace)
+        if reach.thorough and owner_of(namespace) is not Owner.COMPILED:
+            for name, value in list(namespace.items()):
+                if type(value := original_at((key, name), value)) is np.ufunc:
+                    yield in_dict(namespace, name, ufunc_stand_in(value))
         for name in reach.names[key] & NUMBER_CLASSES.keys():
             real = NUMBER_CLASSES[name]
             if original_at((key, name), namespace.get(name, ABSENT)) is (ABSENT if real is float else real):

@@ -10,12 +10,13 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from ..ir.core import INT, Node, constant
+from ..ir.core import INT, Node, Site, constant
 from ..ir.picking import pick
 from ..ir.structure import concat, reshape, slice_
 
@@ -35,10 +36,21 @@ class Memory:
         self.version = 0
         #: Traced indices that chose a view of this memory. A write has to pin them.
         self.indices: list[Any] = []
+        #: Copies that were handed over plain in place of this memory, and which a write does not reach.
+        self.lent: list[Array] = []
+        #: For a buffer, where the function made it.
+        self.made_at: Site | None = None
         self._first = node, value, active
         # The entries of all that was written are numbered through. A piece starts at its number in `_starts`.
         self._pieces: list[tuple[Node, bool]] = []
         self._starts = [0]
+
+    def is_borrowed(self) -> bool:
+        """Whether anyone but the recording still holds such a copy, or a view of one."""
+        probe = [np.empty(0)]
+        unheld = max(map(sys.getrefcount, probe)) + 1  # the recording's own reference
+        held, self.lent = max(map(sys.getrefcount, self.lent)) > unheld, []
+        return held
 
     def origins_of(self, node: Node, active: bool) -> Any:
         """The numbers for the entries of a node that is about to be written."""

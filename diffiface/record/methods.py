@@ -125,7 +125,17 @@ class _OnArrays:
 
 class _Flat:
     def __init__(self, array: Any) -> None:
-        self.array = array
+        self.array, self.index = array, 0
+
+    @property
+    def coords(self) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(self.index % len(self), self.array.shape))) if self else ()
+
+    def __next__(self) -> Any:
+        if self.index == len(self):
+            raise StopIteration
+        entry, self.index = self.array[self.coords], self.index + 1
+        return entry
 
     def __len__(self) -> int:
         return int(self.array.size)

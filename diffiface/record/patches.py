@@ -7,6 +7,7 @@ import gc
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -36,8 +37,16 @@ def in_cell(cell: CellType, new: Any) -> Patch:
     return in_attribute(cell, "cell_contents", new)
 
 
-def in_class(kind: type, name: str, new: Any) -> Patch:
+def in_list(items: list[Any], k: int, new: Any) -> Patch:
+    return Patch(
+        (id(items), k), lambda: items[k] if k < len(items) else ABSENT, partial(items.__setitem__, k), new
+    )
+
+
+def in_class(kind: Any, name: str, new: Any) -> Patch:
     """Also for a built-in class, which refuses `setattr`."""
+    if not isinstance(kind, type):  # a module
+        return in_dict(vars(kind), name, new)
     (namespace,) = gc.get_referents(kind.__dict__)
     plain = in_dict(namespace, name, new)
 
@@ -45,7 +54,7 @@ def in_class(kind: type, name: str, new: Any) -> Patch:
         plain.set(value)
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
 
-    return plain._replace(set=put)
+    return plain._replace(place=(id(kind), name), set=put)
 
 
 _lock = threading.RLock()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import math
 import sys
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any, NoReturn
@@ -53,12 +53,17 @@ class Recording:
         self.path = 0
         #: Whether the path depends on something that no guard can check.
         self.volatile = False
+        #: Where buffers were made, and where those arrays were that have been written to (`None` for others).
+        self.buffers: set[Site | None] = set()
+        self.written: set[Site | None] = set()
         #: The first refusal, which is raised again at the end in case the function caught it.
         self.failure: BaseException | None = None
         #: Arrays handed over plain, each with the value that it must keep.
         self.lent: list[tuple[Any, Any, Site | None]] = []
         #: Set once NumPy has been handed tracers as an array of objects: the refusal, should that go wrong.
         self.last_resort: UntraceableError | None = None
+        #: To be called once the function has returned. Each may refuse.
+        self.checks: list[Callable[[], None]] = []
         self._paused_for = ""
         self._pinned: set[Node] = set()
         self._scalars: dict[Hashable, Node] = {}

@@ -41,6 +41,8 @@ class Trace:
     path: int | None
     #: The refusal that is due if the program disagrees with a plain call, where one is known.
     doubt: UntraceableError | None
+    #: Whether it took more than NumPy's dispatch, so that even a one-off call is compared with a plain one.
+    delicate: bool
 
 
 def private(leaf: Any) -> Any:
@@ -103,26 +105,26 @@ class Recorder:
     def __call__(self, leaves: Sequence[Any]) -> Trace:
         reach, refusal = self.reach, None
         while True:
+            recording = Recording(reach)
             try:
-                trace = self._attempt(leaves, reach)
+                trace = self._attempt(leaves, recording)
             except Retry as retry:
                 if not reach.intercepts:
                     _plain_call(self.call, leaves)  # imports and caches are filled with plain arrays
                 reach = retry.reach
             except UntraceableError as error:
-                refusal = refusal or error
-                if not (narrower := reach.narrowed(len(leaves) > self.n_x)):
+                refusal, idle = refusal or error, recording.buffers - recording.written
+                if not (narrower := reach.narrowed(len(leaves) > self.n_x, idle)):
                     raise refusal from refusal.__cause__
                 reach = narrower
             else:
                 self.reach = reach
                 return trace
 
-    def _attempt(self, leaves: Sequence[Any], reach: Reach) -> Trace:
+    def _attempt(self, leaves: Sequence[Any], recording: Recording) -> Trace:
         _introduce_to_jax()
         load_definitions()
-        recording = Recording(reach)
-        recording.root = sys._getframe()
+        reach, recording.root = recording.reach, sys._getframe()
         inputs = tuple(placeholder(np.shape(leaf), getattr(leaf, "dtype", FLOAT64)) for leaf in leaves)
         try:
             given = [_stand_in(recording, *pair, k < self.n_x) for k, pair in enumerate(zip(inputs, leaves))]
@@ -145,12 +147,16 @@ class Recorder:
                     f"{site} hands a traced array to code that writes into it, which cannot be followed. "
                     + WAY_OUT
                 )
+        with quiet():
+            while recording.checks:
+                recording.checks.pop()()
         outputs[: self.n_y] = [y if y.dtype.kind == "f" else cast(y, FLOAT64) for y in outputs[: self.n_y]]
         holds = reduce(logical_and, recording.guards) if recording.guards else full((), True, BOOL)
         values, recording.values = recording.values, {}  # a tracer that was kept must not keep them all
         path = None if recording.volatile else recording.path
         program = Program(inputs, (*outputs, holds))
-        return Trace(program, note, values, bool(recording.guards), path, recording.last_resort)
+        delicate = reach.intercepts or bool(recording.written)
+        return Trace(program, note, values, bool(recording.guards), path, recording.last_resort, delicate)
 
     def _explain(self, error: Exception, recording: Recording, leaves: Sequence[Any]) -> BaseException:
         """Something better than `error`, unless a plain call fails too and it is the function's own."""
@@ -159,6 +165,7 @@ class Recorder:
         if library := _native_library(error):
             return NativeCode(library, None)
         suspect = isinstance(error, TypeError | AttributeError | NotImplementedError | Unsupported)
+        suspect = suspect or (recording.reach.intercepts and isinstance(error, ValueError))
         if isinstance(error, InputError) or not (suspect or recording.last_resort):
             return error
         if not _plain_call(self.call, leaves):
@@ -183,6 +190,6 @@ def _stand_in(recording: Recording, node: Node, leaf: Any, active: bool) -> Any:
     if not active and not recording.reach.follows_args:
         recording.pin(node, leaf)
         return private(leaf)
-    return trace(
-        recording, node, np.require(leaf, requirements=["C", "W", "A"]) if node.shape else leaf, active
-    )
+    # A view, so that the caller's array keeps its flags.
+    value = np.require(leaf, requirements=["C", "W", "A"]).view() if node.shape else leaf
+    return trace(recording, node, value, active)

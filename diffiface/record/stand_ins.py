@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import math
 import sys
-from collections.abc import Callable, Iterator
-from types import FrameType, FunctionType, ModuleType
+from collections.abc import Callable, Iterable
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,17 @@ from .recording import CURRENT, Recording, Unsupported
 from .values import holds_tracers, is_traced, lift, trace, tracers_in
 
 _FUNCTION_TYPES = {FunctionType, type(len), type(np.sum)}
+_BLANK = {"zeros", "empty", "ones", "full", "eye", "identity"}
 _TAKE_ITERATORS = {math.fsum, math.dist, np.fromiter}
 #: To these a list is a list of arrays, and not one array.
 _TAKE_SEQUENCES = {
+    "__call__",
+    "__getitem__",
+    "apply_along_axis",
     "block",
+    "lexsort",
+    "piecewise",
+    "select",
     "concatenate",
     "stack",
     "hstack",
@@ -43,7 +51,12 @@ def _takes_tracers(frame: FrameType) -> bool:
     owner = owner_of(frame.f_globals)
     if owner is Owner.COMPILED:
         return any(is_traced(value) and value.active for value in frame.f_locals.values())
-    return owner is not Owner.US and frame.f_code.co_name != "<module>"  # an import would keep them
+    imports = frame.f_back and frame.f_back.f_code.co_name == "_call_with_frames_removed"
+    return owner is not Owner.US and not imports  # a module would keep them
+
+
+def _is_lazy(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, np.ndarray | np.generic | str | type)
 
 
 def _as_array(recording: Recording, value: Any, lists: bool) -> Any:
@@ -65,29 +78,44 @@ def _as_buffer(recording: Recording, made: Any, args: Any) -> Any:
         return made
     if not made.flags.owndata and made.base is not None and not isinstance(made.base, np.ndarray):
         return made  # it shows the memory of something else, such as a table's column
-    return trace(recording, constant(made), made, False)
+    site = recording.site()
+    if site in recording.reach.idle:
+        return made
+    buffer = trace(recording, constant(made), made, False)
+    buffer.shared().made_at = site
+    recording.buffers.add(site)
+    return buffer
 
 
-@functools.cache
-def stand_in(function: Callable[..., Any], method: bool = False) -> Callable[..., Any]:
+def _stand_in(
+    function: Callable[..., Any], method: bool = False, unless_at: Any = None
+) -> Callable[..., Any]:
     name = function.__name__
+    buffer_in = ("all", "blank") if name.removesuffix("_like") in _BLANK else ("all",)
 
     @functools.wraps(function)
     def call(*args: Any, **options: Any) -> Any:
-        recording = CURRENT.get()
-        if recording is None or not recording.open:
+        recording, frame = CURRENT.get(), sys._getframe(1)
+        if (
+            recording is None
+            or not recording.open
+            or (unless_at and unless_at == (frame.f_code, frame.f_lasti))
+        ):
             return function(*args, **options)
         if function in _TAKE_ITERATORS and options.get("count", -1) < 0:
-            args = tuple([list(a) if isinstance(a, Iterator) else a for a in args])
-        frame = sys._getframe(1)
+            args = tuple([list(a) if _is_lazy(a) else a for a in args])
         if not holds_tracers((args, options)):
             made = function(*args, **options)
-            if type(made) is np.ndarray and recording.reach.buffers and _takes_tracers(frame):
+            if type(made) is np.ndarray and recording.reach.buffers in buffer_in and _takes_tracers(frame):
+                if name in ("empty", "empty_like") and made.dtype.kind == "f":
+                    made.fill(0)  # what happens to be in the memory must not enter the program
                 return _as_buffer(recording, made, (*args, *options.values()))
             return made
         lists = name not in _TAKE_SEQUENCES and function not in _TAKE_ITERATORS
         args = tuple([_as_array(recording, a, lists) for a in args])
         options = {key: _as_array(recording, a, lists) for key, a in options.items()}
+        if method and is_traced(args[0]):  # it was an array of objects
+            return getattr(args[0], name)(*args[1:], **options)
         passive = not any(tracer.active for tracer in tracers_in((args, options)))
         if passive and not method and owner_of(frame.f_globals) is Owner.COMPILED:
             return function(*args, **options)
@@ -96,6 +124,34 @@ def stand_in(function: Callable[..., Any], method: bool = False) -> Callable[...
         return call_function(recording, function, args, options)
 
     return call
+
+
+stand_in = functools.cache(_stand_in)
+
+
+class _Ufunc:
+    """A ufunc dispatches on tracers by itself, but makes an array of objects of a list of them."""
+
+    def __init__(self, ufunc: Any) -> None:
+        self.__wrapped__ = ufunc
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        if recording := CURRENT.get():
+            args = tuple([_as_array(recording, a, True) for a in args])
+        return self.__wrapped__(*args, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.__wrapped__, name)
+        return _Ufunc(found) if name in ("reduce", "accumulate", "reduceat", "outer") else found
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(other == self.__wrapped__)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+
+ufunc_stand_in = functools.cache(_Ufunc)
 
 
 class _Shadow(type):
@@ -132,6 +188,29 @@ def shadow(real: type) -> type:
 NUMBER_CLASSES = {"float": float, "float64": np.float64, "double": np.float64, "float32": np.float32}
 
 
+@functools.lru_cache(1024)
+def _attributes_read(code: CodeType) -> dict[int, str]:
+    reads = "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"
+    return {step.offset: step.argval for step in dis.get_instructions(code) if step.opname in reads}
+
+
+def _asks_for(frame: FrameType, name: str) -> bool:
+    """Compiled code has no frame and looks like its caller. It would take a tracer for an array and crash."""
+    return _attributes_read(frame.f_code).get(frame.f_lasti) == name
+
+
+class ArrayMethod:
+    """A method of plain arrays, which only Python code in the thread that records sees as a stand-in."""
+
+    def __init__(self, method: Any) -> None:
+        self.method = method
+
+    def __get__(self, array: Any, kind: Any = None) -> Any:
+        if CURRENT.get() is None or not _asks_for(sys._getframe(1), self.method.__name__):
+            return self.method.__get__(array, kind)
+        return stand_in(self.method, True).__get__(array, kind)
+
+
 class _Attribute:
     """A module's attribute, which only the thread that records sees as a stand-in."""
 
@@ -141,12 +220,17 @@ class _Attribute:
     def __get__(self, module: Any, kind: Any = None) -> Any:
         if module is None:
             return self
-        value, recording = vars(module)[self.name], CURRENT.get()
-        if recording is None or not _takes_tracers(sys._getframe(1)):
+        value, recording, frame = vars(module)[self.name], CURRENT.get(), sys._getframe(1)
+        if recording is None or not _takes_tracers(frame):
             return value
+        if not _asks_for(frame, self.name):
+            # What `getattr` finds is called by a later instruction, and what compiled code finds by this one.
+            return _stand_in(value, False, (frame.f_code, frame.f_lasti)) if is_defined(value) else value
         if self.name in NUMBER_CLASSES:
-            wanted = self.name in recording.reach.names.get(id(sys._getframe(1).f_globals), ())
-            return shadow(value) if wanted else value
+            return shadow(value) if self.name in recording.reach.names.get(id(frame.f_globals), ()) else value
+        if type(value) is np.ufunc:
+            wanted = recording.reach.thorough and owner_of(frame.f_globals) is not Owner.COMPILED
+            return ufunc_stand_in(value) if wanted else value
         return stand_in(value) if is_defined(value) else value
 
     def __set__(self, module: Any, value: Any) -> None:
@@ -156,5 +240,9 @@ class _Attribute:
 @functools.cache
 def intercepting(module: ModuleType, definitions: int) -> type:
     """A class for the module, whose own dictionary stays as it is. `definitions` only renews the cache."""
-    names = [name for name, value in vars(module).items() if is_defined(value) or name in NUMBER_CLASSES]
+    names = [
+        name
+        for name, value in list(vars(module).items())
+        if is_defined(value) or type(value) is np.ufunc or name in NUMBER_CLASSES
+    ]
     return type("module", (ModuleType,), {name: _Attribute(name) for name in names})

@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from types import CodeType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,12 +26,30 @@ from .recording import Recording
 HOOKS: dict[str, Callable[..., Any]] = {}
 
 _MOST_OBJECTS = 200_000
+_WHAT_FOR = (
+    "(for compiled code, or to store it in an array that the function did not make with np.zeros, np.array "
+    "or their kin)"
+)
 
 
 class ForeignAttribute(AttributeError):
     """An attribute that NumPy's arrays lack and another library's have. It means native code, if uncaught."""
 
     library = ""
+
+
+class _Text(str):
+    """A printed tracer. Printing costs no guard, so reading the number back must."""
+
+    source: Tracer
+
+    def __float__(self) -> float:
+        if self.source.recording.open:
+            self.source.plain("reads a traced value back from text")
+        return float(self.encode())
+
+    def __reduce__(self) -> Any:
+        return str, (self.encode().decode(),)
 
 
 class Tracer:
@@ -82,6 +102,8 @@ class Tracer:
             return self.value
         lent = self.value.copy("K")
         recording.lent.append((lent, lent.copy("K"), site))
+        if type(self) is ArrayTracer:
+            self.shared().lent.append(lent)
         return lent
 
     def is_leftover(self) -> bool:
@@ -89,8 +111,12 @@ class Tracer:
         return not self.recording.open and self.node.prim is constant
 
     def _escape(self) -> None:
-        if self.node.prim is not constant:
-            self.recording.escape(self.active)
+        recording = self.recording
+        # A constant array may yet be written to, which only an intercepted `np.asarray` would see.
+        if self.node.prim is not constant or (
+            self.shape and recording.open and not recording.reach.intercepts
+        ):
+            recording.escape(self.active)
 
     def __bool__(self) -> bool:
         answer = bool(self.value)
@@ -121,9 +147,11 @@ class Tracer:
         return int(np.rint(self)) if digits is None else np.round(self, digits)
 
     def __float__(self) -> float:
+        frame = sys._getframe(1)
+        if frame.f_lasti in _prints_with_percent(frame.f_code):
+            return float(self.value)
         self._escape()
-        what = "needs a traced value as a plain float (for compiled code, or to store it in a plain array)"
-        return float(self.plain(what))
+        return float(self.plain(f"needs a traced value as a plain float {_WHAT_FOR}"))
 
     def __complex__(self) -> complex:
         return complex(self.plain("converts a traced value to a complex number"))
@@ -133,7 +161,7 @@ class Tracer:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         self._escape()
-        what = "needs a traced value as a plain array (for compiled code, or to store it in a plain array)"
+        what = f"needs a traced value as a plain array {_WHAT_FOR}"
         if not self.active or self.size > _MOST_OBJECTS or (dtype is not None and dtype.kind != "O"):
             return np.asarray(self.plain(what), dtype)
         # The last resort, slow but right: NumPy computes with an array of objects entry by entry.
@@ -159,10 +187,12 @@ class Tracer:
         return f"traced({self.value!r})"
 
     def __str__(self) -> str:
-        return str(self.value)
+        return format(self)
 
     def __format__(self, spec: str) -> str:
-        return format(self.value, spec)
+        text = _Text(format(self.value, spec) if spec else self.value)
+        text.source = self
+        return text
 
     # NumPy's dispatch
 
@@ -210,7 +240,7 @@ class Tracer:
                 error.library = "jax"
             raise error
         what = f"uses the attribute {name} of a traced value, which is not supported"
-        if name in ("itemsize", "nbytes", "strides", "flags", "device"):
+        if name in ("itemsize", "nbytes", "strides", "flags", "setflags", "device"):
             return getattr(self.value, name)
         if callable(getattr(self.value, name)):
             return lambda *args, **options: getattr(self.plain(what), name)(*args, **options)
@@ -275,6 +305,13 @@ class ArrayTracer(Tracer):
     def shape(self) -> Shape:
         return self._value.shape  # type: ignore[no-any-return]
 
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        view = self.reshape(shape)
+        self.value.view().shape = view.shape  # NumPy refuses if that takes a copy
+        for name in ArrayTracer.__slots__:
+            setattr(self, name, getattr(view, name))
+
     @property
     def dtype(self) -> DType:
         return self._value.dtype  # type: ignore[no-any-return]
@@ -313,4 +350,26 @@ def _is_unshared(references: int, array: Any, out: Any) -> bool:
     ):
         return False
     frame = sys._getframe(2)
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP" and references == _Probe().count()
+    return frame.f_lasti in _updates_of_locals(frame.f_code) and references == _Probe().count()
+
+
+@functools.lru_cache(256)
+def _prints_with_percent(code: CodeType) -> set[int]:
+    """Where `"%f" % y` may stand, in code that does not read numbers back from text."""
+    steps = () if {"float", "eval"} & set(code.co_names) else dis.get_instructions(code)
+    return {step.offset for step in steps if step.opname == "BINARY_OP" and step.argrepr == "%"}
+
+
+@functools.lru_cache(256)
+def _updates_of_locals(code: CodeType) -> set[int]:
+    """A tracer that replaced a global or an attribute would outlive the recording."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    return {
+        step.offset
+        for step, then in itertools.pairwise(steps)
+        if step.opname == "BINARY_OP"
+        and (
+            then.opname.startswith("STORE_FAST")
+            or (then.opname == "STORE_DEREF" and then.argval in code.co_cellvars)
+        )
+    }

@@ -17,7 +17,7 @@ from .run import Recorder, Trace, private, quiet
 
 def verify(record: Recorder, trace: Trace, leaves: Sequence[Any], reused: bool) -> None:
     """Refuse a recording that does not stand for the function. One that is used once may be a random draw."""
-    if not reused and not record.reach.intercepts:
+    if not reused and not trace.delicate:
         return
 
     def plain_call() -> list[Any]:
@@ -27,9 +27,9 @@ def verify(record: Recorder, trace: Trace, leaves: Sequence[Any], reused: bool) 
     recorded = _numbers(evaluate(trace.program.outputs[:-1], trace.values), trace.note)
     with quiet():
         plain = plain_call()
-        if not _all_agree(plain, recorded):
+        if not all_agree(plain, recorded):
             what = f"returned {_brief(recorded)} while it was recorded and {_brief(plain)} in a plain call"
-            if _all_agree(plain_call(), [np.asarray(value) for value in plain]):
+            if all_agree(plain_call(), [np.asarray(value) for value in plain]):
                 raise trace.doubt or UntraceableError(
                     f"The function {what} at the same point, so it keeps state, or tells traced values from "
                     f"plain ones (by type(), or by catching an error). {WAY_OUT}"
@@ -38,7 +38,7 @@ def verify(record: Recorder, trace: Trace, leaves: Sequence[Any], reused: bool) 
                 raise _unsteady(what)
         # Zeros are a common start, and there the value of `x @ noise` shows nothing of the noise.
         zeros = reused and any(np.size(x) and not np.any(x) for x in leaves[: record.n_x])
-        if zeros and not _all_agree(_constants(record(leaves)), _constants(trace)):
+        if zeros and not all_agree(_constants(record(leaves)), _constants(trace)):
             raise _unsteady("computed with different numbers in two calls")
 
 
@@ -64,7 +64,7 @@ def _constants(trace: Trace) -> list[Any]:
     return [node.params for node in trace.program.nodes if node.prim is constant]
 
 
-def _all_agree(these: Sequence[Any], those: Sequence[Any]) -> bool:
+def all_agree(these: Sequence[Any], those: Sequence[Any]) -> bool:
     return len(these) == len(those) and all(map(_agree, these, those))
 
 

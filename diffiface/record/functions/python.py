@@ -55,7 +55,7 @@ _like("erfc", _special("erfc"))
 _like("gamma", _special("gamma"), raises=True)
 _like("lgamma", _special("gammaln"), raises=True)
 
-implements(math.fsum)(lambda terms: np.sum(lift_all(terms)[0]))
+implements(math.fsum)(lambda terms: np.sum(lift_all(terms)[0].astype(float)))
 implements(math.dist)(lambda p, q: np.linalg.norm(np.subtract(*lift_all(p, q))))
 implements(math.isnan, exact=True)(lambda x: bool(np.isnan(x)))
 implements(math.isinf, exact=True)(lambda x: bool(np.isinf(x)))
