@@ -1,0 +1,26 @@
+"""The test function of `scipy.optimize`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+
+from ..dispatch import NAMESPACES, implements
+from ..functions.elementwise import as_float
+
+NAMESPACES.append("scipy.optimize")
+
+
+@implements(scipy.optimize.rosen)
+def rosen(x: Any) -> Any:
+    x = as_float(x)
+    return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2, axis=0)
+
+
+@implements(scipy.optimize.rosen_der)
+def rosen_der(x: Any) -> Any:
+    x = as_float(x)
+    gap, zero = 200 * (x[1:] - x[:-1] ** 2), np.zeros((1, *x.shape[1:]), x.dtype)
+    return np.concatenate([-2 * (x[:-1] * gap + (1 - x[:-1])), zero]) + np.concatenate([zero, gap])

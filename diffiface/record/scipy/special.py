@@ -1,0 +1,194 @@
+"""`scipy.special`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from ...ir import elementwise as e
+from ...ir import incomplete
+from ...ir import special as primitives
+from ...ir.special import ufuncs as sp
+from ..dispatch import ELEMENTWISE, NAMESPACES, implements
+from ..recording import Unsupported
+from ..values import apply, conform, is_traced, lift_all, static
+
+NAMESPACES.append("scipy.special")
+special: Any = scipy.special
+
+
+def _named(name: str) -> set[Any]:
+    """The ufunc, and the function that wraps it if SCIPY_ARRAY_API is set."""
+    return {getattr(sp, name), getattr(special, name)}
+
+
+def held(x: Any) -> Any:
+    """The same numbers without a derivative."""
+    return apply(e.stop_gradient, x) if is_traced(x) else x
+
+
+def floats(*values: Any) -> list[Any]:
+    """Operands as tracers of one float dtype."""
+    tracers = lift_all(*values)
+    dtype = np.result_type(
+        *[t.value if type(v) not in (int, float) else v for t, v in zip(tracers, values)], 1.0
+    )
+    return [t.astype(dtype, copy=False) for t in tracers]
+
+
+def _with_order(prim: e.Elementwise) -> Callable[[Any, Any], Any]:
+    def definition(order: Any, x: Any) -> Any:
+        order, x = floats(order, x)
+        if order.active:
+            raise Unsupported("an order that depends on x")
+        shape = np.broadcast_shapes(order.shape, x.shape)
+        return apply(lambda *nodes: prim(*[conform(n, shape, x.dtype) for n in nodes]), order, x)
+
+    return definition
+
+
+for _prim in (vars(primitives) | vars(incomplete)).values():
+    if isinstance(_prim, e.Elementwise) and _prim.function is getattr(sp, _prim.name, None):
+        if _prim is primitives.zeta:
+            implements(sp._zeta)(_with_order(_prim))
+        elif _prim.differentiable and not all(_prim.rules):
+            implements(*_named(_prim.name))(_with_order(_prim))
+        else:
+            ELEMENTWISE.update(dict.fromkeys(_named(_prim.name), _prim))
+for _name, _prim in {
+    "expit": e.logistic,
+    "expm1": e.expm1,
+    "log1p": e.log1p,
+    "exp2": e.exp2,
+    "cbrt": e.cbrt,
+}.items():
+    ELEMENTWISE.update(dict.fromkeys(_named(_name), _prim))
+
+
+def _composite(name: str, formula: Callable[..., Any]) -> None:
+    implements(*_named(name))(lambda *args: formula(*floats(*args)))
+
+
+def log1p_over(c: Any, x: Any) -> Any:
+    """log1p(c x) / c, smooth through c = 0."""
+    return x / sp.exprel(np.log1p(c * x))
+
+
+def expm1_over(c: Any, x: Any) -> Any:
+    """expm1(c x) / c, smooth through c = 0."""
+    return x * sp.exprel(c * x)
+
+
+def _boxcox(logarithm: Callable[[Any], Any], edge: float) -> Callable[[Any, Any], Any]:
+    def formula(x: Any, power: Any) -> Any:
+        at_edge = np.where(power > 0, -1 / np.where(power > 0, power, 1), -math.inf)
+        # The root keeps the slope at the edge from passing for zero.
+        at_edge = at_edge + 0 * np.sqrt(np.where(x == edge, x - edge, 1))
+        return np.where(x == edge, at_edge, expm1_over(power, logarithm(np.where(x == edge, 1, x))))
+
+    return formula
+
+
+def _huber(delta: Any, r: Any) -> Any:
+    return np.where(
+        delta < 0, math.inf, np.where(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta))
+    )
+
+
+def _pseudo_huber(delta: Any, r: Any) -> Any:
+    length = np.hypot(delta, r) + abs(delta)
+    return np.where(delta < 0, math.inf, delta * r * (r / np.where(length == 0, 1, length)))
+
+
+_composite("log_expit", lambda x: -np.logaddexp(0, -x))
+_composite("exp10", lambda x: 10**x)
+_composite("cosm1", lambda x: -2 * np.sin(x / 2) ** 2)
+_composite("huber", _huber)
+_composite("pseudo_huber", _pseudo_huber)
+_composite("boxcox", _boxcox(np.log, 0))
+_composite("boxcox1p", _boxcox(np.log1p, -1))
+_composite("inv_boxcox", lambda y, power: np.exp(log1p_over(power, y)))
+_composite("inv_boxcox1p", lambda y, power: np.expm1(log1p_over(power, y)))
+_composite("chdtr", lambda df, x: sp.gammainc(df / 2, x / 2))
+_composite("chdtrc", lambda df, x: sp.gammaincc(df / 2, x / 2))
+_composite("kn", lambda n, x: sp.kv(np.trunc(n), x))
+_composite("yn", lambda n, x: sp.yv(np.trunc(n), x))
+
+
+@implements(special.polygamma)
+def polygamma(n: Any, x: Any) -> Any:
+    n, x = floats(n, x)
+    positive = np.where(n == 0, 1, n)
+    higher = (-1.0) ** (positive + 1) * sp.gamma(positive + 1) * sp._zeta(positive + 1, x)
+    return np.where(n == 0, sp.psi(x), higher)
+
+
+@implements(special.multigammaln)
+def multigammaln(a: Any, d: Any) -> Any:
+    a, d = floats(a)[0], int(static(d))
+    bool(np.any(a <= 0.5 * (d - 1)))  # guards that SciPy does not raise
+    return d * (d - 1) / 4 * math.log(math.pi) + np.sum(sp.gammaln(a[..., None] - np.arange(d) / 2), axis=-1)
+
+
+@implements(special.factorial)
+def factorial(n: Any, exact: bool = False) -> Any:
+    if exact:
+        raise Unsupported("exact=True")
+    n = floats(n)[0]
+    return np.where(n < 0, 0, sp.gamma(np.where(n < 0, 0, n) + 1))
+
+
+@implements(special.comb)
+def comb(N: Any, k: Any, *, exact: bool = False) -> Any:
+    if exact:
+        raise Unsupported("exact=True")
+    N, k = floats(N, k)
+    inside = (k <= N) & (k >= 0)
+    return np.where(inside, sp.binom(np.where(inside, N, 1), np.where(inside, k, 1)), 0)
+
+
+def _peak(a: Any, axis: Any) -> Any:
+    """What to subtract before `exp`. The result does not depend on it, so it needs no derivative."""
+    peak = np.max(held(a), axis=axis, keepdims=True)
+    return np.where(np.isfinite(peak), peak, 0)
+
+
+@implements(special.logsumexp)
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    a, *weights = map(np.atleast_1d, floats(a) if b is None else floats(a, b))
+    axis = static(axis)
+    if not a.size:
+        raise Unsupported("an empty array")
+    if weights:
+        peak = _peak(np.where(weights[0] == 0, -math.inf, a), axis)
+        # A weight of zero hides any term, but has a slope of its own as long as that is a number.
+        hidden = (weights[0] == 0) & ~(np.exp(a - peak) < math.inf)
+        terms = weights[0] * np.exp(np.where(hidden, -math.inf, a - peak))
+    else:
+        peak = _peak(a, axis)
+        terms = np.exp(a - peak)
+    total = np.sum(terms, axis=axis, keepdims=keepdims)
+    # A sum of impossible events must not put NaN into the slopes of the sums that use it.
+    logarithm = np.log(np.where(total == 0, 1, abs(total) if return_sign else total))
+    found = np.where(total == 0, -math.inf, logarithm + peak.reshape(total.shape))
+    return (found, np.sign(total)) if return_sign else found
+
+
+@implements(special.softmax)
+def softmax(x: Any, axis: Any = None) -> Any:
+    x, axis = floats(x)[0], static(axis)
+    terms = np.exp(x - np.max(held(x), axis=axis, keepdims=True))
+    return terms / np.sum(terms, axis=axis, keepdims=True)
+
+
+@implements(special.log_softmax)
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    x, axis = floats(x)[0], static(axis)
+    x = x - _peak(x, axis)
+    return x - np.log(np.sum(np.exp(x), axis=axis, keepdims=True))

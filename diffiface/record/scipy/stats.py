@@ -1,0 +1,160 @@
+"""The methods of `scipy.stats`' univariate distributions. A frozen one calls them too.
+
+Invalid parameters and points outside the support are replaced before a formula sees them, and SciPy's value
+for them is put in afterwards. So no backend meets a NaN in a branch that is discarded.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from ..dispatch import implements_method
+from ..recording import Unsupported
+from ..values import lift_all
+from . import multivariate as multivariate
+from .continuous import CONTINUOUS
+from .discrete import DISCRETE
+from .family import Family
+from .special import held
+
+stats: Any = scipy.stats
+
+
+def _identity(distribution: Any) -> tuple[Any, ...]:
+    """Freezing copies a distribution, and one class can serve several that differ in their support."""
+    return type(distribution), distribution.a, distribution.b, repr(distribution.badvalue)
+
+
+_FAMILIES = {_identity(getattr(stats, name)): family for name, family in (CONTINUOUS | DISCRETE).items()}
+#: The value of each method below the support, and above it.
+_OUTSIDE = {"cdf": (0, 1), "sf": (1, 0), "logcdf": (-math.inf, 0), "logsf": (0, -math.inf)}
+
+
+class _Call:
+    """A distribution with its parameters, in double precision, and the first argument of one method."""
+
+    def __init__(self, distribution: Any, x: Any, args: Any, options: Any) -> None:
+        self.name = type(distribution).__name__.removesuffix("_gen")
+        if _identity(distribution) not in _FAMILIES:
+            raise Unsupported(f"the distribution {self.name}")
+        self.family: Family = _FAMILIES[_identity(distribution)]
+        shapes, loc, scale = distribution._parse_args(*args, **options)
+        self.x, self.loc, scale, *shapes = (
+            a.astype(float, copy=False) for a in lift_all(x, loc, scale, *shapes)
+        )
+        self.discrete = isinstance(distribution, stats.rv_discrete)
+        if self.family.trials and shapes[0].active:
+            raise Unsupported("a number of trials that depends on x")
+        checks = [self.family.valid(*shapes)] if self.family.valid else [s > 0 for s in shapes]
+        valid = functools.reduce(operator.and_, checks, True)
+        self.shapes = [np.where(valid, s, example) for s, example in zip(shapes, self.family.example)]
+        self.valid, self.scale = valid & (scale > 0), np.where(scale > 0, scale, 1)
+        support = self.family.support
+        self.low, self.high = support(*map(held, self.shapes)) if callable(support) else support
+        self.z = (held(self.x) - held(self.loc)) / held(self.scale)
+
+    def formula(self, method: str) -> Callable[..., Any]:
+        if found := self.family.formula(method):
+            return found
+        raise Unsupported(f"the distribution {self.name}")
+
+    def at(self, method: str, inside: Any) -> Any:
+        """The formula where `inside` holds, and something finite elsewhere."""
+        low, high = self.low, self.high
+        if self.discrete:
+            if self.x.active or self.loc.active:
+                raise Unsupported("counts that depend on x")
+            z = np.where(inside, np.floor(self.z), low)
+        else:
+            middle = np.where(
+                high == math.inf, low + 1, np.where(low == -math.inf, high - 1, (low + high) / 2)
+            )
+            z = (np.where(np.isfinite(self.x), self.x, 0) - self.loc) / self.scale
+            z = np.where(inside, z, np.where(np.isfinite(middle), middle, 0))
+        return self.formula(method)(z, *self.shapes)
+
+    def checked(self, value: Any) -> Any:
+        return np.where(self.valid & (self.z == self.z), value, math.nan)
+
+
+def _log_density(self: Any, x: Any, *args: Any, **options: Any) -> Any:
+    call = _Call(self, x, args, options)
+    z, low, high = call.z, call.low, call.high
+    inside = (low < z) & (z < high) if call.family.open else (low <= z) & (z <= high) & np.isfinite(z)
+    if call.discrete:
+        inside = inside & (z == np.floor(z))
+    return call.checked(np.where(inside, call.at("logpdf", inside) - np.log(call.scale), -math.inf))
+
+
+def _density(self: Any, x: Any, *args: Any, **options: Any) -> Any:
+    logarithm = _log_density(self, x, *args, **options)
+    invalid = logarithm != logarithm
+    return np.where(invalid, math.nan, np.exp(np.where(invalid, 0, logarithm)))
+
+
+def _probability(method: str, self: Any, x: Any, *args: Any, **options: Any) -> Any:
+    call = _Call(self, x, args, options)
+    above = call.z >= call.high
+    inside = (call.low <= call.z if call.discrete else call.low < call.z) & (call.z < call.high)
+    outside = np.where(above, *_OUTSIDE[method][::-1])
+    return call.checked(np.where(inside, call.at(method, inside), outside))
+
+
+def _quantile(method: str, self: Any, q: Any, *args: Any, **options: Any) -> Any:
+    call = _Call(self, q, args, options)
+    q, support = call.x, call.family.support
+    inside = (q > 0) & (q < 1)
+    ends = support(*call.shapes) if callable(support) else support
+    first, last = ends if method == "ppf" else ends[::-1]
+    end = np.where(q == 0, first, np.where(q == 1, last, math.nan))
+    z = np.where(inside, call.formula(method)(np.where(inside, q, 0.5), *call.shapes), end)
+    finite = np.isfinite(z)
+    return call.checked(np.where(finite, np.where(finite, z, 0) * call.scale + call.loc, held(z)))
+
+
+_SUMMARIES: dict[str, tuple[str, Callable[..., Any]]] = {
+    "mean": ("mean", lambda mean, loc, scale: mean * scale + loc),
+    "var": ("var", lambda var, loc, scale: var * scale * scale + np.zeros(loc.shape)),
+    "std": ("var", lambda var, loc, scale: np.sqrt(var) * scale + np.zeros(loc.shape)),
+    "entropy": ("entropy", lambda entropy, loc, scale: entropy + np.log(scale) + np.zeros(loc.shape)),
+}
+
+
+def _summary(method: str, self: Any, *args: Any, **options: Any) -> Any:
+    call, (standard, move) = _Call(self, 0, args, options), _SUMMARIES[method]
+    return call.checked(move(call.formula(standard)(*call.shapes), call.loc, call.scale))
+
+
+def _nnlf(self: Any, theta: Any, x: Any) -> Any:
+    theta, x = lift_all(theta, x)
+    if theta.ndim != 1 or x.ndim != 1:
+        raise Unsupported("data or parameters that are not a vector")
+    total = -np.sum(_log_density(self, x, *theta))
+    return np.where(total == total, total, math.inf)
+
+
+def _define(kind: type, method: str, definition: Callable[..., Any]) -> None:
+    def by_position(self: Any, *args: Any, **options: Any) -> Any:
+        first = [options.pop(name) for name in ("x", "k", "q") if name in options]
+        return definition(self, *first, *args, **options)
+
+    implements_method(kind, method)(by_position)
+
+
+for _kind, _name in (stats.rv_continuous, "pdf"), (stats.rv_discrete, "pmf"):
+    _define(_kind, _name, _density)
+    _define(_kind, "log" + _name, _log_density)
+    for _method in _OUTSIDE:
+        _define(_kind, _method, functools.partial(_probability, _method))
+    for _method in _SUMMARIES:
+        _define(_kind, _method, functools.partial(_summary, _method))
+for _method in "ppf", "isf":
+    _define(stats.rv_continuous, _method, functools.partial(_quantile, _method))
+implements_method(stats.rv_continuous, "nnlf")(_nnlf)

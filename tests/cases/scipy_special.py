@@ -1,0 +1,56 @@
+import numpy as np
+from scipy import special
+from scipy.special import _ufuncs
+
+from checker import case, data, positive, real
+from diffiface.record.dispatch import load_definitions
+
+from .scipy_stats import in_doubles
+
+load_definitions()
+V, M = (3,), (2, 3)
+UNIT = real(V, 0.1, 0.9)
+
+
+def bundle(names, *inputs):
+    names = names.split()
+    functions = [getattr(special, name) for name in names]
+    return case(functions, lambda *args: [getattr(special, name)(*args) for name in names], *inputs)
+
+
+def whole_orders(x):
+    return special.kn(2, x), special.yn([0, 1, 2], x)
+
+
+def weighted(a, b):
+    return special.logsumexp(a, 1, b * b, True), special.logsumexp(a, axis=0, b=b, return_sign=True)
+
+
+CASES = [
+    bundle("expit log_expit softplus expm1 exp2 exp10 cbrt cosm1 exprel", V),
+    bundle("erf erfc ndtr log_ndtr dawsn", V),
+    bundle("erfcx", real(V, -1, 12)),
+    bundle("logit erfinv erfcinv ndtri entr log1p exp1 expi", UNIT),
+    bundle("gamma rgamma gammaln loggamma gammasgn digamma factorial", positive(V)),
+    bundle("gamma gammaln digamma", real(V, -1.7, -1.3)),
+    bundle("beta betaln poch xlogy xlog1py rel_entr kl_div", positive((2, 1)), positive(V)),
+    bundle("binom comb", real(V, 3, 6), positive(())),
+    bundle("huber pseudo_huber boxcox boxcox1p", positive(V), V),
+    bundle("inv_boxcox inv_boxcox1p", UNIT, real(V, -0.5, 1)),
+    bundle("i0 i1 i0e i1e j0 j1", V),
+    bundle("y0 y1 k0 k1 k0e k1e", positive(V)),
+    bundle("iv ive jv yv kv kve", data(V, 0, 2), real(V, 1, 3)),
+    case([special.kn, special.yn], in_doubles(whole_orders), real(V, 1, 3)),
+    bundle("gammainc gammaincc chdtr chdtrc", real(V, 0.3, 6), real(V, 0.3, 6)),
+    bundle("betainc betaincc betaincinv", positive(V), positive(()), UNIT),
+    bundle("gammaincinv gammainccinv stdtrit", real(V, 2, 5), UNIT),
+    bundle("stdtr", real(V, 1, 8), V),
+    case(special.polygamma, in_doubles(lambda x: special.polygamma([[0], [1], [2]], x)), positive(V)),
+    case(_ufuncs._zeta, lambda q: special.zeta(2.5, q), positive(V)),
+    case(special.multigammaln, in_doubles(lambda a: special.multigammaln(a, 3)), real(V, 2, 4)),
+    bundle("logsumexp softmax log_softmax", M),
+    case(special.softmax, lambda x: (special.softmax(x, 1), special.log_softmax(x, axis=0)), M),
+    case(special.logsumexp, weighted, M, V),
+    case(special.logsumexp, lambda x: special.logsumexp([x[0], -np.inf, 2 * x[1]]), V),
+    case(special.logsumexp, lambda b: special.logsumexp([1.0, 2.0, 3.0], b=b), positive(V)),
+]
