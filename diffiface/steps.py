@@ -253,7 +253,7 @@ class Handed(Step):
         super().__init__(*step)
         # Arrays that were not traced go through args too, so that the backend converts them for the step.
         self.others = [leaf for leaf in self.fixed if leaf is not None]
-        self.direct = not backend.wraps_library
+        self.backend, self.direct = backend, not backend.wraps_library
         self.value: Prep[Any] = Prep(Request(self._call, backend, False), ("value",), False, "lazy")
         self.pull: Prep[Any] = Prep(Request(self._weighted, backend, False), ("gradient",), False, "lazy")
 
@@ -269,6 +269,11 @@ class Handed(Step):
 
     def _weighted(self, x: Any, rest: Any, others: Any, cotangents: list[Any]) -> Any:
         return _inner(numbers_in(self._call(x, rest, others), integers=True)[0], cotangents)
+
+    def plain(self, inputs: Sequence[Any], first: Any) -> Any:
+        """This step is never called again, so nothing is worth compiling."""
+        self.value = Prep(Request(self._call, self.backend, False), ("value",), False, "once")
+        return self.compute(inputs)
 
     def compute(self, inputs: Sequence[Any]) -> Any:
         return super().compute(inputs) if self.direct else self.value.value(*self._split(inputs))

@@ -117,9 +117,10 @@ class Recording:
         self._checked = frame
         if "autograd" in sys.modules:
             # autograd passes our tracers on to NumPy and skips its custom rules. Only the stack shows it.
-            for caller in self.frames(frame):
-                if caller.f_globals.get("__name__", "").startswith("autograd."):
-                    self.found_native("autograd")
+            callers = self.frames(frame)
+            inside = callers and callers[-1].f_back is self.root  # a rule is recorded below autograd's sweep
+            if inside and any(c.f_globals.get("__name__", "").startswith("autograd.") for c in callers):
+                self.found_native("autograd")
 
     def frames(self, frame: FrameType | None = None) -> list[FrameType]:
         """The stack, innermost first, as far as the function being recorded."""
