@@ -14,6 +14,9 @@ def named(names):
     return [getattr(np, name) for name in names.split()]
 
 
+UNARY = named("fix imag real_if_close angle modf frexp signbit")
+OTHER = named("fmax fmin logaddexp2 heaviside nextafter")
+
 CASES = [
     *[case(f, M) for f in named(ANYWHERE)],
     *[case(f, positive(M)) for f in named("sqrt log log2 log10 log1p reciprocal")],
@@ -62,4 +65,11 @@ CASES = [
     case(astype, lambda x: (x.astype(np.float64), x.astype(int) * x, x.astype(bool), (x > 0).astype("f")), V),
     case(np.astype, lambda x, k: np.astype(x, float, copy=False) * np.astype(k, np.float32), V, ints(V)),
     case(np.sin, lambda x: np.sin(x) * x, (0, 3)),
+    case(UNARY, lambda x: [f(3 * x) for f in UNARY], M),
+    case(OTHER, lambda a, b: [f(a, b) for f in OTHER], (2, 1), (3,)),
+    case(np.heaviside, lambda x, h: np.heaviside(np.rint(x), h), (8,), (8,)),
+    case(np.ldexp, V, ints(V)),
+    case(np.spacing, lambda x: np.spacing(np.rint(x) + 0.5) > 0, V),
+    case(np.sinc, lambda x: (np.sinc(x), np.sinc(x / 8), np.sinc(x[0])), V),
+    case(np.i0, lambda x: (np.i0(x), *[np.log(np.i0(x + shift)) for shift in (-17, 23)]), (3,)),
 ]

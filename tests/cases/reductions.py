@@ -40,4 +40,18 @@ CASES = [
     case(norm, lambda x: norm(x, -1), positive(V)),
     case(norm, lambda x: (norm(x), norm(x, "fro"), norm(x, axis=0), norm(x, 1, -1, True)), M),
     case(norm, lambda x: (norm(x), norm(x, axis=(2, 0), keepdims=True), norm(x, axis=1) ** 2), T),
+    case(
+        [np.sum, np.prod], lambda x, m: (np.sum(x, where=m), x.prod(1, where=m, initial=x[0, 0])), M, bools(M)
+    ),
+    case(np.sum, lambda x: (np.sum(np.arange(5.0), where=x > 0), np.sum(x, None, None, None, True, 2.0)), V),
+    case(
+        [np.max, np.min],
+        lambda x: (x.max(0, initial=0), x.min(1, where=x > 0, initial=1), x[:0].max(initial=1)),
+        M,
+    ),
+    case([np.any, np.all], lambda x, m: (np.any(x > 0, 0, where=m), np.all(x > 0, 1, where=m)), M, bools(M)),
+    case(
+        [np.mean, np.var], lambda x: (np.mean(x, 1, where=[True, False, True, True]), x.var(where=x > 0)), M
+    ),
+    case([np.var, np.std], lambda x, m: (np.var(x, correction=1), np.std(x, 0, mean=m)), M, (1, 4)),
 ]

@@ -3,6 +3,7 @@ import numpy as np
 from checker import case, ints
 
 V, M, T = (5,), (2, 3), (2, 3, 4)
+INDICES = [np.diag_indices_from, np.tril_indices_from, np.triu_indices_from]
 
 CASES = [
     case([np.shape, np.ndim, np.size], lambda x: x * np.shape(x)[1] * np.ndim(x) / np.size(x, 0), M),
@@ -46,4 +47,16 @@ CASES = [
     case(np.repeat, lambda x: (np.repeat(x, 2), x.repeat([1, 0, 3], axis=1), np.repeat(x[0, 0], 2)), M),
     case(np.repeat, V, ints(V, 0, 3)),
     case(np.diagonal, lambda x: (np.diagonal(x), x.diagonal(1, 2, 1), np.diagonal(x[0], -1)), T),
+    case([np.fliplr, np.flipud, np.rollaxis], lambda x: (np.fliplr(x), np.flipud(x), np.rollaxis(x, 2)), T),
+    case(np.rot90, lambda x: [np.rot90(x, k, (2, 0)) for k in (-1, 0, 1, 2)], T),
+    case(
+        [np.hsplit, np.vsplit, np.dsplit], lambda x: (np.hsplit(x, 3), np.vsplit(x, [1]), np.dsplit(x, 2)), T
+    ),
+    case(
+        [np.unstack, np.hsplit], lambda x: (np.unstack(x, axis=1), np.unstack(x[0]), np.hsplit(x[0], [1])), M
+    ),
+    case([np.concat, np.permute_dims], lambda x: np.concat([np.permute_dims(x, (1, 0)), x[:, :2]]), M),
+    case(np.take, lambda x, k: (np.take(x, k, mode="wrap"), x.take(k, 1, mode="clip")), M, ints(V, -9, 9)),
+    case([np.common_type, np.can_cast], lambda x: x.astype(np.common_type(x)) * np.can_cast(x, float), V),
+    case(INDICES, lambda x: [x[f(x)] for f in INDICES], (3, 3)),
 ]

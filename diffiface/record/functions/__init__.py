@@ -1,5 +1,45 @@
 """NumPy's functions, each defined in terms of others or of primitives."""
 
-from . import creation, elementwise, linalg, norms, products, python, reductions, shapes
+from . import (
+    choosing,
+    creation,
+    editing,
+    einsum,
+    elementwise,
+    linalg,
+    mapping,
+    missing,
+    norms,
+    polynomials,
+    products,
+    python,
+    reductions,
+    sampled,
+    shapes,
+    sorting,
+    statistics,
+    steps,
+    ufunc_methods,
+)
 
-__all__ = ["creation", "elementwise", "linalg", "norms", "products", "python", "reductions", "shapes"]
+__all__ = [
+    "choosing",
+    "creation",
+    "editing",
+    "einsum",
+    "elementwise",
+    "linalg",
+    "mapping",
+    "missing",
+    "norms",
+    "polynomials",
+    "products",
+    "python",
+    "reductions",
+    "sampled",
+    "shapes",
+    "sorting",
+    "statistics",
+    "steps",
+    "ufunc_methods",
+]

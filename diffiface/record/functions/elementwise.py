@@ -13,6 +13,7 @@ from ..dispatch import implements
 from ..methods import astype
 from ..recording import Unsupported
 from ..values import apply, conform, lift_all, require_real, values_of
+from .steps import at_run_time, frozen
 
 
 def _logical(ufunc: np.ufunc, prim: e.Elementwise) -> None:
@@ -112,3 +113,73 @@ implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
 implements(np.isnan)(lambda x: x != x)
 implements(np.isinf)(lambda x: abs(x) == math.inf)
 implements(np.isfinite)(lambda x: abs(x) < math.inf)
+implements(np.fix)(lambda x: np.trunc(x))
+implements(np.imag)(lambda val: np.zeros_like(val))
+implements(np.real_if_close)(lambda a, tol=100: a)
+implements(np.logaddexp2)(lambda a, b: np.logaddexp(*[x * math.log(2) for x in lift_all(a, b)]) / math.log(2))
+implements(np.modf)(lambda x: (np.where(np.isinf(x), 0, x - np.trunc(x)), np.trunc(x)))
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Any:
+    return np.where(np.isnan(z), np.nan, np.signbit(z) * (180.0 if deg else math.pi))
+
+
+@implements(np.heaviside)
+def heaviside(x: Any, at_zero: Any) -> Any:
+    x, at_zero = lift_all(x, at_zero)
+    x = as_float(x)
+    return np.where(x == 0, at_zero, (np.sign(x) + 1) / 2)
+
+
+@implements(np.ldexp)
+def ldexp(x: Any, exponent: Any) -> Any:
+    x, exponent = lift_all(x, exponent)
+    half = exponent // 2  # the whole power may overflow where the result does not
+    return x * at_run_time(_power_of_two, half) * at_run_time(_power_of_two, exponent - half)
+
+
+def _power_of_two(exponent: Any) -> Any:
+    return np.ldexp(1.0, np.clip(exponent.astype(np.int64), -1074, 1023))
+
+
+@implements(np.frexp)
+def frexp(x: Any) -> Any:
+    exponent = at_run_time(lambda a: np.frexp(a)[1], x)
+    return ldexp(x, -exponent), exponent
+
+
+@implements(np.nextafter)
+def nextafter(x: Any, toward: Any) -> Any:
+    dtype = np.nextafter(*values_of((x, toward))).dtype
+    x, toward = (a.astype(dtype) for a in lift_all(x, toward))
+    neighbour = at_run_time(np.nextafter, x, toward)
+    return np.where(np.isfinite(x), x + (neighbour - frozen(x)), neighbour)
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Any:
+    # Near 0 the derivatives of the quotient cancel, and those of the series do not.
+    y = math.pi * as_float(x)
+    small = abs(y) < 1
+    square, far = np.square(np.where(small, y, 0)), np.where(small, 1, y)
+    series: Any = 1.0
+    for k in range(20, 0, -2):
+        series = 1 - series * square * (1 / (k * (k + 1)))
+    return np.where(small, series, np.sin(far) / far)
+
+
+@implements(np.i0)
+def i0(x: Any) -> Any:
+    # The power series up to 20, and the asymptotic one beyond. Neither has a negative term.
+    x = as_float(x)
+    small = abs(x) < 20
+    square, far = np.square(np.where(small, x, 0)), np.where(small, 20, abs(x))
+    series: Any = 1.0
+    tail: Any = 1.0
+    inverse = 1 / far
+    for k in range(38, 0, -1):
+        series = 1 + series * square * (0.25 / k**2)
+    for k in range(26, 0, -1):
+        tail = 1 + tail * inverse * ((2 * k - 1) ** 2 / (8 * k))
+    return np.where(small, series, np.exp(far) * (tail / np.sqrt(2 * math.pi * far)))

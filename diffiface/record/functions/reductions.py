@@ -15,7 +15,7 @@ from ...ir.elementwise import cast
 from ...ir.structure import reshape
 from ..dispatch import implements
 from ..recording import Unsupported
-from ..values import apply, require_real
+from ..values import apply, conform, lift, recording_of, require_real, static, values_of
 from .elementwise import as_float
 
 
@@ -35,22 +35,38 @@ def _reduce(ufunc: Any, prim: r.Reduction, a: Any, axis: Any, dtype: Any, keepdi
     return apply(lambda x: reshape(prim(cast(x, value.dtype), axes), value.shape), a, value=value)
 
 
+def _reduce_some(
+    ufunc: Any, prim: r.Reduction, a: Any, axis: Any, dtype: Any, keepdims: bool, options: dict[str, Any]
+) -> Any:
+    """With `initial` or `where`."""
+    if not options.keys() <= {"initial", "where"}:
+        raise Unsupported("these arguments")
+    initial, where = options.get("initial"), options.get("where", True)
+    a = lift(recording_of((a, options)), a)
+    value = ufunc.reduce(a.value, axis, dtype, None, keepdims, **values_of(options))
+    a = a.astype(value.dtype)
+    start = lift(a.recording, ufunc.identity if initial is None else initial).astype(value.dtype)
+    if where is not True:  # an extreme has no identity, and is unchanged by more copies of its start
+        a = np.where(where, a, start if ufunc.identity is None else value.dtype.type(ufunc.identity))
+    found = _reduce(ufunc, prim, a, axis, dtype, keepdims) if count(a, axis) else start
+    if initial is not None and count(a, axis):
+        found = ufunc(found, start)
+    return apply(lambda x: conform(x, value.shape, value.dtype), found, value=value)
+
+
 def _define(ufunc: np.ufunc, prim: r.Reduction, *functions: Any, typed: bool = False) -> None:
-    def general(a: Any, axis: Any = 0, dtype: Any = None, out: None = None, keepdims: bool = False) -> Any:
-        if out is not None:
-            raise Unsupported("out=")
-        return _reduce(ufunc, prim, a, axis, dtype, keepdims)
-
-    def with_dtype(
-        a: Any, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
-    ) -> Any:
-        return general(a, axis, dtype, out, keepdims)
-
-    def without(a: Any, axis: Any = None, out: None = None, keepdims: bool = False) -> Any:
-        return general(a, axis, None, out, keepdims)
+    def general(a: Any, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False, **options: Any) -> Any:
+        if options.get("initial", 0) is None:
+            del options["initial"]
+        if options:
+            return _reduce_some(ufunc, prim, a, static(axis), dtype, keepdims, options)
+        return _reduce(ufunc, prim, a, static(axis), dtype, keepdims)
 
     implements(ufunc.reduce, exact=True)(general)
-    implements(*functions, exact=True)(with_dtype if typed else without)
+    if typed:
+        implements(*functions, exact=True)(lambda a, axis=None, dtype=None, **o: general(a, axis, dtype, **o))
+    else:
+        implements(*functions, exact=True)(lambda a, axis=None, **options: general(a, axis, **options))
 
 
 _define(np.add, r.sum_, np.sum, typed=True)
@@ -61,22 +77,43 @@ _define(np.logical_or, r.sum_, np.any)
 _define(np.logical_and, r.prod, np.all)
 
 
+def _counted(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
+    if where is True:
+        return count(a, axis)
+    return np.sum(np.broadcast_to(where, a.shape), axis, a.dtype, keepdims=keepdims)
+
+
 @implements(np.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    return np.sum(as_float(a), axis, dtype, keepdims=keepdims) / count(a, axis)
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+    a = as_float(lift(recording_of((a, where)), a))
+    chosen = a if where is True else np.where(where, a, 0)
+    return np.sum(chosen, axis, dtype, keepdims=keepdims) / _counted(a, axis, keepdims, where)
 
 
 @implements(np.var)
-def var(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    deviations = a - mean(a, axis, dtype, keepdims=True)
-    return (
-        np.sum(np.square(deviations), axis, keepdims=keepdims) / np.maximum(count(a, axis) - ddof, 0).item()
-    )
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = None,
+) -> Any:
+    a = as_float(lift(recording_of((a, where, mean, ddof, correction)), a))
+    if mean is None:
+        mean = np.mean(a, axis, dtype, keepdims=True, where=where)
+    deviations = a - mean if where is True else np.where(where, a - mean, 0)
+    free = _counted(a, axis, keepdims, where) - (ddof if correction is None else correction)
+    free = max(free, 0) if type(free) in (int, float) else np.maximum(free, 0)
+    return np.sum(np.square(deviations), axis, keepdims=keepdims) / free
 
 
 @implements(np.std)
-def std(a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
-    return np.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+def std(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    return np.sqrt(var(a, axis, dtype, **options))
 
 
 def _along(function: Callable[..., Any], prim: Callable[[Node, int], Node], typed: bool) -> None:

@@ -25,6 +25,14 @@ def _only_needs_the_form(function: Callable[..., Any]) -> None:
 _function: Any
 for _function in np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj:
     _only_needs_the_form(_function)
+for _function in (
+    np.common_type,
+    np.can_cast,
+    np.diag_indices_from,
+    np.tril_indices_from,
+    np.triu_indices_from,
+):
+    _only_needs_the_form(_function)
 
 
 def _keeps_the_order(function: Callable[..., Any]) -> None:
@@ -90,7 +98,7 @@ def _permutes_axes(function: Callable[..., Any]) -> None:
         return apply(lambda x: s.transpose(x, order), a, value=value)
 
 
-for _function in np.transpose, np.swapaxes, np.moveaxis, np.matrix_transpose:
+for _function in np.transpose, np.swapaxes, np.moveaxis, np.rollaxis, np.matrix_transpose:
     _permutes_axes(_function)
 
 
@@ -104,6 +112,22 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
 def flip(m: Any, axis: Any = None) -> Any:
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
     return m[tuple(slice(None, None, -1 if k in axes else 1) for k in range(m.ndim))]
+
+
+implements(np.flipud)(lambda m: m[::-1])
+implements(np.fliplr)(lambda m: m[:, ::-1])
+
+
+@implements(np.rot90)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    for _ in range(int(k) % 4):
+        m = np.swapaxes(np.flip(m, axes[1]), *axes)
+    return m
+
+
+def part(a: Any, axis: int, start: Any, stop: Any) -> Any:
+    """A slice along one axis."""
+    return a[(*[slice(None)] * normalize_axis_index(axis, a.ndim), slice(start, stop))]
 
 
 @implements(np.concatenate, exact=True)
@@ -155,8 +179,13 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
 @implements(np.split, np.array_split)
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     pieces = np.array_split(np.arange(ary.shape[axis]), static(indices_or_sections))
-    before = (slice(None),) * normalize_axis_index(axis, ary.ndim)
-    return [ary[(*before, slice(p[0], p[-1] + 1) if p.size else slice(0))] for p in pieces]
+    return [part(ary, axis, p[0], p[-1] + 1) if p.size else part(ary, axis, 0, 0) for p in pieces]
+
+
+implements(np.vsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 0))
+implements(np.hsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, min(ary.ndim - 1, 1)))
+implements(np.dsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
+implements(np.unstack)(lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)))
 
 
 @implements(np.roll)
@@ -168,11 +197,21 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return a
 
 
+def wrapped(indices: Any, length: int, mode: str) -> Any:
+    """Indices as `take`, `put` and `choose` read them."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise Unsupported(f"mode={mode!r}")
+    if mode == "raise" or not length:
+        return indices
+    return indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)
+
+
 @implements(np.take, exact=True)
-def take(a: Any, indices: Any, axis: Any = None) -> Any:
+def take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
     a, indices = lift_all(a, indices)
     indices = indices.astype(int) if indices.dtype == bool or not indices.size else indices
     before = () if axis is None else (slice(None),) * normalize_axis_index(axis, a.ndim)
+    indices = wrapped(indices, a.size if axis is None else a.shape[axis], mode)
     return (a.ravel() if axis is None else a)[(*before, indices)].copy()
 
 

@@ -1,0 +1,87 @@
+"""Functions that skip or replace NaN. It is discarded before any arithmetic, so it reaches no derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..dispatch import implements
+from ..recording import Unsupported
+from ..values import lift_all, static, values_of
+
+
+def _filled(a: Any, fill: Any) -> Any:
+    return np.where(np.isnan(a), fill, a) if a.dtype.kind == "f" else a
+
+
+def _with_filled(function: Callable[..., Any], plain: Callable[..., Any], fill: float) -> None:
+    @implements(function)
+    def filled(a: Any, *args: Any, **options: Any) -> Any:
+        return plain(_filled(lift_all(a)[0], fill), *args, **options)
+
+
+_with_filled(np.nansum, np.sum, 0)
+_with_filled(np.nanprod, np.prod, 1)
+_with_filled(np.nancumsum, np.cumsum, 0)
+_with_filled(np.nancumprod, np.cumprod, 1)
+
+
+def _with_mask(function: Callable[..., Any], plain: Callable[..., Any]) -> None:
+    @implements(function)
+    def masked(a: Any, *args: Any, where: Any = True, **options: Any) -> Any:
+        a, where = lift_all(a, where)
+        return plain(a, *args, where=~np.isnan(a) & where, **options)
+
+
+_with_mask(np.nanmean, np.mean)
+_with_mask(np.nanvar, np.var)
+_with_mask(np.nanstd, np.std)
+
+
+def _extremes(ufunc: Any, function: Any, position: Any, plain: Any, plain_position: Any, fill: float) -> None:
+    @implements(function)
+    def extreme(a: Any, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Any:
+        if "initial" in options and np.isnan(options["initial"]):
+            raise Unsupported("NaN as the initial value")
+        found = plain(_filled(a, fill), axis, keepdims=keepdims, **options)
+        if options or a.dtype.kind != "f":
+            return found
+        return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, found)
+
+    @implements(ufunc.reduce)
+    def reduce(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
+        return extreme(a, axis, keepdims=keepdims)
+
+    @implements(position)
+    def place(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+        bool(np.any(np.all(np.isnan(a), axis)))  # a guard, since NumPy raises then
+        return plain_position(_filled(a, fill), axis, keepdims=keepdims)
+
+
+_extremes(np.fmax, np.nanmax, np.nanargmax, np.max, np.argmax, -np.inf)
+_extremes(np.fmin, np.nanmin, np.nanargmin, np.min, np.argmin, np.inf)
+
+
+def _without_nan(a: Any, b: Any) -> tuple[Any, Any]:
+    return np.where(np.isnan(a), b, a), np.where(np.isnan(b), a, b)
+
+
+implements(np.fmax)(lambda a, b: np.maximum(*_without_nan(a, b)))
+implements(np.fmin)(lambda a, b: np.minimum(*_without_nan(a, b)))
+
+
+@implements(np.nan_to_num, exact=True)
+def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    result = given = lift_all(x, nan, *[bound for bound in (posinf, neginf) if bound is not None])[0]
+    np.nan_to_num(given.value, True, *values_of((nan, posinf, neginf)))
+    if given.dtype.kind == "f":
+        most = np.finfo(given.dtype).max
+        result = np.where(np.isnan(given), nan, given)
+        result = np.where(given == np.inf, most if posinf is None else posinf, result)
+        result = np.where(given == -np.inf, -most if neginf is None else neginf, result)
+    if static(copy) or not given.ndim or isinstance(x, list | tuple):
+        return result.astype(given.dtype)[()]
+    x[...] = result
+    return x
