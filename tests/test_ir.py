@@ -72,6 +72,16 @@ UNRECORDED = {
     "exp_share": (e.exp_share, 2),
     "over_exp": (e.over_exp, 3),
     "direction": (e.direction, 2),
+    "cofactors": (lambda *rows: PRIMITIVES["cofactors"](structure.stack(rows)), 3),
+    "expm_frechet": (
+        lambda *rows: PRIMITIVES["expm_frechet"](-structure.stack(rows), structure.stack(rows[::-1])),
+        3,
+    ),
+    "inverse_mills": (lambda a: PRIMITIVES["inverse_mills"](a), 1),
+    "exprel_derivative": (lambda a: PRIMITIVES["exprel_derivative"](1, a), 1),
+    "erfcx_derivative": (lambda a: PRIMITIVES["erfcx_derivative"](1, a), 1),
+    "gammainc_derivative": (lambda *args: PRIMITIVES["gammainc_derivative"]((1,), *args), 2),
+    "betainc_derivative": (lambda *args: PRIMITIVES["betainc_derivative"]((1, 0), *args), 3),
     "scatter_add": (lambda a: structure.scatter_add(a, ROWS, 4), 1),
     "embed": (lambda a, b: structure.embed([a, b], [(range(3),), (range(4, -1, -2),)], (5,)), 2),
 }

@@ -5,9 +5,11 @@ import pytest
 import scipy.linalg as sl
 from numpy.testing import assert_allclose, assert_array_equal
 
-import checker
 import diffiface as di
 from cases import linalg, scipy_linalg
+from diffiface.ir import decompositions, derivatives
+from diffiface.ir.core import FLOAT64, Program, placeholder
+from test_ir import recorded, run
 
 GOOD = np.array([[2.0, 0.5], [0.5, 1.0]])
 SINGULAR = np.array([[1.0, 2.0], [2.0, 4.0]])
@@ -16,10 +18,16 @@ INFINITE = np.array([[2.0, np.inf], [0.5, 1.0]])
 
 
 def test_det_at_a_singular_matrix(backend):
-    prep = di.prepare(np.linalg.det, GOOD, backend=backend, ops=["gradient", "hessian"])
+    prep = di.prepare(np.linalg.det, GOOD, backend=backend)
     for a in SINGULAR, np.zeros((2, 2)):
         assert_allclose(prep.gradient(a), a[::-1, ::-1] * [[1, -1], [-1, 1]], atol=1e-14)
-        assert_allclose(prep.hessian(a), np.diag([1, -1, -1, 1])[::-1], atol=1e-14)
+
+
+def test_second_derivative_of_det_at_a_singular_matrix():
+    x = placeholder((2, 2), FLOAT64)
+    second = derivatives.jvp(derivatives.gradient(Program((x,), (decompositions.det(x),)), 1), 1, 1)
+    for a in SINGULAR, np.zeros((2, 2)):
+        assert_allclose(run(second, a, GOOD)[0], [[1, -0.5], [-0.5, 2]])
 
 
 def test_slogdet_at_a_singular_matrix(backend):
@@ -140,11 +148,10 @@ def test_einsum_makes_no_large_intermediate():
 
 @pytest.mark.parametrize("case", linalg.CASES + scipy_linalg.CASES, ids=str)
 def test_second_derivatives(case):
-    x, rest = case.split(checker.sample(case))
-    rng = np.random.default_rng(0)
-    v = {k: rng.normal(size=np.shape(value)) for k, value in x.items()}
-    backend = checker.make_backend("uncompiled")
-    prep = di.prepare(case.objective, x, rest, backend=backend, ops=["gradient", "hvp"], has_aux=True)
-    up, down = (prep.gradient({k: x[k] + h * v[k] for k in x}, rest) for h in (1e-6, -1e-6))
-    for k, found in prep.hvp(x, v, rest).items():
-        assert_allclose(found, (up[k] - down[k]) / 2e-6, rtol=1e-5, atol=1e-5)
+    program, inputs, n = recorded(case)
+    v = [np.random.default_rng(k).normal(size=np.shape(x)) for k, x in enumerate(inputs[:n])]
+    gradient = derivatives.gradient(program, n)
+    up, down = (run(gradient, *[x + h * t for x, t in zip(inputs, v)], *inputs[n:]) for h in (1e-6, -1e-6))
+    for second in derivatives.jvp, derivatives.vjp:
+        for k, found in enumerate(run(second(gradient, n, n), *inputs, *v)[:n]):
+            assert_allclose(found, (up[k] - down[k]) / 2e-6, rtol=1e-5, atol=1e-5)

@@ -53,6 +53,15 @@ def _broadcast(node: Node) -> Compute:
     return lambda x: lax.broadcast_in_dim(x, node.shape, kept)
 
 
+def _triangular_solve(node: Node) -> Compute:
+    return lambda a, b: lax.linalg.triangular_solve(a, b, left_side=True, lower=node.params[0])
+
+
+def _cholesky(a: Any) -> Any:
+    """JAX would average the two triangles."""
+    return jnp.linalg.cholesky(jnp.where(jnp.tri(a.shape[-1], dtype=bool), a, a.mT))
+
+
 TABLE = Table(
     direct={
         **named(jnp, "add subtract multiply negative square sqrt cbrt exp log log1p where matmul"),
@@ -72,8 +81,12 @@ TABLE = Table(
         "cumsum": _over_axes(jnp.cumsum),
         "argmax": _over_axes(jnp.argmax),
         "argmin": _over_axes(jnp.argmin),
+        **named(jnp.linalg, "solve inv"),
+        "triangular_solve": _triangular_solve,
+        "cholesky": always(_cholesky),
     },
     value_only={
+        **named(jnp.linalg, "det slogdet"),
         # JAX has other conventions at their kinks.
         **named(jnp, "absolute copysign maximum minimum power hypot"),
         "max": _over_axes(jnp.max),
@@ -86,6 +99,9 @@ TABLE = Table(
         "exp2": always(lambda a: jnp.power(2, a)),
         "log2": _logarithm(jnp.log2, 2),
         "log10": _logarithm(jnp.log10, 10),
+        **named(lax, "erf erfc"),
+        "gammaln": always(lax.lgamma),
+        "psi": always(lax.digamma),
         "prod": _over_axes(jnp.prod),
         "cumprod": _over_axes(jnp.cumprod),
     },

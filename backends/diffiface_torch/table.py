@@ -67,6 +67,18 @@ def _scatter_add(node: Node) -> Compute:
     return lambda x, rows: x.new_zeros(shape).index_add(0, rows.reshape(-1), x.reshape(stacked))
 
 
+def _nan_on_failure(function: Compute) -> Row:
+    def compute(*args: torch.Tensor) -> torch.Tensor:
+        found, failed = function(*args)
+        return torch.where(failed[..., None, None] != 0, math.nan, found)
+
+    return always(compute)
+
+
+def _triangular_solve(node: Node) -> Compute:
+    return lambda a, b: torch.linalg.solve_triangular(a, b, upper=not node.params[0])
+
+
 TABLE = Table(
     direct={
         **named(torch, "add subtract multiply divide negative square sqrt where matmul"),
@@ -104,6 +116,12 @@ TABLE = Table(
         **named(torch, "expm1 arcsinh arccosh arctan2 hypot logaddexp copysign"),
         "remainder": _on_floats(torch.remainder),
         "fmod": _on_floats(torch.fmod),
+        **named(torch.special, "erf erfc erfcx gammaln log_ndtr"),
+        **named(torch.linalg, "det slogdet"),
+        "solve": _nan_on_failure(torch.linalg.solve_ex),
+        "inv": _nan_on_failure(torch.linalg.inv_ex),
+        "cholesky": _nan_on_failure(torch.linalg.cholesky_ex),
+        "triangular_solve": _triangular_solve,
         "prod": _keeping_dtype(_prod),
         "cumprod": _keeping_dtype(torch.cumprod),
     },

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,8 @@ from .reductions import any_, cumprod, max_, sum_
 from .structure import along, concat, flip, swap_last
 
 
-class Routine(NamedTuple):
+@dataclass(frozen=True)
+class Routine:
     """A function with its keywords. Unlike a `partial` it compares by value, so that equal nodes merge."""
 
     function: Callable[..., Any]

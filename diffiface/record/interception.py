@@ -132,7 +132,7 @@ def _patches(recording: Recording, roots: Any) -> Iterator[Patch]:
     wanted = set().union(*reach.names.values())
     for (kind, name), function in METHODS.items():
         if kind is not np.ndarray:
-            yield in_class(kind, name, stand_in(function, True))
+            yield in_class(kind, name, stand_in(function, isinstance(kind, type)))
         elif name in wanted or reach.thorough:
             yield in_class(kind, name, ArrayMethod(function))
     yield from _in_modules()

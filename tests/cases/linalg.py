@@ -53,5 +53,10 @@ CASES = [
         ),
         WIDE,
     ),
+    case(
+        [la.diagonal, la.matrix_transpose],
+        lambda a: (la.diagonal(a, offset=1), la.matrix_transpose(a)),
+        STACK,
+    ),
     case(la.cond, lambda a: [la.cond(a, p) for p in (None, -2, 1, "fro")], A),
 ]

@@ -52,6 +52,7 @@ CASES = [
         (2,),
     ),
     case([np.vander, np.poly], lambda x: (np.vander(x), np.vander(x, 4, True), np.poly(x)), (3,)),
+    case(np.roots, lambda p: np.roots(p / 20 + [1, -1, -6, 1]), (4,)),
     case(np.polyfit, fits, POINTS, (6,)),
     case(np.trim_zeros, objects, (3,), (2,)),
     case(P.polynomial.polyval, series, (3,), (2,)),

@@ -14,7 +14,11 @@ def structured(a, b):
 
 
 def inverses(a):
-    return [sl.inv(a, assume_a=s, lower=k) for s in ("pos", "sym", "lower triangular") for k in (False, True)]
+    return [
+        sl.inv(a, assume_a=s, lower=k)
+        for s in ("pos", "sym", "lower triangular", "upper triangular")
+        for k in (False, True)
+    ]
 
 
 def triangular(a, b):
@@ -49,7 +53,9 @@ def banded(ab, b):
 
 
 def definite_banded(ab, b):
-    return sl.solveh_banded(ab[:3] + [[0], [0], [2]], b), sl.solveh_banded(ab[:2] + [[2], [0]], b, lower=True)
+    return sl.solveh_banded(ab[:3] + np.c_[[0, 0, 2]], b), sl.solveh_banded(
+        ab[:2] + np.c_[[2, 0]], b, lower=True
+    )
 
 
 def lyapunov(a, q):
@@ -84,7 +90,7 @@ CASES = [
     case([sl.expm, sl.sqrtm], lambda a: (sl.expm(-a), sl.expm(a[0, 0, 0]), sl.sqrtm(a[0])), STACK),
     case(sl.solve_banded, banded, real((4, 4), 0.5, 1), (4, 2)),
     case(sl.solveh_banded, definite_banded, BANDS, (4,)),
-    case(sl.solve_sylvester, A, spread(2, 2), (3, 2)),
+    case(sl.solve_sylvester, lambda a, b, q: sl.solve_sylvester(a, b, q), A, spread(2, 2), (3, 2)),
     case([sl.solve_continuous_lyapunov, sl.solve_discrete_lyapunov], lyapunov, A, (3, 3)),
     case(
         [sl.toeplitz, sl.hankel, sl.circulant],

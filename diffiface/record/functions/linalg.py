@@ -213,6 +213,10 @@ def matrix_power(a: Any, n: Any) -> Any:
     return even @ a if n % 2 else even
 
 
+implements(np.linalg.diagonal)(lambda x, *, offset=0: np.diagonal(x, offset, -2, -1))
+implements(np.linalg.matrix_transpose)(lambda x: x.mT)
+
+
 @implements(np.linalg.tensorsolve)
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
     a, b = lift_all(a, b)

@@ -64,7 +64,12 @@ def _aligned(*given: Any) -> list[Any]:
 
 implements(np.polyadd)(lambda a1, a2: np.add(*_aligned(a1, a2)))
 implements(np.polysub)(lambda a1, a2: np.subtract(*_aligned(a1, a2)))
-implements(np.polymul)(lambda a1, a2: np.convolve(*[np.poly1d(p).coeffs for p in _coefficients(a1, a2)]))
+
+
+@implements(np.polymul)
+def polymul(a1: Any, a2: Any) -> Any:
+    a1, a2 = (np.poly1d(p).coeffs for p in _coefficients(a1, a2))
+    return np.convolve(a1, a2)
 
 
 @implements(np.poly)
@@ -76,6 +81,16 @@ def poly(seq_of_zeros: Any) -> Any:
     for zero in zeros:
         p = np.append(p, 0) - zero * np.append(0, p)
     return p
+
+
+@implements(np.roots)
+def roots(p: Any) -> Any:
+    (p,) = floats(*_coefficients(p))
+    if p[0] == 0 or p[-1] == 0:
+        raise Unsupported("a first or last coefficient that is zero")
+    if len(p) == 1:
+        return None
+    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))
 
 
 @implements(np.vander)

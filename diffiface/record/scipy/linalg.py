@@ -73,7 +73,9 @@ def solve(
 
 @implements(sl.inv)
 def inv(a: Any, *, check_finite: Any = True, assume_a: Any = None, lower: Any = False) -> Any:
-    a = _assumed(*validated(check_finite, a), assume_a, lower)
+    if assume_a == "diagonal":  # SciPy passes the other entries through
+        raise Unsupported("assume_a='diagonal'")
+    a = _assumed(validated(check_finite, a)[0], assume_a, lower)
     if assume_a in ("pos", "positive definite"):
         lapack(la.cholesky, a)
     return lapack(la.inv, a)
@@ -247,7 +249,7 @@ def qr(
 ) -> Any:
     if pivoting or mode not in ("full", "economic", "r"):
         raise Unsupported("pivoting=True" if pivoting else f"mode={mode!r}")
-    found = n.qr(*validated(check_finite, a), "reduced" if mode == "economic" else "complete")
+    found = n.qr(validated(check_finite, a)[0], "reduced" if mode == "economic" else "complete")
     return found[1:] if mode == "r" else found
 
 
@@ -274,9 +276,9 @@ def pinv(a: Any, *, atol: Any = None, rtol: Any = None, check_finite: Any = True
 @implements(sl.pinvh)
 def pinvh(a: Any, atol: Any = None, rtol: Any = None, lower: Any = True, *, check_finite: Any = True) -> Any:
     how = d.routine(sl.pinvh, **n.cutoffs(atol=atol, rtol=rtol))
-    return lapack(d.pinv, symmetric(*validated(check_finite, a), lower), options=(how,))
+    return lapack(d.pinv, symmetric(validated(check_finite, a)[0], lower), options=(how,))
 
 
 @implements(sl.norm)
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
-    return _norm(*validated(check_finite, a), ord, axis, keepdims)
+    return _norm(validated(check_finite, a)[0], ord, axis, keepdims)
