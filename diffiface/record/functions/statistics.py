@@ -214,7 +214,7 @@ def histogram2d(
 ) -> Any:
     recording = recording_of((x, y, bins, range, weights))
     x, y = (lift(recording, a).astype(float) for a in (x, y))
-    bins = bins if np.iterable(bins) and len(bins) == 2 else (bins, bins)
+    bins = bins if np.iterable(bins) and len(list(bins)) == 2 else (bins, bins)
     across, up = map(_edges, (x, y), bins, (None, None) if range is None else range)
     weights = None if weights is None else lift(recording, weights).astype(float)
     shape = across.size + 1, up.size + 1
