@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import diffiface as di
-from diffiface.ir import derivatives
+from diffiface.ir import derivatives, incomplete  # noqa: F401  (with SciPy's primitives)
 from diffiface.ir import elementwise as e
 from diffiface.ir import reductions as r
 from diffiface.ir import structure as s

@@ -79,7 +79,9 @@ def _tail(density: Callable[..., Any], order: Order, step: Any, *args: Any) -> A
     found = np.empty(np.size(step))
     for start in range(0, found.size, 256):
         scale, *shapes, u = (column[start : start + 256] for column in columns)
-        found[start : start + 256] = density(_Arrays, order, *shapes, u + scale * _PLACES) @ _WEIGHTS
+        needed = np.searchsorted(_PLACES, 400 / np.clip(np.min(shapes), _LEAST_SHAPE, 1))
+        values = density(_Arrays, order, *shapes, u + scale * _PLACES[:needed])
+        found[start : start + 256] = values @ _WEIGHTS[:needed]
     found = np.where(np.min(args[:-1], axis=0) < _LEAST_SHAPE, math.nan, found.reshape(np.shape(step)))
     return np.where(np.isinf(args[-1]), 0, -step * found)
 
