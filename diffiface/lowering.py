@@ -30,6 +30,7 @@ from .ir.core import (
 from .ir.derivatives import carries_derivative, pull_back, push_forward
 from .ir.elementwise import cast
 from .ir.interpret import interpreter
+from .ir.scan import Loop, scan, trim_loops
 from .ir.simplify import simplify
 from .ir.structure import as_slices, concat, embed, reshape, scatter_add
 
@@ -127,7 +128,7 @@ class Step:
 
 
 class Lowering:
-    """Turns programs into functions on one library's arrays. A subclass supplies the last four methods."""
+    """Turns programs into functions on one library's arrays. A subclass supplies what is missing."""
 
     def __init__(self, table: Table) -> None:
         self.table = table
@@ -152,6 +153,8 @@ class Lowering:
         return rows[node.prim.name](node) if node.prim.name in rows else None
 
     def lower(self, node: Node) -> Compute:
+        if node.prim is scan:
+            return self.loop(node.params, self.function(node.params.body))
         direct, differentiated = self.row(self.table.direct, node), carries_derivative(node)
         if direct and (differentiated or node.dtype.kind in "biu"):
             return direct
@@ -168,6 +171,27 @@ class Lowering:
             self.with_rule(step, value) if differentiated else lambda *args: value(*map(self.detach, args))
         )
         return results if step.several else lambda *args: results(*args)[0]
+
+    def loop(self, loop: Loop, body: Compute) -> Compute:
+        """A `scan` as a loop in Python, for a library that has nothing better."""
+
+        def run(*args: Any) -> list[Any]:
+            fixed, state, arrays = loop.split(args)
+            rows, turns = [self.unstack(array) for array in arrays], []
+            for turn in loop.turns:
+                found = body(*fixed, *state, *[row[turn] for row in rows])
+                state = found[: loop.n_state]
+                turns.append(found[loop.n_state :])
+            return [*state, *map(self.stack, zip(*(turns[::-1] if loop.backwards else turns)))]
+
+        return run
+
+    def unstack(self, array: Any) -> Any:
+        """Something whose items are the rows."""
+        return array
+
+    def stack(self, rows: Sequence[Any]) -> Any:
+        raise NotImplementedError
 
     def constant(self, node: Node) -> Any:
         """The library's array for a constant. Its `params` may be one number that fills the shape."""
@@ -217,7 +241,7 @@ class LibraryBackend(protocol.Backend):
             return function.call
         assert function.program is not None
         program = simplify(function.program) if function.reused else function.program
-        return self.lowering(self.table).function(program)
+        return self.lowering(self.table).function(trim_loops(program))
 
 
 def fresh(value: Any, dtype: Any = None) -> Any:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from .ir.loops import recover_loops
 from .protocol import Backend, Function, Run
 from .record import Recorder, Trace
 from .trees import Tree
 
 _KEPT = 8  # compiled paths. A call that takes none of them has run them all.
+_SHORT = 300  # nodes that one call runs sooner than it finds loops in them
 _REMEMBERED = 64  # paths seen once
 
 
@@ -30,8 +32,10 @@ class Paths:
         self.misses = 0
 
     def _build(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> Run:
+        worthwhile = reused or len(trace.program.nodes) > _SHORT
+        program = recover_loops(trace.program) if worthwhile else trace.program
         known = {} if reused else trace.values
-        function = Function(leaves, self.record.n_x, 1, reused, trace.program, known)
+        function = Function(leaves, self.record.n_x, 1, reused, program, known)
         run: Run = getattr(self.backend, self.operator)(function)
         return run
 

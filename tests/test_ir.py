@@ -104,7 +104,8 @@ def test_every_primitive_with_a_derivative_is_checked():
     seen = {node.prim.name for case in cases.ALL for node in recorded(case)[0].nodes}
     ours = {name: prim for name, prim in PRIMITIVES.items() if type(prim).__module__.startswith("diffiface.")}
     needed = {name for name, prim in ours.items() if prim.differentiable}
-    assert needed - seen - {"item", *UNRECORDED} == set()
+    elsewhere = {"item", "scan", "external"}  # in test_loops.py and test_ways_out.py
+    assert needed - seen - elsewhere - {*UNRECORDED} == set()
 
 
 def test_stop_gradient():

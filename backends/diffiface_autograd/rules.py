@@ -56,6 +56,8 @@ def _vjp(positions: Sequence[int], results: Any, args: Sequence[Any], options: A
 # One primitive serves all steps, since autograd keeps every primitive for good.
 _apply = primitive(lambda step, value, *args: _Results(value(*args)))
 _item = primitive(getitem)
+_stack = primitive(lambda *rows: np.array(rows))
+defvjp_argnums(_stack, lambda positions, *_: lambda g: [g[k] for k in positions])
 defvjp_argnums(_apply, _vjp)
 defvjp(_item, lambda result, results, k: lambda g: _Cotangents({k: g}))
 _ResultsBox.register(_Results)
@@ -71,6 +73,9 @@ class Lowering(lowering.Lowering):
 
     def constant(self, node: Node) -> Any:
         return node.prim.evaluator(node)()
+
+    def stack(self, rows: Sequence[Any]) -> Any:
+        return _stack(*rows)
 
     def detach(self, array: Any) -> Any:
         return getval(array)

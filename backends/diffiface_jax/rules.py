@@ -17,6 +17,7 @@ from jax.interpreters import ad, mlir
 
 from diffiface import lowering
 from diffiface.ir.core import BOOL, Node, Program
+from diffiface.ir.scan import Loop
 from diffiface.lowering import Compute, Step
 
 
@@ -25,6 +26,19 @@ class Lowering(lowering.Lowering):
         # An array belongs to the trace that it is made in, so every run makes its own constants.
         build = super().function
         return lambda *inputs: build(program)(*inputs)
+
+    def loop(self, loop: Loop, body: Compute) -> Compute:
+        def run(*args: Any) -> list[Any]:
+            fixed, state, arrays = loop.split(args)
+
+            def turn(state: Any, rows: Any) -> Any:
+                found = body(*fixed, *state, *rows)
+                return found[: loop.n_state], found[loop.n_state :]
+
+            last, stacks = lax.scan(turn, list(state), list(arrays), loop.length, loop.backwards)
+            return [*last, *stacks]
+
+        return run
 
     def constant(self, node: Node) -> Any:
         return node.params.view() if node.params.shape == node.shape else lax.full(node.shape, node.params)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,52 +12,58 @@ import numpy as np
 from diffiface import BackendError, protocol
 from diffiface.ir import derivatives
 from diffiface.ir.core import Program
-from diffiface.ir.interpret import evaluate, interpreter
+from diffiface.ir.interpret import interpreter
+from diffiface.ir.scan import trim_loops
 from diffiface.ir.simplify import simplify
 from diffiface.protocol import Function, Run
 
-_MOST_NODES = 3000  # LLVM takes about a second for so many
+from .once import once
 
 
 class Backend(protocol.Backend):
-    """`compile=False` runs the same program on NumPy. `cpu="baseline"` uses no optional instructions."""
+    """`compile=False` runs the same program on NumPy. `cpu="baseline"` uses no optional instructions.
+
+    Large kernels use up to `threads` threads. The default is `OMP_NUM_THREADS`, or else all cores.
+    """
 
     name = "tape"
     protocol = 1
 
-    def __init__(self, *, compile: bool = True, cpu: str = "host") -> None:
+    def __init__(self, *, compile: bool = True, cpu: str = "host", threads: int | None = None) -> None:
         if cpu not in ("host", "baseline"):
             raise BackendError(f"The tape has no target {cpu!r}. Use cpu='host' or cpu='baseline'.")
-        self.compile, self.cpu = compile, cpu
+        if threads is not None and (not isinstance(threads, Integral) or threads < 1):
+            raise BackendError(f"threads is {threads!r}, but it must be a positive integer, or None for all.")
+        self.compile, self.cpu, self.threads = compile, cpu, threads
 
     def value(self, function: Function) -> Run:
-        return self._run(function, lambda program: program)
+        return self._run(function, _itself)
 
     def gradient(self, function: Function) -> Run:
-        return self._run(function, lambda program: derivatives.gradient(program, function.n_x))
+        return self._run(function, derivatives.gradient, function.n_x)
 
     def vjp(self, function: Function) -> Run:
-        return self._run(function, lambda program: derivatives.vjp(program, function.n_x, function.n_y))
+        return self._run(function, derivatives.vjp, function.n_x, function.n_y)
 
-    def _run(self, function: Function, derive: Callable[[Program], Program]) -> Run:
+    def _run(self, function: Function, derive: Callable[..., Program], *counts: int) -> Run:
         assert function.program is not None
         if not function.reused:
-            once, known = derive(function.program), function.known
-            return _on_numpy(
-                lambda *inputs: evaluate(once.outputs, {**dict(zip(once.inputs, inputs)), **known})
-            )
-        program = simplify(derive(simplify(function.program)))
-        if not self.compile or len(program.nodes) > _MOST_NODES:
-            return _on_numpy(interpreter(program))
-        from .executable import compile_program  # loads LLVM
+            compute = once(function.program, function.known, (derive, counts), lambda p: derive(p, *counts))
+            return functools.partial(_on_numpy, compute)
+        program = derive(simplify(function.program), *counts)
+        if not self.compile:
+            return functools.partial(_on_numpy, interpreter(trim_loops(simplify(program))))
+        from . import executable, lower, threads  # which load LLVM
 
-        return compile_program(program, self.cpu)
+        program = trim_loops(simplify(program, lower.lower))
+        return executable.compile_program(program, self.cpu, int(self.threads or threads.default_count()))
 
 
-def _on_numpy(compute: Callable[..., Sequence[Any]]) -> Run:
-    @np.errstate(all="ignore")
-    def run(*inputs: Any) -> Sequence[Any]:
-        results = compute(*[np.float64(a) if type(a) is float else a for a in inputs])
-        return [np.array(result, order="C")[()] for result in results]
+def _itself(program: Program) -> Program:
+    return program
 
-    return run
+
+@np.errstate(all="ignore")
+def _on_numpy(compute: Callable[..., Sequence[Any]], *inputs: Any) -> Sequence[Any]:
+    results = compute(*[np.float64(a) if type(a) is float else a for a in inputs])
+    return [np.array(r, order="C") if r.shape else r[()] for r in results]

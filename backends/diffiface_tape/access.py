@@ -26,8 +26,10 @@ class Memory:
         self.builder, self.axis, self.lanes = builder, axis, lanes
         #: The index of each loop that is open.
         self.indices: dict[int, str] = {}
-        #: The argument of the function for each buffer.
-        self.pointers: dict[Buffer, str] = {}
+        #: The argument of the function for each buffer, and the entry that it points to.
+        self.pointers: dict[Buffer, tuple[str, int]] = {}
+        #: Whether to do without masks, which would keep a small array out of the registers.
+        self.unmasked = False
 
     def mask(self, point: Point, *, backwards: bool = False) -> Value:
         lanes = [point.low <= k < point.high for k in range(self.lanes)]
@@ -38,14 +40,19 @@ class Memory:
 
     def _address(self, view: View, point: Point, lane: int, rows: Value | None) -> str:
         builder, element = self.builder, _stored_type(view.buffer)
-        address = self.pointers.setdefault(view.buffer, f"%p{len(self.pointers)}")
+        address, origin = self.pointers.setdefault(view.buffer, (f"%p{len(self.pointers)}", view.offset))
         moves = [
             builder.pure(f"mul nsw i64 {i}, {view.strides[k]}")
             for k, i in self.indices.items()
             if view.strides[k]
         ]
         moves += [rows.lane(lane).name] if rows else []
-        fixed = view.offset + lane * self._stride(view) + sum(map(int.__mul__, view.strides, point.offsets))
+        fixed = (
+            view.offset
+            - origin
+            + lane * self._stride(view)
+            + sum(map(int.__mul__, view.strides, point.offsets))
+        )
         for move in (*moves, fixed):
             address = builder.pure(f"getelementptr {element}, ptr {address}, i64 {move}")
         return address
@@ -72,9 +79,10 @@ class Memory:
     def _as_block(self, view: View, point: Point, rows: Value | None) -> tuple[str, Value | None] | None:
         """The address and the mask, if the lanes lie side by side in memory, in either direction."""
         stride = self._stride(view)
-        if abs(stride) != 1 or (rows and rows.lanes > 1):
+        partial = point.high - point.low < self.lanes
+        if abs(stride) != 1 or (rows and rows.lanes > 1) or (partial and self.unmasked):
             return None
-        mask = self.mask(point, backwards=stride < 0) if point.high - point.low < self.lanes else None
+        mask = self.mask(point, backwards=stride < 0) if partial else None
         return self._address(view, point, 0 if stride > 0 else self.lanes - 1, rows), mask
 
     def _oriented(self, view: View, value: Value) -> Value:

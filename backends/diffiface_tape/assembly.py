@@ -38,11 +38,16 @@ class Module:
         self.target = target
         self.declarations: dict[str, None] = {}
         self.definitions: dict[str, str] = {}
+        self.own: set[str] = set()  # the functions that it defines, or is going to
 
-    def define(self, signature: str, body: Sequence[str], attributes: str = "", returns: str = "void") -> str:
+    def define(
+        self, signature: str, body: Sequence[str], attributes: str = "", returns: str = "void", name: str = ""
+    ) -> str:
         """Add a function unless it is there already, and return its name."""
         text = f"{returns} @NAME({signature}) {attributes} #0 {{\n" + "\n".join(body) + "\n}"
-        return self.definitions.setdefault(text, f"f{len(self.definitions)}")
+        name = self.definitions.setdefault(text, name or f"f{len(self.definitions)}")
+        self.own.add(name)
+        return name
 
     def text(self, exported: Sequence[str]) -> str:
         functions = [
@@ -96,7 +101,7 @@ class Builder:
 
     def call(self, returns: str, function: str, *args: str, pure: bool = False) -> str:
         """Each argument is a type and a value. An outside function is declared on the way."""
-        if function not in self.module.definitions.values():
+        if function not in self.module.own:
             kinds = [arg[: arg.index(">") + 1] if arg[0] == "<" else arg.split()[0] for arg in args]
             self.module.declarations[f"declare {returns} @{function}({', '.join(kinds)})"] = None
         instruction = f"call {returns} @{function}({', '.join(args)})"

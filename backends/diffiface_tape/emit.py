@@ -5,16 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext
-from typing import NamedTuple
-
-from diffiface.ir.core import DType
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
 
 from .access import Memory, Point
 from .assembly import Builder, Module, Value, type_of
-from .kernels import Box, Buffer, Expr, Kernel, Store, View, identity
-from .loops import Nest, Piece, choose_loops
+from .kernels import Box, Buffer, Expr, Kernel, Store, identity
+from .loops import Nest, Piece
 from .scalar_ops import compute
 
 
@@ -42,13 +40,7 @@ class _Emitter:
         if level == len(nest.order):
             self.body()
         for piece in nest.pieces[axis := nest.order[level]] if level < len(nest.order) else ():
-            stop = piece.start + piece.turns * piece.step
-            looping = (
-                builder.loop(piece.start, stop, piece.step)
-                if piece.turns > 1
-                else nullcontext(str(piece.start))
-            )
-            with looping as index:
+            with self.turns(axis, piece) as index:
                 self.pieces[axis], self.memory.indices[axis] = piece, index
                 self.loops(level + 1)
             del self.pieces[axis], self.memory.indices[axis]
@@ -56,6 +48,28 @@ class _Emitter:
         for store in opened:
             if store.running is None:
                 self.flush(store)
+
+    @contextmanager
+    def turns(self, axis: int, piece: Piece) -> Iterator[str]:
+        """The loop over a piece. Chunks share the longest piece out, and the outer two take the others."""
+        builder, nest = self.builder, self.nest
+        start, stop = str(piece.start), str(piece.start + piece.turns * piece.step)
+        condition: Any = nullcontext()
+        if axis == nest.split and piece == nest.longest(axis):
+            chunk = Value(builder, "i64", 1, "%chunk")
+            edges = [
+                (c * piece.turns).binary("udiv", nest.chunks) * piece.step + piece.start
+                for c in (chunk, chunk + 1)
+            ]
+            start, stop = edges[0].name, edges[1].name
+        elif axis == nest.split:
+            owner = 0 if piece.start < nest.longest(axis).start else nest.chunks - 1
+            condition = builder.rarely(builder.get(f"icmp eq i64 %chunk, {owner}"))
+        with (
+            condition,
+            builder.loop(start, stop, piece.step) if piece.turns > 1 else nullcontext(start) as index,
+        ):
+            yield index
 
     def narrow(self, point: Point, box: Box) -> Point | None:
         """The point with only those lanes that lie in the box, or `None` if there are none."""
@@ -170,29 +184,20 @@ class _Emitter:
 
 class Function(NamedTuple):
     name: str
-    buffers: Sequence[Buffer]
+    #: For each of its pointers, the buffer and the entry. A kernel that threads share also takes the chunk.
+    arguments: Sequence[tuple[Buffer, int]]
 
 
-def _filling(buffer: Buffer, value: object, dtype: DType) -> Kernel:
-    store = Store(View(buffer, 0, (1,)), Expr("constant", dtype, (), value), (buffer.size,))
-    return Kernel(store.extent, [store])
-
-
-def emit(kernel: Kernel, module: Module) -> list[Function]:
-    """The functions to call in turn. Kernels that differ only in their buffers share one."""
-    nest = choose_loops(kernel, module.target)
-    functions = []
-    for store in kernel.stores:
-        if store.combine and store.running is None and nest.revisits(store):
-            dtype = store.value.dtype
-            functions += emit(_filling(store.target.buffer, identity(store.combine, dtype), dtype), module)
-    emitter = _Emitter(kernel, nest, Builder(module))
+def emit(kernel: Kernel, module: Module) -> Function:
+    """Kernels that differ only in where their arrays lie share one function."""
+    nest: Nest = kernel.nest
+    emitter, points = _Emitter(kernel, nest, Builder(module)), math.prod(kernel.shape)
+    emitter.memory.unmasked = points <= 16
     emitter.loops(0)
     emitter.builder.do("ret void")
     pointers = emitter.memory.pointers
-    signature = ", ".join(f"ptr noalias {name}" for name in pointers.values())
-    attributes = "noinline" if math.prod(kernel.shape) > 64 else ""
-    return [
-        *functions,
-        Function(module.define(signature, emitter.builder.body(), attributes), list(pointers)),
-    ]
+    signature = [f"ptr noalias {name}" for name, _ in pointers.values()] + ["i64 %chunk"] * (nest.chunks > 1)
+    name = module.define(
+        ", ".join(signature), emitter.builder.body(), "noinline" if points > 64 else "alwaysinline"
+    )
+    return Function(name, [(buffer, origin) for buffer, (_, origin) in pointers.items()])

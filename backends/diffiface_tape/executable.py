@@ -3,34 +3,29 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from diffiface.ir.core import FLOAT64, Node, Program, uniform
-from diffiface.ir.simplify import simplify
 from diffiface.protocol import Run
 
 from . import cpython, host
 from .assembly import Builder, Module
 from .calls import numpy_step
-from .emit import emit
+from .driver import Driver
 from .fuse import fuse
 from .kernels import Buffer, Call, Step
 from .layout import aligned, plan_scratch
-from .lower import lower
-
-_WORTH_RELEASING = 20_000  # loop turns. Handing the GIL over and back costs more than a shorter run takes.
+from .tuning import tune
 
 
 class _Entry:
     """`entry(*inputs, *arrays)`: results go into the arrays that are given, and not `None`."""
 
-    def __init__(self, program: Program, target: host.Target) -> None:
-        self.program = program
+    def __init__(self, program: Program, target: host.Target, threads: int) -> None:
+        self.program, self.threads = program, threads
         self.module = Module(target)
         self.builder = Builder(self.module)
         self.objects = cpython.Objects(self.builder)
@@ -43,7 +38,7 @@ class _Entry:
             else Buffer(y.dtype, 1)
             for k, y in enumerate(program.outputs)
         ]
-        self.steps: list[Step] = fuse(program, self.inputs, self.outputs)
+        self.steps: list[Step] = tune(fuse(program, self.inputs, self.outputs), target)
         self.scratch_bytes = plan_scratch(self.steps, [b for b in self.outputs if b and b.home == "scratch"])
         self.addresses: dict[Buffer, str] = {}
         self.held: list[str] = []  # references to drop on the way out
@@ -57,13 +52,14 @@ class _Entry:
         none_spare = builder.get(f"icmp eq i64 {spare}, 0")
         source = builder.get(f"select i1 {none_spare}, ptr {new}, ptr {objects.reference(pool.pop)}")
         self.scratch = self._hold(objects.call(source))
-        self.base = objects.field(self.scratch, cpython.DATA)
+        base = objects.field(self.scratch, cpython.DATA)
         self.results = self._hold(builder.call("ptr", "PyList_New", f"i64 {len(self.outputs)}"))
         self._make_arrays()
-        self._run_steps()
+        driver = Driver(objects, self.addresses, base, self._call, self.threads)
+        driver.run_all(self.steps)
         for k, (node, buffer) in enumerate(zip(self.program.outputs, self.outputs)):
             if buffer and not node.shape:
-                self._set_result(k, self._checked(objects.scalar(self._address(buffer), node.dtype)))
+                self._set_result(k, self._checked(objects.scalar(driver.address(buffer), node.dtype)))
         builder.call("i32", "PyList_Append", f"ptr {objects.reference(pool)}", f"ptr {self.scratch}")
         objects.drop(self.scratch)
         builder.do(f"ret ptr {self.results}")
@@ -143,29 +139,9 @@ class _Entry:
                 self._set_result(k, array)
                 self.addresses[buffer] = objects.field(array, cpython.DATA)
 
-    def _address(self, buffer: Buffer) -> str:
-        if buffer.home == "constant":
-            self.objects.owned.append(buffer.owner)
-            return f"inttoptr (i64 {buffer.place} to ptr)"
-        return (
-            self.objects.at(self.base, buffer.place) if buffer.home == "scratch" else self.addresses[buffer]
-        )
-
-    def _run_steps(self) -> None:
-        builder, objects = self.builder, self.objects
-        for is_call, run in itertools.groupby(self.steps, lambda step: isinstance(step, Call)):
-            steps: list[Any] = list(run)
-            if is_call:
-                function = objects.reference(numpy_step(steps))
-                objects.drop(self._checked(objects.call(function, "%args", self.results, self.scratch)))
-                continue
-            release = sum(math.prod(kernel.shape) for kernel in steps) >= _WORTH_RELEASING
-            state = builder.call("ptr", "PyEval_SaveThread") if release else None
-            for kernel in steps:
-                for name, buffers in emit(kernel, self.module):
-                    builder.call("void", name, *[f"ptr {self._address(buffer)}" for buffer in buffers])
-            if state:
-                builder.call("void", "PyEval_RestoreThread", f"ptr {state}")
+    def _call(self, calls: Sequence[Call]) -> None:
+        function = self.objects.reference(numpy_step(calls))
+        self.objects.drop(self._checked(self.objects.call(function, "%args", self.results, self.scratch)))
 
 
 def _canonical(node: Node) -> np.dtype[Any]:
@@ -204,10 +180,10 @@ class _Restage:
         return results
 
 
-def compile_program(program: Program, cpu: str = "host") -> Run:
-    program = simplify(program, lower)
+def compile_program(program: Program, cpu: str, threads: int) -> Run:
+    """For a program that has been lowered."""
     target, restage = host.target(cpu), _Restage(program.inputs)
-    entry = _Entry(program, target)
+    entry = _Entry(program, target, threads)
     name = entry.write(restage)
     code = host.load(entry.module.text([name]), target)
     function = restage.entry = cpython.builtin(code.address(name), (code, entry.objects.owned))

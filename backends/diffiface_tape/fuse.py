@@ -15,9 +15,10 @@ from diffiface.ir import structure as s
 from diffiface.ir.core import TUPLE, DType, Node, Program, constant, item, placeholder, uniform
 from diffiface.ir.elementwise import Elementwise
 from diffiface.ir.products import matmul
+from diffiface.ir.scan import Loop, scan
 
 from .indices import VIEWS, Index, regroups, seen_from, sliced, through, whole, within
-from .kernels import Buffer, Call, Expr, Step, Store, View, c_strides, reachable
+from .kernels import Buffer, Call, Expr, Repeat, Step, Store, View, c_strides, copying, reachable
 from .layout import Constants, long_axis, strides_with_innermost
 from .lower import COMBINERS, is_native
 from .scalar_ops import cost_of
@@ -43,10 +44,11 @@ def _is_piecewise(node: Node) -> bool:
 
 
 class _Planner:
-    def __init__(self, program: Program, inputs: Sequence[Buffer], outputs: Sequence[Buffer | None]) -> None:
-        self.schedule = Schedule()
-        self.constants = Constants()
-        self.views = {x: View(buffer, 0, c_strides(x.shape)) for x, buffer in zip(program.inputs, inputs)}
+    def __init__(
+        self, program: Program, inputs: Sequence[View], outputs: Sequence[Buffer | None], constants: Constants
+    ) -> None:
+        self.schedule, self.constants = Schedule(), constants
+        self.views = dict(zip(program.inputs, inputs))
         self.costs: dict[Node, int] = {}
         self.exprs: dict[Hashable, Expr] = {}
         self.lowered: dict[tuple[Node, Index, int], Expr] = {}
@@ -60,7 +62,10 @@ class _Planner:
             self.uses[node] += 1
             while node.prim is s.reshape:
                 node = node.args[0]
-            if node.args:
+            called = (
+                node.args and node.args[0].prim is not scan and (node.prim is item or not is_native(node))
+            )
+            if node.args and not (called and home.home == "row"):  # NumPy is not told which turn it is
                 self.homes.setdefault(node, home)
         for node in reversed(program.nodes):
             self._note_needs(node)
@@ -81,7 +86,9 @@ class _Planner:
         for k, arg in enumerate(node.args):
             self.uses[arg] += repeats
             need = _ADDRESSED if not native or node.prim is matmul or (node.prim is s.take and k == 0) else 0
-            if regroups(node) or (native and node.prim is matmul and k and min(node.shape[-2:]) >= 4):
+            if node.prim is scan:
+                need = 0 if 0 <= k - node.params.n_fixed < node.params.n_state else _CONTIGUOUS
+            elif regroups(node) or (native and node.prim is matmul and k and min(node.shape[-2:]) >= 4):
                 need = _CONTIGUOUS
             elif node.prim is s.broadcast or (node.prim in (s.take, s.scatter_add) and arg.size < node.size):
                 need = max(need, _ADDRESSED)
@@ -97,7 +104,7 @@ class _Planner:
             self.costs[node] = int(uniform(node) is None)
             return
         if not is_native(node):
-            return self._call(node)
+            return self._repeat(node) if prim is scan else self._call(node)
         if prim in VIEWS and node.args[0] in self.views:
             view = self.views[node.args[0]]
             if regroups(node):
@@ -239,10 +246,44 @@ class _Planner:
     def _call(self, node: Node) -> None:
         count = len(node.prim.results(node)) if node.dtype is TUPLE else 0
         results = [self.items.get((node, k)) for k in range(count)] if count else [node]
+        for a in node.args:
+            if self.views[a].buffer.home == "row":
+                value, self.views[a] = self._all_of(a), View(Buffer(a.dtype, a.size), 0, c_strides(a.shape))
+                self.schedule.add(Store(self.views[a], value, a.shape))
         operands = [self.views[a] for a in node.args]
         self.schedule.call(Call(node, operands, [self._allocate(n) if n else None for n in results]))
+
+    def _repeat(self, node: Node) -> None:
+        loop: Loop = node.params
+        fixed, first, arrays = loop.split(node.args)
+        results = [self.items.get((node, k)) for k in range(len(loop.results))]
+        state, following = ([Buffer(a.dtype, a.size) for a in first] for _ in range(2))
+        inputs = [
+            *[self.views[a] for a in fixed],
+            *[View(b, 0, c_strides(a.shape)) for a, b in zip(first, state)],
+        ]
+        rows = [_row(self.views[a]) for a in arrays]
+        stacks = [_row(self._allocate(n)).buffer if n else None for n in results[loop.n_state :]]
+
+        before, handover, after = Schedule(), Schedule(), Schedule()
+        for a, view, new, result in zip(first, inputs[len(fixed) :], following, results):
+            if a.size:
+                before.add(Store(view, self._all_of(a), a.shape))
+                handover.add(copying(view.buffer, new))
+                if result:
+                    after.add(copying(self._allocate(result).buffer, view.buffer))
+        planner = _Planner(loop.body, [*inputs, *rows], [*following, *stacks], self.constants)
+        body = planner.schedule.finish({*following, *filter(None, stacks)}) + handover.steps
+        moving = [*[row.buffer for row in rows], *filter(None, stacks)]
+        self.schedule.call(Repeat(loop.turns, moving, before.steps, body, after.steps))
+
+
+def _row(view: View) -> View:
+    each = view._replace(strides=view.strides[:1])
+    return View(Buffer(view.buffer.dtype, view.strides[0], "row", owner=each), 0, view.strides[1:])
 
 
 def fuse(program: Program, inputs: Sequence[Buffer], outputs: Sequence[Buffer | None]) -> list[Step]:
     """The steps that fill `outputs` from `inputs`, all in C order. An output of `None` is not wanted."""
-    return _Planner(program, inputs, outputs).schedule.finish({home for home in outputs if home})
+    views = [View(buffer, 0, c_strides(x.shape)) for x, buffer in zip(program.inputs, inputs)]
+    return _Planner(program, views, outputs, Constants()).schedule.finish({home for home in outputs if home})

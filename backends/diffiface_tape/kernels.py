@@ -16,10 +16,11 @@ from diffiface.ir.core import DType, Node, Shape
 class Buffer:
     dtype: DType
     size: int
-    home: Literal["input", "output", "constant", "scratch"] = "scratch"
+    #: A `row` is the part of another buffer that a loop is at. A `local` lives in registers, if LLVM can.
+    home: Literal["input", "output", "constant", "scratch", "row", "local"] = "scratch"
     #: The number of the input or output, the address of the constant, or the offset in the scratch memory.
     place: int = 0
-    #: The array that owns the memory of a constant.
+    #: The array that owns the memory of a constant, or for a row the view that has one entry for each turn.
     owner: Any = None
 
     @property
@@ -123,6 +124,8 @@ class Kernel:
     computed: dict[View, Expr] = field(default_factory=dict)
     #: Whether it takes no more stores, because its loops must suit the one that it has.
     closed: bool = False
+    #: Its loops, once they have been chosen.
+    nest: Any = None
 
     def expressions(self) -> list[Expr]:
         return reachable([root for store in self.stores for root in store.roots], self.computed)
@@ -149,7 +152,41 @@ class Call:
         return (view.buffer for view in self.results if view)
 
 
-Step: TypeAlias = Kernel | Call
+@dataclass(eq=False)
+class Repeat:
+    """A `scan`."""
+
+    turns: range
+    rows: list[Buffer]
+    before: list[Step]
+    body: list[Step]
+    after: list[Step]
+
+    def steps(self) -> list[Step]:
+        return [*self.before, *self.body, *self.after]
+
+    def _outside(self, buffers: Iterator[Buffer]) -> Iterator[Buffer]:
+        return (buffer.owner.buffer if buffer in self.rows else buffer for buffer in buffers)
+
+    def reads(self) -> Iterator[Buffer]:
+        return self._outside(buffer for step in self.steps() for buffer in step.reads())
+
+    def writes(self) -> Iterator[Buffer]:
+        return self._outside(buffer for step in self.steps() for buffer in step.writes())
+
+
+Step: TypeAlias = Kernel | Call | Repeat
+
+
+def leaves(steps: list[Step]) -> Iterator[Kernel | Call]:
+    for step in steps:
+        yield from leaves(step.steps()) if isinstance(step, Repeat) else [step]
+
+
+def copying(target: Buffer, source: Buffer) -> Store:
+    shape = () if source.size == 1 else (source.size,)
+    whole = c_strides(shape)
+    return Store(View(target, 0, whole), Expr("load", source.dtype, (), View(source, 0, whole)), shape)
 
 
 def identity(combine: str, dtype: DType) -> Any:

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .host import Target
-from .kernels import Expr, Kernel, Store
+from .kernels import Buffer, Expr, Kernel, Store
 from .scalar_ops import LIBM, cost_of
 
 _IN_CACHE = 2**18  # bytes that a loop may stride over and still find them in the cache next time
@@ -40,6 +40,16 @@ class Nest:
     pieces: dict[int, list[Piece]]
     #: The bounds of the loops for each store, which may be less than `extents`.
     bounds: dict[Store, list[int]]
+    #: Roughly how long the kernel runs.
+    cycles: float
+    #: For a kernel that threads share: the loop that is cut, into how many chunks, and the buffers of which
+    #: each chunk has a part to itself, with the size of that part.
+    split: int | None = None
+    chunks: int = 1
+    partials: dict[Buffer, int] = field(default_factory=dict)
+
+    def longest(self, axis: int) -> Piece:
+        return max(self.pieces[axis], key=lambda piece: piece.turns)
 
     def level(self, store: Store) -> int:
         """How many loops lie outside the innermost run of those that the store reduces."""
@@ -194,7 +204,9 @@ class _Chooser:
         pieces = {
             k: _pieces(self.extents[k], self.edges[k], copies[k], lanes if k == axis else 1) for k in order
         }
-        return Nest(self.extents, order, axis, lanes, pieces, self.bounds)
+        return Nest(
+            self.extents, order, axis, lanes, pieces, self.bounds, math.prod(self.extents) * self._cost(axis)
+        )
 
 
 def choose_loops(kernel: Kernel, target: Target) -> Nest:

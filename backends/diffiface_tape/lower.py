@@ -13,6 +13,7 @@ from diffiface.ir import structure as s
 from diffiface.ir.core import BOOL, FLOAT32, FLOAT64, INT, Node, constant, uniform
 from diffiface.ir.products import matmul
 
+from .factorisations import factored
 from .scalar_ops import LIBM, has_instruction
 
 _DTYPES = (FLOAT64, FLOAT32, INT, np.dtype(np.int32), BOOL)
@@ -83,4 +84,4 @@ def lower(node: Node) -> Node | None:
         return s.broadcast_to(args[0], node.shape) * s.broadcast_to(args[1], node.shape)
     if prim is r.argmax or prim is r.argmin:
         return _position(node)
-    return prim.expand(node)
+    return factored(node) or prim.expand(node)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from diffiface.ir.core import Shape
 
-from .kernels import Buffer, Call, Kernel, Step, Store, reachable
+from .kernels import Buffer, Call, Kernel, Repeat, Step, Store, reachable
 
 _MOST_STORES = 16  # in a loop, where each is a stream through memory or a set of accumulators
 _MOST_SCALAR_STORES = 200  # LLVM's time grows faster than the length of a block
@@ -21,7 +21,7 @@ class Schedule:
         self.steps: list[Step] = []
         self.written: dict[Buffer, int] = {}  # the last step that writes each
 
-    def call(self, call: Call) -> None:
+    def call(self, call: Call | Repeat) -> None:
         self.written.update(dict.fromkeys(call.writes(), len(self.steps)))
         self.steps.append(call)
 

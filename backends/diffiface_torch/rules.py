@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -40,6 +40,12 @@ class Lowering(lowering.Lowering):
 
     def constant(self, node: Node) -> Any:
         return torch.from_numpy(np.array(node.params)).expand(node.shape)
+
+    def unstack(self, array: Any) -> Any:
+        return array.unbind()  # the derivative of each array[k] would be as large as the array
+
+    def stack(self, rows: Sequence[Any]) -> Any:
+        return torch.stack(tuple(rows))
 
     def detach(self, array: Any) -> Any:
         return array.detach()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -216,7 +216,7 @@ def full(shape: Shape, value: Any, dtype: DType) -> Node:
 
 def items(node: Node) -> list[Node]:
     """The results of a node that has several."""
-    return [item(node, k) for k in range(len(node.prim.results(node)))]
+    return [Node(item, (node,), k, *form, node.site) for k, form in enumerate(node.prim.results(node))]
 
 
 def uniform(node: Node) -> Any:
@@ -226,12 +226,12 @@ def uniform(node: Node) -> Any:
 
 def ancestors(roots: Iterable[Node], skip: Callable[[Node], bool] | None = None) -> list[Node]:
     """The roots and all that they depend on, arguments first. The search stops before a skipped node."""
-    found: set[Node] = set()
+    found: dict[Node, None] = {}  # whose order, unlike a set's, is nearly sorted and kind to the cache
     stack = list(roots)
     while stack:
         node = stack.pop()
         if node not in found and not (skip and skip(node)):
-            found.add(node)
+            found[node] = None
             stack += node.args
     return sorted(found, key=attrgetter("number"))
 
@@ -256,6 +256,14 @@ class Program:
             node = old if args == old.args else old.with_args(args)
             new[old] = rule(node) or node
         return Program(self.inputs, tuple(new[o] for o in self.outputs))
+
+    def replacing(self, others: Mapping[Node, Node]) -> Program:
+        """The program with some nodes replaced, and without what only they needed."""
+        new = dict(others)
+        for old in ancestors(self.outputs, others.__contains__):
+            args = tuple([new[a] for a in old.args])
+            new[old] = old if args == old.args else old.with_args(args)
+        return Program(self.inputs, tuple([new[y] for y in self.outputs]))
 
     def __str__(self) -> str:
         names = {node: f"x{k}" for k, node in enumerate(self.inputs)}

@@ -15,7 +15,7 @@ def carries_derivative(node: Node) -> bool:
     return node.prim.differentiable and (node.dtype.kind == "f" or node.dtype is TUPLE)
 
 
-def _between(sources: Iterable[Node], roots: Iterable[Node]) -> list[Node]:
+def between(sources: Iterable[Node], roots: Iterable[Node]) -> list[Node]:
     """The nodes, other than the sources, through which a derivative passes from a source to a root."""
     active = set(sources)
     oldest = min((node.number for node in active), default=0)
@@ -30,7 +30,7 @@ def _between(sources: Iterable[Node], roots: Iterable[Node]) -> list[Node]:
 def push_forward(seeds: Mapping[Node, Node], outputs: Sequence[Node]) -> list[Node | None]:
     """The tangent of each output, given those of some nodes. `None` is a symbolic zero."""
     tangents: dict[Node, Any] = dict(seeds)
-    for node in _between(seeds, outputs):
+    for node in between(seeds, outputs):
         given = [tangents.get(a) for a in node.args]
         if any(given):
             tangents[node] = node.prim.jvp(node, given)
@@ -78,7 +78,7 @@ def pull_back(
     sweep = _Sweep()
     for node, seed in seeds:
         sweep.add(node, seed)
-    nodes = _between(sources, [node for node, _ in seeds])
+    nodes = between(sources, [node for node, _ in seeds])
     active = {*sources, *nodes}
     for node in reversed(nodes):
         prim = node.prim

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from . import elementwise as e
 from .core import TUPLE, Node, Primitive, Program, ancestors, constant, full, placeholder, uniform
 from .reductions import Reduction, norm, sum_
+from .scan import Loop, scan
 from .structure import broadcast, reshape, slice_, transpose
 
 Rewrite: TypeAlias = Callable[..., Node | None]
@@ -197,11 +199,18 @@ def simplify(program: Program, lower: Callable[[Node], Node | None] | None = Non
     """`lower` is one more rewrite, which is tried where the general ones find nothing."""
     table: dict[Hashable, Node] = {}
     settled: dict[Node, Node] = {}
+    loops: dict[Loop, Loop] = {}
+    done: set[Loop] = set()
 
     def settle(node: Node) -> Node:
         """For a node whose arguments are settled. It recurses only into what a rewrite has just made."""
         if node.prim is placeholder:
             return settled.setdefault(node, node)
+        if node.prim is scan and node.params not in done:
+            if node.params not in loops:
+                loops[node.params] = replace(node.params, body=simplify(node.params.body, lower))
+                done.add(loops[node.params])
+            node = Node(scan, node.args, loops[node.params], (), TUPLE, node.site)
         identity = _identity(node)
         if identity not in table:
             better = _rewritten(node) or (lower(node) if lower else None)
@@ -220,17 +229,16 @@ def simplify(program: Program, lower: Callable[[Node], Node | None] | None = Non
 def stabilised(node: Node) -> Node:
     """The same value, in a form whose derivative is finite in more places."""
     prim, args = node.prim, node.args
-    if prim is e.power and uniform(args[1]) == -1:
+    if args[0].prim is norm and _is_square(node):
+        return sum_(e.square(args[0].args[0]), args[0].params)
+    if args[0].prim is e.hypot and _is_square(node):
+        return e.square(args[0].args[0]) + e.square(args[0].args[1])
+    if prim is e.power and args[0].prim is e.add and uniform(args[1]) == -1:
         prim, args = e.divide, (full(node.shape, 1, node.dtype), args[0])
     if prim is e.divide and args[1].prim is e.add:
         for b, power in args[1].args, args[1].args[::-1]:
             if power.prim is e.exp:
                 return e.over_exp(args[0], b, power.args[0])
-    elif args[0].prim in (norm, e.hypot) and _is_square(node):
-        root = args[0]
-        if root.prim is norm:
-            return sum_(e.square(root.args[0]), root.params)
-        return e.square(root.args[0]) + e.square(root.args[1])
     return node
 
 

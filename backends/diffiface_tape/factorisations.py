@@ -1,0 +1,91 @@
+"""`solve`, `inv` and `slogdet` in terms of one LU factorisation, which simplification shares among them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from diffiface.ir import elementwise as e
+from diffiface.ir import linalg
+from diffiface.ir.core import TUPLE, DType, Node, Primitive, Shape, constant, item, items
+from diffiface.ir.picking import diagonal
+from diffiface.ir.reductions import prod, sum_
+from diffiface.ir.structure import swap_last, transpose
+
+_PIVOTS = np.dtype(np.int32)
+
+
+@functools.cache
+def _lapack(name: str, dtype: DType) -> Any:
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, dtype=dtype)
+
+
+class _Factor(Primitive):
+    """It gives the transpose of the factors, which in C order is how LAPACK wants them, and the pivots."""
+
+    def __call__(self, a: Node) -> Node:
+        return Node(self, (a,), None, (), TUPLE)
+
+    def results(self, node: Node) -> list[tuple[Shape, DType]]:
+        (a,) = node.args
+        return [(a.shape, a.dtype), (a.shape[:1], _PIVOTS)]
+
+    def evaluator(self, node: Node) -> Callable[..., Any]:
+        getrf = _lapack("getrf", node.args[0].dtype)
+
+        def factor(a: Any) -> Any:
+            factors, pivots, _ = getrf(a)
+            return factors.T, pivots
+
+        return factor
+
+
+class _Solve(Primitive):
+    """From the factors: the solution for a right-hand side, or without one the inverse. NaN if singular."""
+
+    def __call__(self, a: Node, *b: Node) -> Node:
+        flipped = a.prim is transpose
+        args = *items(_factor(a.args[0] if flipped else a)), *b
+        return Node(self, args, flipped, (b[0] if b else a).shape, a.dtype)
+
+    def evaluator(self, node: Node) -> Callable[..., Any]:
+        getrs, getri, flipped = _lapack("getrs", node.dtype), _lapack("getri", node.dtype), node.params
+        work = 64 * node.shape[0]
+
+        def solve(factors: Any, pivots: Any, *b: Any) -> Any:
+            if not factors.diagonal().all():
+                return np.full(node.shape, math.nan, node.dtype)
+            if b:
+                return getrs(factors.T, pivots, *b, trans=int(flipped))[0]
+            inverse = getri(factors.T, pivots, lwork=work)[0]
+            return inverse.T if flipped else inverse
+
+        return solve
+
+
+_factor, _solve = _Factor("lu_factor"), _Solve("lu_solve")
+
+
+def factored(node: Node) -> Node | None:
+    """The rewrite, for a single matrix. NumPy's own loop is better for a stack."""
+    whole = node.args[0] if node.prim is item else node
+    if whole.prim not in (linalg.solve, linalg.inv, linalg.slogdet) or node.dtype is TUPLE:
+        return None
+    a = whole.args[0]
+    if a.ndim != 2 or not a.size:
+        return None
+    if whole.prim is linalg.inv:  # its transpose comes from LAPACK in C order
+        return swap_last(_solve(a.args[0] if a.prim is transpose else swap_last(a)))
+    if whole.prim is linalg.solve:
+        return _solve(*whole.args)
+    factors, pivots = items(_factor(a))
+    if node.params == 1:
+        return sum_(e.log(e.absolute(diagonal(factors))))
+    stays = e.equal(pivots, constant(np.arange(a.shape[0], dtype=_PIVOTS)))
+    return prod(e.where(stays, e.sign(diagonal(factors)), -e.sign(diagonal(factors))))
