@@ -3,6 +3,7 @@
 from .errors import BackendError, DiffifaceError, InputError, PrepMismatchError, UntraceableError
 from .operators import gradient, value, value_and_gradient
 from .prep import Prep, prepare
+from .record.limit import operation_limit
 from .registry import available_backends, backend
 from .ways_out import custom_rule, differentiate_with, stop_gradient
 
@@ -18,6 +19,7 @@ __all__ = [
     "custom_rule",
     "differentiate_with",
     "gradient",
+    "operation_limit",
     "prepare",
     "stop_gradient",
     "value",

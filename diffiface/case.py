@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ from .paths import Paths
 from .protocol import Backend, Function, NotNative
 from .record import NativeCode, Recorder
 from .record.interception import with_stand_ins
+from .record.limit import LIMIT
 from .record.verify import verify
 from .signature import Signature, flatten_result
 from .trees import Tree
@@ -29,6 +30,7 @@ class Request:
     f: Callable[..., Any]
     backend: Backend | None
     has_aux: bool
+    limit: int = field(default_factory=LIMIT.get)
 
 
 class MixedCodeError(BackendError, NotNative):
@@ -90,7 +92,9 @@ class Case:
 
     def _recorder(self, operator: str) -> Recorder:
         roots = self.request.f, *self.signature.settings
-        return Recorder(self._flat(operator), roots, self.signature.n_x, int(operator != "value"))
+        return Recorder(
+            self._flat(operator), roots, self.signature.n_x, int(operator != "value"), self.request.limit
+        )
 
     def _flat(self, operator: str) -> Callable[..., Sequence[Any]]:
         f, has_aux, build, scalar = (

@@ -13,7 +13,7 @@ _LIBRARIES = {"torch": "Tensor", "jax": "Array"}
 
 def library_of(value: object) -> str | None:
     """`"torch"` for a tensor, `"jax"` for a JAX array, else `None`."""
-    for name, array in _LIBRARIES.items():
+    for name, array in _LIBRARIES.items() if type(value) is not np.ndarray else ():
         if isinstance(value, getattr(sys.modules.get(name), array, ())):
             return name
     return None
@@ -21,6 +21,8 @@ def library_of(value: object) -> str | None:
 
 def dtype_of(array: Any) -> np.dtype[Any] | None:
     """The NumPy dtype of an array of any library, or `None` if NumPy has none."""
+    if isinstance(array.dtype, np.dtype):
+        return array.dtype
     try:
         return np.dtype(str(array.dtype).removeprefix("torch."))
     except TypeError:

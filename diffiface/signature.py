@@ -32,6 +32,8 @@ def _numpy_leaf(value: Any) -> Any:
 
 def _x_leaf(value: Any, path: str) -> Any:
     """`value` as an array to differentiate, or `None` if it is not one."""
+    if type(value) is np.ndarray and value.dtype is FLOAT64 and value.shape:
+        return value
     if type(value) in (list, tuple) and value and all(map(_is_number, value)):
         value = np.array(value)
     elif path == "x" and _is_number(value) and isinstance(value, int | np.integer):
@@ -167,6 +169,7 @@ def _classify_result(value: Any, path: str, leaves: list[Any]) -> Tree:
 
 
 _RESULT = Tree()
+_NO_ARGS = flatten((), "args", _classify_arg, [])
 
 
 def flatten_result(result: Any, has_aux: bool, scalar: bool) -> tuple[list[Any], Tree]:
@@ -210,10 +213,11 @@ class Signature:
                 f"x is {_name(x)} with nothing to differentiate: int and bool fields, strings and other "
                 "objects are settings. Give it a float or an array."
             )
-        self.args = flatten(args, "args", _classify_arg, leaves)
+        self.args = flatten(args, "args", _classify_arg, leaves) if args else _NO_ARGS
         self.gradient = self.x.derivative()
-        self.arrays = [tree for _, tree in self._walk() if isinstance(tree, Array)]
-        self.settings = [tree.value for _, tree in self._walk() if isinstance(tree, Setting)]
+        trees = [self.x] if isinstance(self.x, Array) and not args else [tree for _, tree in self._walk()]
+        self.arrays = [tree for tree in trees if isinstance(tree, Array)]
+        self.settings = [tree.value for tree in trees if isinstance(tree, Setting)]
         #: The leaf of x that decides which library's arrays the results are, if they are not NumPy's.
         self.foreign = next((leaf for leaf in self.arrays[: self.n_x] if leaf.library), None)
 

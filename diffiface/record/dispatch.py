@@ -147,7 +147,7 @@ def _adopt(recording: Recording, found: Any, expected: Any, bases: list[Any]) ->
 
 @functools.cache
 def _positional(function: Any) -> list[str]:
-    """The names of the parameters from which on a call's arguments are better passed by name."""
+    """The names of the parameters that can be given by position."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -155,13 +155,17 @@ def _positional(function: Any) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
+@functools.cache
+def _first_writer(function: Any) -> int:
+    """The position of `out` or its like, or one that no call reaches."""
+    names = _positional(function)
+    return next((k for k, name in enumerate(names) if name == "out" or "overwrite" in name), sys.maxsize)
+
+
 def _by_name(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Find `out` and its like among the positional arguments, and drop what would let NumPy write."""
-    names = _positional(function)
-    first = next(
-        (k for k, name in enumerate(names[: len(args)]) if name == "out" or "overwrite" in name), None
-    )
-    if first is not None and len(args) <= len(names):
+    names, first = _positional(function), _first_writer(function)
+    if first < len(args) <= len(names):
         args, options = args[:first], {**dict(zip(names[first:], args[first:])), **options}
     kept = {
         name: value for name, value in options.items() if value is not np._NoValue and "overwrite" not in name
@@ -175,13 +179,15 @@ def _defined(recording: Recording, function: Any, args: Any, options: dict[str, 
     definition, exact = FUNCTIONS[function]
     expected = None if exact else function(*values_of(args), **values_of(options))
     try:
-        with np.errstate(all=None if exact else "ignore"):
+        if exact:
+            return definition(*args, **options)
+        with np.errstate(all="ignore"):
             found = definition(*args, **options)
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
         raise Unsupported(f"these arguments ({str(error).partition('() ')[2]})") from None
-    return found if exact else _adopt(recording, found, expected, list(tracers_in((args, options))))
+    return _adopt(recording, found, expected, list(tracers_in((args, options))))
 
 
 def _name(function: Any) -> str:
@@ -225,7 +231,7 @@ def _unless_open(tracer: Any) -> Any:
 
 
 def call_function(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
-    if options or len(args) > 1:
+    if options or len(args) > _first_writer(function):
         args, options = _by_name(function, args, options)
         if (out := options.pop("out", None)) is not None:
             compute = functools.partial(call_function, recording, function, args, options)

@@ -145,7 +145,11 @@ def getitem(x: Tracer, key: Any) -> Any:
         if x.memory and x.memory.version:
             return _read_written(x, key)
         node, value = x.node, x.value[key]
-        return derive(x.recording, Node(slice_, (node,), (key % node.shape[0],), (), node.dtype), value, x)
+        entry = Node(slice_, (node,), (key % node.shape[0],), (), node.dtype)
+        if node.prim is constant:
+            return derive(x.recording, entry, value, x)
+        x.recording.note(entry, value, 3)
+        return Tracer(x.recording, entry, value, x.active)
     return guarded(x.recording, operator.getitem, lambda: _index(x, key), (x, key), {})
 
 

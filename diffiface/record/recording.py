@@ -17,6 +17,7 @@ from ..ir import elementwise as e
 from ..ir.core import BOOL, DType, Node, Shape, Site, constant, full
 from ..ir.reductions import all_
 from .callers import NUMPY, OURS, is_installed
+from .limit import too_long
 from .reach import Reach, Retry
 
 WAY_OUT = 'Wrap that step in di.differentiate_with(step, "finite"), or give it a rule with di.custom_rule.'
@@ -25,6 +26,9 @@ WAY_OUT = 'Wrap that step in di.differentiate_with(step, "finite"), or give it a
 CURRENT: contextvars.ContextVar[Recording | None] = contextvars.ContextVar("recording", default=None)
 
 _OURS = OURS, NUMPY
+_KEPT_BYTES = 2**30
+_FREE_CONSTANTS = 1000
+_OPERATION_BYTES = 300
 _SMALL = 512  # entries up to which a constant is recognised by all of its bytes
 
 
@@ -41,11 +45,13 @@ class Unsupported(Exception):
 
 
 class Recording:
-    def __init__(self, reach: Reach) -> None:
-        self.reach = reach
+    def __init__(self, reach: Reach, limit: int) -> None:
+        self.reach, self.limit = reach, limit
+        #: The operations that may still be recorded, and the bytes of values that may still be kept.
+        self.allowance, self.room = limit, _KEPT_BYTES
         self.open = True
         self.root: FrameType | None = None  # the frame that calls the function
-        #: NumPy's own value of every node that the function has seen.
+        #: NumPy's own value of the nodes that the function has seen, as far as there is room.
         self.values: dict[Node, Any] = {}
         #: Boolean scalars that are true wherever the function takes the same path.
         self.guards: list[Node] = []
@@ -65,6 +71,7 @@ class Recording:
         #: To be called once the function has returned. Each may refuse.
         self.checks: list[Callable[[], None]] = []
         self._paused_for = ""
+        self._copies = 0
         self._pinned: set[Node] = set()
         self._scalars: dict[Hashable, Node] = {}
         self._arrays: dict[Hashable, Node] = {}
@@ -80,9 +87,9 @@ class Recording:
 
     # Where the user's code is
 
-    def site(self) -> Site | None:
-        """The innermost instruction on the stack that is neither ours nor NumPy's."""
-        frame: FrameType | None = sys._getframe(1)
+    def site(self, depth: int = 1) -> Site | None:
+        """The innermost instruction on the stack, from `depth` on, that is neither ours nor NumPy's."""
+        frame: FrameType | None = sys._getframe(depth)
         ours = self._is_ours
         while frame is not None:
             code: CodeType = frame.f_code
@@ -167,6 +174,23 @@ class Recording:
     def found_native(self, library: str) -> NoReturn:
         self.fail(NativeCode(library, self._user_site()))
 
+    # Operations
+
+    def note(self, node: Node, value: Any, depth: int = 2) -> None:
+        """Count an operation, and keep where it was made and what it gave."""
+        site = self.site(depth)
+        node.site = node.site or site
+        self.allowance -= 1
+        if self.allowance < 0:
+            self.fail(
+                too_long(self.limit, [f for f in self.frames() if not f.f_code.co_filename.startswith(_OURS)])
+            )
+        if node.shape:
+            self.room -= value.nbytes if value.base is None else 0
+            if self.room < 0:
+                return
+        self.values[node] = value
+
     # Constants
 
     def scalar(self, value: Any, shape: Shape, dtype: DType) -> Node:
@@ -183,6 +207,9 @@ class Recording:
         node = self._arrays.get(key)
         if node is None or not (small or np.array_equal(_bits(node.params), _bits(array))):
             node = self._arrays[key] = constant(array.copy("K"))
+            self._copies += 1
+            if self._copies > _FREE_CONSTANTS:  # a loop makes them
+                self.allowance -= array.nbytes // _OPERATION_BYTES
         return node
 
     # Guards

@@ -18,10 +18,11 @@ from ..ir.elementwise import cast, logical_and
 from .callers import Owner, owner_of
 from .dispatch import load_definitions
 from .interception import intercepted
+from .limit import LIMIT, TooLong
 from .reach import Reach, Retry
 from .recording import WAY_OUT, NativeCode, Recording, Unsupported
 from .tracer import ArrayTracer, ForeignAttribute, Tracer
-from .values import lift, trace
+from .values import known_values, lift, trace
 
 _known_to_jax = False
 
@@ -100,18 +101,21 @@ class Recorder:
     roots: Sequence[Any]
     n_x: int
     n_y: int
+    limit: int = field(default_factory=LIMIT.get)
     reach: Reach = field(default_factory=Reach)
 
     def __call__(self, leaves: Sequence[Any]) -> Trace:
         reach, refusal = self.reach, None
         while True:
-            recording = Recording(reach)
+            recording = Recording(reach, self.limit)
             try:
                 trace = self._attempt(leaves, recording)
             except Retry as retry:
                 if not reach.intercepts:
                     _plain_call(self.call, leaves)  # imports and caches are filled with plain arrays
                 reach = retry.reach
+            except TooLong:
+                raise
             except UntraceableError as error:
                 refusal, idle = refusal or error, recording.buffers - recording.written
                 if not (narrower := reach.narrowed(len(leaves) > self.n_x, idle)):
@@ -130,7 +134,9 @@ class Recorder:
             given = [_stand_in(recording, *pair, k < self.n_x) for k, pair in enumerate(zip(inputs, leaves))]
             with intercepted(recording, self.roots) if reach.intercepts else nullcontext():
                 *results, note = self.call(*given)
-            outputs = [lift(recording, result).node for result in results]
+            lifted = [lift(recording, result) for result in results]
+            outputs = [result.node for result in lifted]
+            recording.values |= known_values(lifted) if recording.room < 0 and lifted else {}
         except Exception as error:
             recording.close()
             failure = recording.failure or self._explain(error, recording, leaves)
@@ -147,8 +153,8 @@ class Recorder:
                     f"{site} hands a traced array to code that writes into it, which cannot be followed. "
                     + WAY_OUT
                 )
-        with quiet():
-            while recording.checks:
+        while recording.checks:
+            with quiet():
                 recording.checks.pop()()
         outputs[: self.n_y] = [y if y.dtype.kind == "f" else cast(y, FLOAT64) for y in outputs[: self.n_y]]
         holds = reduce(logical_and, recording.guards) if recording.guards else full((), True, BOOL)
@@ -191,5 +197,5 @@ def _stand_in(recording: Recording, node: Node, leaf: Any, active: bool) -> Any:
         recording.pin(node, leaf)
         return private(leaf)
     # A view, so that the caller's array keeps its flags.
-    value = np.require(leaf, requirements=["C", "W", "A"]).view() if node.shape else leaf
+    value = leaf if not node.shape else leaf.view() if leaf.flags.carray else leaf.copy("C")
     return trace(recording, node, value, active)

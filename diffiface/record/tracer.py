@@ -277,8 +277,7 @@ class ArrayTracer(Tracer):
     def _refresh(self, memory: Memory) -> None:
         self.settle(*memory.read(self.value, self.origins))
         if self.recording.open and self._node.args and self._node not in self.recording.values:
-            self._node.site = self._node.site or self.recording.site()
-            self.recording.values[self._node] = self._value.copy()
+            self.recording.note(self._node, self._value.copy()[()])
 
     @property
     def node(self) -> Node:  # type: ignore[override]

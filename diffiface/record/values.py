@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,10 +82,10 @@ def require_real(dtype: DType) -> None:
 
 def trace(recording: Recording, node: Node, value: Any, active: bool) -> Any:
     """A tracer for a node that the user's code is about to see."""
-    site = recording.site()
-    if node.prim is not constant:
-        node.site = node.site or site
-        recording.values[node] = value if type(value) not in (float, int, bool) else node.dtype.type(value)
+    if node.prim is constant:
+        recording.site()
+    else:
+        recording.note(node, value if type(value) not in (float, int, bool) else node.dtype.type(value), 3)
     kind = ArrayTracer if type(value) is np.ndarray else Tracer
     return kind(recording, node, value, active)
 
@@ -138,6 +139,9 @@ def lift(recording: Recording, value: Any) -> Any:
         value = value.value
     if type(value) in (float, int, bool, np.float64) and abs(value) < 2**63:
         return Tracer(recording, recording.scalar(value, (), np.dtype(type(value))), value, False)
+    if type(value) is np.ndarray and value.dtype is FLOAT64 and value.shape:
+        node = recording.constant(value)
+        return ArrayTracer(recording, node, node.params, False)
     if holds_tracers(value):
         return _lift_nested(recording, value.tolist() if type(value) is np.ndarray else value)
     if type(value) is not np.ndarray:
@@ -168,7 +172,8 @@ def _lift_nested(recording: Recording, items: Any) -> Any:
 
 def lift_all(*values: Any) -> list[Any]:
     """Operands as tracers. At least one must hold a tracer already."""
-    recording = recording_of(values)
+    first = values[0]
+    recording = first.recording if type(first) in TRACERS and first.recording.open else recording_of(values)
     return [lift(recording, value) for value in values]
 
 
@@ -185,6 +190,14 @@ def conform(node: Node, shape: Shape, dtype: DType) -> Node:
     return node if node.shape == shape else broadcast_to(node, shape)
 
 
+def known_values(tracers: Sequence[Any]) -> Mapping[Node, Any]:
+    """Those of the recording, with those of these tracers should it have run out of room."""
+    recording = tracers[0].recording
+    if recording.room >= 0:
+        return recording.values  # type: ignore[no-any-return]
+    return ChainMap({t.node: t.value.copy("K") for t in tracers if t.shape}, recording.values)
+
+
 def apply(build: Callable[..., Node], *operands: Any, value: Any = None) -> Any:
     """Record `build(*nodes)`. Give NumPy's `value` for it where that is at hand."""
     tracers = lift_all(*operands)
@@ -193,10 +206,11 @@ def apply(build: Callable[..., Node], *operands: Any, value: Any = None) -> Any:
     if base is not None and base.shared().version:
         return base.written_view(value)
     node = build(*[tracer.node for tracer in tracers])
-    if value is None:
-        (value,) = evaluate([node], recording.values)
-    result = derive(recording, node, value, *tracers)
-    if node.args and node in recording.values:
+    bases = None
+    if value is None:  # then only the evaluator, and not NumPy, has made it a view if it is one
+        (value,), bases = evaluate([node], known_values(tracers)), ()
+    result = derive(recording, node, value, *tracers, bases=bases)
+    if node.args and result.node is node:
         recording.watch_errors(node, value)
     return result
 
@@ -207,7 +221,7 @@ def apply_several(build: Callable[..., Node], *operands: Any, values: Any = None
     recording = tracers[0].recording
     node = build(*[tracer.node for tracer in tracers])
     node.site = recording.site()
-    recording.values[node] = values = evaluate([node], recording.values)[0] if values is None else values
+    recording.values[node] = values = evaluate([node], known_values(tracers))[0] if values is None else values
     return [derive(recording, part, value, *tracers, bases=()) for part, value in zip(items(node), values)]
 
 
