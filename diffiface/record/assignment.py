@@ -84,7 +84,7 @@ def setitem(x: ArrayTracer, key: Any, source: Any) -> None:
 def _for_plain_target(recording: Recording, name: str, values: Any) -> Any:
     """The values that are to be written into an array that is no tracer."""
     active = any(tracer.active for tracer in tracers_in(values))
-    recording.escape(active)
+    recording.escape(active, writes=True)
     if active:
         recording.refuse(
             f"writes a traced value with {name} into a plain array, so its derivative would be lost",

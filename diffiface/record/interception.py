@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..ir.external import Routine
 from .callers import Owner, namespace_of, owner_of
 from .dispatch import FUNCTIONS, METHODS, NAMESPACES
 from .patches import ABSENT, Patch, in_attribute, in_cell, in_class, in_dict, in_list, original_at, patched
+from .rebinding import rebinding
 from .recording import CURRENT, Recording
 from .stand_ins import NUMBER_CLASSES, ArrayMethod, intercepting, is_defined, shadow, stand_in, ufunc_stand_in
 
@@ -155,6 +156,7 @@ def intercepted(recording: Recording, roots: Any) -> Iterator[None]:
     with patched(lambda: _patches(recording, roots)):
         token = CURRENT.set(recording)
         try:
-            yield
+            with rebinding(recording) if recording.reach.rebinds else nullcontext():
+                yield
         finally:
             CURRENT.reset(token)

@@ -32,6 +32,8 @@ class Reach:
     covered: frozenset[tuple[str, CodeType]] = frozenset()
     #: Whether all of ndarray's methods are replaced, and the ufuncs, in case the culprit has returned.
     thorough: bool = False
+    #: Whether plain arrays in the variables of the covered code become tracers, as a write needed one.
+    rebinds: bool = False
     #: Which new float arrays are tracers: all, those from `np.zeros` and its kin, or none.
     buffers: Literal["all", "blank", "none"] = "all"
     #: Where arrays are made that can stay plain, since nothing was seen to write into them.
@@ -39,7 +41,7 @@ class Reach:
     #: Whether the numbers in args are tracers. If not, args are guarded.
     follows_args: bool = True
 
-    def widened(self, frames: Sequence[FrameType], active: bool) -> Reach | None:
+    def widened(self, frames: Sequence[FrameType], active: bool, writes: bool = False) -> Reach | None:
         """A reach that covers these frames, if this one does not."""
         namespaces, names, covered = dict(self.namespaces), dict(self.names), set(self.covered)
         for frame in frames:
@@ -55,7 +57,10 @@ class Reach:
             return replace(
                 self, intercepts=True, namespaces=namespaces, names=names, covered=frozenset(covered)
             )
-        return replace(self, thorough=True) if active and not self.thorough else None
+        if active and not self.thorough:
+            return replace(self, thorough=True)
+        news = not self.rebinds or len(self.covered) < len(covered) <= _MOST_COVERED
+        return replace(self, rebinds=True, covered=frozenset(covered)) if active and writes and news else None
 
     def narrowed(self, has_args: bool, idle: set[Any]) -> Reach | None:
         """After a refusal: fewer tracers, in case the one that was in the way carried no derivative."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import dis
 import math
 import sys
 from collections.abc import Callable, Hashable, Iterator
@@ -26,6 +27,7 @@ WAY_OUT = 'Wrap that step in di.differentiate_with(step, "finite"), or give it a
 CURRENT: contextvars.ContextVar[Recording | None] = contextvars.ContextVar("recording", default=None)
 
 _OURS = OURS, NUMPY
+_STORES = "STORE_SUBSCR", "STORE_SLICE"
 _KEPT_BYTES = 2**30
 _FREE_CONSTANTS = 1000
 _OPERATION_BYTES = 300
@@ -155,10 +157,11 @@ class Recording:
     def refuse(self, what: str, remedy: str = WAY_OUT) -> NoReturn:
         self.fail(self.refusal(what, remedy))
 
-    def escape(self, active: bool = True) -> None:
+    def escape(self, active: bool = True, writes: bool = False) -> None:
         """A traced value is wanted plain. Start again if intercepting more names could prevent that."""
-        self.site()
-        if wider := self.reach.widened(self.frames(), active):
+        site = self.site()
+        writes = writes or (site is not None and dis.opname[site.code.co_code[site.offset]] in _STORES)
+        if wider := self.reach.widened(self.frames(), active, writes):
             self.fail(Retry(wider))
 
     @contextmanager

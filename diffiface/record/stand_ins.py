@@ -70,7 +70,7 @@ def _as_array(recording: Recording, value: Any, lists: bool) -> Any:
     return lift(recording, value) if type(value) is np.ndarray and holds_tracers(value) else value
 
 
-def _as_buffer(recording: Recording, made: Any, args: Any) -> Any:
+def as_buffer(recording: Recording, made: Any, args: Any) -> Any:
     """A new float array becomes a tracer, so that the function can fill it with traced values."""
     if type(made) is not np.ndarray or made.dtype not in (FLOAT32, FLOAT64) or not made.flags.writeable:
         return made
@@ -109,7 +109,7 @@ def _stand_in(
             if type(made) is np.ndarray and recording.reach.buffers in buffer_in and _takes_tracers(frame):
                 if name in ("empty", "empty_like") and made.dtype.kind == "f":
                     made.fill(0)  # what happens to be in the memory must not enter the program
-                return _as_buffer(recording, made, (*args, *options.values()))
+                return as_buffer(recording, made, (*args, *options.values()))
             return made
         lists = name not in _TAKE_SEQUENCES and function not in _TAKE_ITERATORS
         args = tuple([_as_array(recording, a, lists) for a in args])

@@ -55,7 +55,7 @@ def _writes(function: Callable[..., Any]) -> Callable[[Callable[..., None]], Non
         def checked(*args: Any, **options: Any) -> None:
             if not args or type(args[0]) is not ArrayTracer:
                 tracers = list(tracers_in((args, options)))
-                recording_of(tracers).escape(any(tracer.active for tracer in tracers))
+                recording_of(tracers).escape(any(tracer.active for tracer in tracers), writes=True)
                 raise Unsupported("a target that is a plain array, or is given by name")
             target, *rest = args
             function(target.value.copy(), *values_of(rest), **values_of(options))  # NumPy's own exceptions
