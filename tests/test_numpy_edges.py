@@ -148,3 +148,12 @@ def test_a_new_order_needs_no_new_recording():
 def test_what_is_left_is_refused(f):
     with pytest.raises(di.UntraceableError, match=r"test_numpy_edges\.py"):
         di.gradient(f, np.arange(3.0))
+
+
+@pytest.mark.parametrize("name", ["polynomial.polyint", "polynomial.polymulx", "legendre.legint"])
+def test_a_lone_coefficient_of_zero_is_refused(name):
+    module, function = name.split(".")
+    prep = di.prepare(lambda c: getattr(getattr(np.polynomial, module), function)(c)[-1] * 2, np.ones(1))
+    assert prep.gradient(np.array([3.0])) == 2
+    with pytest.raises(di.UntraceableError, match="highest coefficient"):
+        prep.gradient(np.zeros(1))

@@ -122,6 +122,8 @@ class Tracer:
         answer = bool(self.value)
         truth: Any = self if self.dtype == bool else np.not_equal(self, 0)
         truth.plain("")
+        if answer and "shortcut" in HOOKS:
+            HOOKS["shortcut"](sys._getframe(1))
         return answer
 
     def __int__(self) -> int:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import inspect
+from types import FrameType
 from typing import Any
 
 from numpy.polynomial import polynomial, polyutils
 
+from ..callers import NUMPY
 from ..dispatch import implements, implements_method
 from ..recording import Unsupported
+from ..tracer import HOOKS
+from ..values import tracers_in
 from .polynomials import TRIMMED
 
 
@@ -18,6 +22,17 @@ def trimseq(seq: Any) -> Any:
         raise Unsupported(TRIMMED)
     return seq
 
+
+def _refuse_shortcut(frame: FrameType) -> None:
+    """`polyint`, `polymulx` and their kin leave a lone coefficient as it is once they find it to be zero."""
+    code = frame.f_code
+    if code.co_name.endswith(("int", "mulx")) and code.co_filename.startswith(NUMPY + "polynomial"):
+        for tracer in tracers_in(frame.f_locals.get("c")):
+            if tracer.active:
+                tracer.recording.refuse(f"calls {code.co_name} with {TRIMMED}")
+
+
+HOOKS["shortcut"] = _refuse_shortcut
 
 for _function in polynomial.polyval2d, polynomial.polygrid2d:
     if hasattr(_function, "_implementation"):  # it takes part in dispatch
