@@ -22,6 +22,16 @@ def whole_orders(x):
     return special.kn(2, x), special.yn([0, 1, 2], x)
 
 
+ORTHOGONAL = [
+    f"eval_{name}"
+    for name in ("chebyt", "chebyu", "legendre", "laguerre", "hermite", "hermitenorm", "sh_chebyt")
+]
+
+
+def orthogonal(x):
+    return [getattr(special, name)(n, x) for name in ORTHOGONAL for n in (3, [[0], [1], [4]])]
+
+
 def weighted(a, b):
     return special.logsumexp(a, 1, b * b, True), special.logsumexp(a, axis=0, b=b, return_sign=True)
 
@@ -41,6 +51,7 @@ CASES = [
     bundle("y0 y1 k0 k1 k0e k1e", positive(V)),
     bundle("iv ive jv yv kv kve", data(V, 0, 2), real(V, 1, 3)),
     case([special.kn, special.yn], in_doubles(whole_orders), real(V, 1, 3)),
+    case([getattr(special, name) for name in ORTHOGONAL], in_doubles(orthogonal), V),
     bundle("gammainc gammaincc chdtr chdtrc", real(V, 0.3, 6), real(V, 0.3, 6)),
     bundle("betainc betaincc betaincinv", positive(V), positive(()), UNIT),
     bundle("gammaincinv gammainccinv stdtrit", real(V, 2, 5), UNIT),

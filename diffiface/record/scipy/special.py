@@ -151,6 +151,29 @@ def comb(N: Any, k: Any, *, exact: bool = False) -> Any:
     return np.where(inside, sp.binom(np.where(inside, N, 1), np.where(inside, k, 1)), 0)
 
 
+def _by_recurrence(name: str, first: Callable[..., Any], following: Callable[..., Any]) -> None:
+    """Orthogonal polynomials: that of degree one, and that of degree `k + 1` from the two before it."""
+
+    @implements(*_named(name))
+    def evaluate(n: Any, x: Any) -> Any:
+        degrees, x = np.asarray(static(n)), floats(x)[0]
+        if np.any(degrees < 0) or np.any(degrees % 1):
+            raise Unsupported("a degree that is negative or not whole")
+        terms = [np.ones_like(x), first(x)]
+        for k in range(1, int(degrees.max(initial=0))):
+            terms.append(following(k, x, terms[-1], terms[-2]))
+        return sum(np.where(degrees == k, terms[int(k)], 0) for k in np.unique(degrees))
+
+
+_by_recurrence("eval_chebyt", lambda x: x, lambda k, x, p, q: 2 * x * p - q)
+_by_recurrence("eval_sh_chebyt", lambda x: 2 * x - 1, lambda k, x, p, q: (4 * x - 2) * p - q)
+_by_recurrence("eval_chebyu", lambda x: 2 * x, lambda k, x, p, q: 2 * x * p - q)
+_by_recurrence("eval_legendre", lambda x: x, lambda k, x, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1))
+_by_recurrence("eval_laguerre", lambda x: 1 - x, lambda k, x, p, q: ((2 * k + 1 - x) * p - k * q) / (k + 1))
+_by_recurrence("eval_hermite", lambda x: 2 * x, lambda k, x, p, q: 2 * (x * p - k * q))
+_by_recurrence("eval_hermitenorm", lambda x: x, lambda k, x, p, q: x * p - k * q)
+
+
 def _peak(a: Any, axis: Any) -> Any:
     """What to subtract before `exp`. The result does not depend on it, so it needs no derivative."""
     peak = np.max(held(a), axis=axis, keepdims=True)
