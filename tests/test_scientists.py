@@ -1,0 +1,23 @@
+"""Functions written without the library in mind give the right value and gradient unchanged."""
+
+import numpy as np
+import pytest
+
+import diffiface as di
+from checker import central_differences
+from scientists import FUNCTIONS, spectrum, xy_lattice
+
+COMPLEX = spectrum, xy_lattice
+
+
+@pytest.mark.parametrize(("f", "x", "args"), FUNCTIONS, ids=[c[0].__qualname__ for c in FUNCTIONS])
+def test_value_and_gradient(f, x, args, backend, request):
+    if f in COMPLEX:
+        request.applymarker(pytest.mark.xfail(raises=di.UntraceableError, reason="complex", strict=True))
+    if f.__qualname__ == "Cola.fun" and backend.name in ("jax", "torch", "autograd"):
+        request.applymarker(pytest.mark.xfail(raises=AssertionError, reason="NaN from a discarded sqrt(0)"))
+    prep = di.prepare(f, x * 1.001 + 1e-4, *args, backend=backend)
+    value, gradient = prep.value_and_gradient(x, *args)
+    expected, error = central_differences(lambda z: f(z, *args), x)
+    np.testing.assert_allclose(value, f(x, *args), rtol=1e-10)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-6, atol=1e-8 + 10 * error)
