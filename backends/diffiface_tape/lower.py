@@ -15,6 +15,7 @@ from diffiface.ir.products import matmul
 
 from .factorisations import factored
 from .scalar_ops import LIBM, has_instruction
+from .small_matrices import written_out
 
 _DTYPES = (FLOAT64, FLOAT32, INT, np.dtype(np.int32), BOOL)
 _MOVES = {s.reshape, s.transpose, s.broadcast, s.slice_, s.embed, s.concat, s.take, s.scatter_add}
@@ -84,4 +85,4 @@ def lower(node: Node) -> Node | None:
         return s.broadcast_to(args[0], node.shape) * s.broadcast_to(args[1], node.shape)
     if prim is r.argmax or prim is r.argmin:
         return _position(node)
-    return factored(node) or prim.expand(node)
+    return written_out(node) or factored(node) or prim.expand(node)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from . import linalg
+from . import decompositions, linalg
 from . import reductions as r
 from . import structure as s
-from .core import INT, PRIMITIVES, Node, Primitive, constant
+from .core import INT, Node, Primitive, constant
 from .elementwise import Elementwise
 from .opaque import argsort
 from .products import matmul
@@ -82,7 +82,8 @@ _RULES: dict[Primitive, Any] = {
         p: lambda node, n, x: node.prim(x, _shifted(node.params))
         for p in (r.sum_, r.prod, r.norm, r.max_, r.min_)
     },
-    **{p: _as_it_is for p in PRIMITIVES.values() if type(p).__module__ == linalg.__name__},
+    **dict.fromkeys([linalg.solve, linalg.triangular_solve, linalg.inv, linalg.cholesky], _as_it_is),
+    **dict.fromkeys([linalg.slogdet, decompositions.det, decompositions.cofactors], _as_it_is),
 }
 
 

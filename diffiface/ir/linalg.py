@@ -120,10 +120,13 @@ def _residual(da: Node | None, db: Node | None, x: Node) -> Node:
 
 
 def _solve_triangular(a: Any, b: Any, lower: bool) -> Any:
-    from scipy.linalg import solve_triangular
+    from scipy.linalg import get_blas_funcs
 
-    if a.ndim == 2:
-        return solve_triangular(a, b, lower=lower, check_finite=False) if b.size else b
+    if a.ndim == 2 and b.size:
+        if not a.diagonal().all():
+            raise np.linalg.LinAlgError
+        # On the transposes, which need no copy. LAPACK's own routine starts threads however small they are.
+        return get_blas_funcs("trsm", (a, b))(1, a.T, b.T, side=1, lower=not lower).T
     found = np.array(b)
     for k in range(a.shape[-1]) if lower else reversed(range(a.shape[-1])):  # all matrices at once
         done = slice(k) if lower else slice(k + 1, None)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import elementwise as e
 from ..core import TUPLE, Node, Program, constant, full, items, placeholder, uniform
-from ..linalg import cholesky
+from ..linalg import Lapack
 from ..products import matmul
 from ..scan import Loop, LoopBuilder, scan
 from ..structure import broadcast
@@ -60,7 +60,7 @@ def _periods(tokens: Any) -> list[int]:
 
 def _is_worth_storing(node: Node) -> bool:
     """Whether reverse mode should read the node's values rather than compute them again."""
-    costly = isinstance(node.prim, e.Elementwise | type(cholesky)) or node.prim is matmul
+    costly = isinstance(node.prim, e.Elementwise | Lapack) or node.prim is matmul
     return costly and node.prim not in _CHEAP and node.dtype.kind == "f"
 
 

@@ -145,7 +145,7 @@ def _ragged(places: Places, nodes: list[Node]) -> Node:
         return places.at(np.concatenate([np.ravel(start + entries) for start, entries in zip(starts, moved)]))
     args = [places.joined([node.args[k] for node in nodes]) for k in range(len(first.args))]
     if isinstance(first.prim, e.Elementwise):
-        return Node(first.prim, tuple(args), None, (size,), first.dtype, first.site)
+        return Node(first.prim, tuple(args), first.params, (size,), first.dtype, first.site)
     ends = np.cumsum([node.size for node in nodes])
     rows = [
         np.broadcast_to(
@@ -175,7 +175,8 @@ def _by_form(nodes: list[Node]) -> list[list[Node]]:
     forms, first = attrgetter("shape", "dtype"), [node.args[0] for node in nodes]
     scalars = nodes[0].prim is s.slice_ and not any(map(attrgetter("shape"), nodes))
     if scalars or isinstance(nodes[0].prim, e.Elementwise):  # the common cases, in which the forms say all
-        keys = list(zip(map(forms, nodes), map(forms, first)))
+        own = forms if scalars else attrgetter("shape", "dtype", "params")
+        keys = list(zip(map(own, nodes), map(forms, first)))
         return [nodes] if keys.count(keys[0]) == len(keys) else _grouped(nodes, keys)
     return _grouped(nodes, map(_form, nodes))
 
@@ -188,7 +189,8 @@ def vectorise(graph: Graph, places: Places, nodes: list[Node], fewest: int) -> N
             _alike(graph, places, group)
         else:
             rest += group
-    flat = prim in _VIEWS or prim is sum_ or isinstance(prim, e.Elementwise)
+    elementwise = isinstance(prim, e.Elementwise)
+    flat = elementwise or prim in _VIEWS or prim is sum_
     if flat and len(rest) >= 2 * fewest and nodes[0] not in graph.totals:
         small = [
             n
@@ -196,7 +198,7 @@ def vectorise(graph: Graph, places: Places, nodes: list[Node], fewest: int) -> N
             if 0 < n.size <= 8 * _SMALL and 0 < n.args[0].size <= (8 * _SMALL if prim is sum_ else 2**24)
         ]
         small.sort(key=attrgetter("number"))
-        for group in _grouped(small, [(node.dtype, node.args[0].dtype) for node in small]):
+        for group in _grouped(small, [(n.dtype, n.args[0].dtype, elementwise and n.params) for n in small]):
             if len(group) >= 2 * fewest:
                 places.put(group, _ragged(places, group), ragged=True)
     for node in rest:
