@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+from . import collector
 from .ir.loops import recover_loops
 from .protocol import Backend, Function, Run
 from .record import Recorder, Trace
 from .trees import Tree
 
 _KEPT = 8  # compiled paths. A call that takes none of them has run them all.
-_SHORT = 300  # nodes that one call runs sooner than it finds loops in them
+_SHORT = 200  # operations that one call runs sooner than it finds loops in them
 _REMEMBERED = 64  # paths seen once
 
 
@@ -32,11 +34,10 @@ class Paths:
         self.misses = 0
 
     def _build(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> Run:
-        worthwhile = reused or len(trace.program.nodes) > _SHORT
-        program = recover_loops(trace.program) if worthwhile else trace.program
-        known = {} if reused else trace.values
-        function = Function(leaves, self.record.n_x, 1, reused, program, known)
-        run: Run = getattr(self.backend, self.operator)(function)
+        with collector.paused() if trace.length > collector.LONG else nullcontext():
+            program = recover_loops(trace.program) if reused or trace.length > _SHORT else trace.program
+            function = Function(leaves, self.record.n_x, 1, reused, program, {} if reused else trace.values)
+            run: Run = getattr(self.backend, self.operator)(function)
         return run
 
     def compile(self, trace: Trace, leaves: Sequence[Any]) -> None:

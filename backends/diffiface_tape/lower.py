@@ -30,7 +30,7 @@ COMBINERS = {
 }
 
 _LIBM_ENTRIES = 64  # beyond this NumPy's vector loops beat one call of the C library per entry
-_PRODUCT_TERMS = 96**3  # beyond this BLAS, which packs its operands and has threads, is faster
+_PRODUCT_TERMS = 128**3  # beyond this BLAS, which packs its operands and has threads, is faster
 _FLOAT32_TERMS = 256  # a longer float32 product would add up less accurately than BLAS does
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from diffiface.ir.elementwise import Elementwise
+
 from .host import Target
 from .kernels import Buffer, Call, Expr, Kernel, Repeat, Step, Store, View, identity, leaves
 from .loops import Nest, choose_loops
@@ -12,6 +14,7 @@ from .loops import Nest, choose_loops
 _MOST_COMPILED = 4000  # operations in tiny kernels. LLVM takes about a second for so many.
 _TINY = 32  # points
 _WORTH_THREADS = 100_000  # cycles
+_BESIDE_BLAS = 30  # times as many beside BLAS, whose threads spin on the cores that ours need
 _CYCLES_PER_CHUNK = 25_000
 _MOST_CHUNKS = 64
 _LOCAL_BYTES, _STACK_BYTES = 1024, 2**16
@@ -24,14 +27,20 @@ def _is_tiny(kernel: Kernel) -> bool:
     return math.prod(kernel.shape) <= _TINY and not indexed
 
 
-def _split(kernel: Kernel, nest: Nest) -> None:
+def _may_start_blas(call: Call) -> bool:
+    return not isinstance(call.node.prim, Elementwise) and any(
+        a.ndim > 1 and a.size > 4096 for a in call.node.args
+    )
+
+
+def _split(kernel: Kernel, nest: Nest, least: float) -> None:
     """The chunks depend on the kernel alone, so that the result does not depend on the threads."""
     axes = [
         k
         for k in nest.order
         if all(k != s.running and (s.target.strides[k] or not s.rows) for s in kernel.stores)
     ]
-    if nest.cycles < _WORTH_THREADS or not axes:
+    if nest.cycles < least or not axes:
         return
     axis = max(axes, key=lambda k: min(nest.longest(k).turns, 8))
     shared = [store.target.buffer.size for store in kernel.stores if axis in store.reduced]
@@ -41,11 +50,10 @@ def _split(kernel: Kernel, nest: Nest) -> None:
         nest.split, nest.chunks = axis, chunks - chunks % 2
 
 
-def _compiled(kernel: Kernel, target: Target, threaded: bool = True) -> list[Step]:
+def _compiled(kernel: Kernel, target: Target, least: float = math.inf) -> list[Step]:
     """The kernel, after the fillings that its reductions start from and before the sums over its chunks."""
     kernel.nest = nest = choose_loops(kernel, target)
-    if threaded:
-        _split(kernel, nest)
+    _split(kernel, nest, least)
     before, after = [], []
     for store in (store for store in kernel.stores if store.combine and store.running is None):
         assert store.combine
@@ -60,7 +68,7 @@ def _compiled(kernel: Kernel, target: Target, threaded: bool = True) -> list[Ste
             filled, start = store.target.buffer, Expr("constant", dtype, (), identity(store.combine, dtype))
             before.append(Store(View(filled, 0, (1,)), start, (filled.size,)))
     before_, after_ = (
-        [k for s in part for k in _compiled(Kernel(s.extent, [s]), target, False)] for part in (before, after)
+        [k for s in part for k in _compiled(Kernel(s.extent, [s]), target)] for part in (before, after)
     )
     return [*before_, kernel, *after_]
 
@@ -80,6 +88,7 @@ def tune(steps: list[Step], target: Target) -> list[Step]:
     """A kernel that is left without a `nest` is for the interpreter."""
     tiny = {step for step in steps if isinstance(step, Kernel) and _is_tiny(step)}
     operations = sum(len(kernel.expressions()) + 10 for kernel in tiny)
+    blas = any(isinstance(step, Call) and _may_start_blas(step) for step in leaves(steps))
     tuned: list[Step] = []
     for step in steps:
         if isinstance(step, Repeat):
@@ -89,5 +98,5 @@ def tune(steps: list[Step], target: Target) -> list[Step]:
         elif isinstance(step, Call) or (step in tiny and operations > _MOST_COMPILED):
             tuned.append(step)
         else:
-            tuned += _compiled(step, target)
+            tuned += _compiled(step, target, _WORTH_THREADS * (_BESIDE_BLAS if blas else 1))
     return tuned

@@ -7,12 +7,13 @@ import dis
 import math
 import sys
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 import numpy as np
 
+from .. import collector
 from ..errors import UntraceableError
 from ..ir import elementwise as e
 from ..ir.core import BOOL, DType, Node, Shape, Site, constant, full
@@ -49,8 +50,9 @@ class Unsupported(Exception):
 class Recording:
     def __init__(self, reach: Reach, limit: int) -> None:
         self.reach, self.limit = reach, limit
-        #: The operations that may still be recorded, and the bytes of values that may still be kept.
-        self.allowance, self.room = limit, _KEPT_BYTES
+        #: The operations so far, and the bytes of values that may still be kept.
+        self.count, self.room = 0, _KEPT_BYTES
+        self._checkpoint, self._exits = min(limit, collector.LONG), ExitStack()
         self.open = True
         self.root: FrameType | None = None  # the frame that calls the function
         #: NumPy's own value of the nodes that the function has seen, as far as there is room.
@@ -85,6 +87,7 @@ class Recording:
 
     def close(self) -> None:
         self.open = False
+        self._exits.close()
         self.root = self._checked = self._context = None
 
     # Where the user's code is
@@ -183,16 +186,22 @@ class Recording:
         """Count an operation, and keep where it was made and what it gave."""
         site = self.site(depth)
         node.site = node.site or site
-        self.allowance -= 1
-        if self.allowance < 0:
-            self.fail(
-                too_long(self.limit, [f for f in self.frames() if not f.f_code.co_filename.startswith(_OURS)])
-            )
+        self.count += 1
+        if self.count > self._checkpoint:
+            self._grown()
         if node.shape:
             self.room -= value.nbytes if value.base is None else 0
             if self.room < 0:
                 return
         self.values[node] = value
+
+    def _grown(self) -> None:
+        if self.count > self.limit:
+            self.fail(
+                too_long(self.limit, [f for f in self.frames() if not f.f_code.co_filename.startswith(_OURS)])
+            )
+        self._checkpoint = self.limit
+        self._exits.enter_context(collector.paused())
 
     # Constants
 
@@ -212,7 +221,7 @@ class Recording:
             node = self._arrays[key] = constant(array.copy("K"))
             self._copies += 1
             if self._copies > _FREE_CONSTANTS:  # a loop makes them
-                self.allowance -= array.nbytes // _OPERATION_BYTES
+                self.count += array.nbytes // _OPERATION_BYTES
         return node
 
     # Guards

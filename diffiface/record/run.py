@@ -44,6 +44,8 @@ class Trace:
     doubt: UntraceableError | None
     #: Whether it took more than NumPy's dispatch, so that even a one-off call is compared with a plain one.
     delicate: bool
+    #: In operations.
+    length: int
 
 
 def private(leaf: Any) -> Any:
@@ -162,7 +164,16 @@ class Recorder:
         path = None if recording.volatile else recording.path
         program = Program(inputs, (*outputs, holds))
         delicate = reach.intercepts or bool(recording.written)
-        return Trace(program, note, values, bool(recording.guards), path, recording.last_resort, delicate)
+        return Trace(
+            program,
+            note,
+            values,
+            bool(recording.guards),
+            path,
+            recording.last_resort,
+            delicate,
+            recording.count,
+        )
 
     def _explain(self, error: Exception, recording: Recording, leaves: Sequence[Any]) -> BaseException:
         """Something better than `error`, unless a plain call fails too and it is the function's own."""
