@@ -13,7 +13,7 @@ from .case import Case, Effort, Request
 from .errors import BackendError, InputError
 from .protocol import Backend
 from .record import NativeCode
-from .signature import Signature
+from .signature import Signature, signature_of
 from .trees import Tree
 
 X = TypeVar("X")
@@ -99,8 +99,7 @@ class Prep(Generic[Y_co]):
         self._cases = [case, *[other for other in self._cases if other is not case][: _KEPT - 1]]
 
     def _new_case(self, x: Any, args: tuple[Any, ...]) -> tuple[Case, list[Any], Effort]:
-        leaves: list[Any] = []
-        signature = Signature(x, args, leaves)
+        signature, leaves = signature_of(x, args)
         if self._first is None:
             self._first = signature
             return Case(self._request, signature), leaves, self._effort

@@ -279,3 +279,20 @@ def _require_writable(path: str, leaf: Array, array: Any) -> None:
         raise InputError(
             f"{path} is {readonly}{_name(array)}, but it must be a writable {kind}: {leaf}, as in x."
         )
+
+
+_recent: list[Signature] = []
+
+
+def signature_of(x: Any, args: tuple[Any, ...]) -> tuple[Signature, list[Any]]:
+    """With the leaves. One-off calls repeat a form, and recognising it is faster than describing it."""
+    for signature in _recent:
+        leaves: list[Any] = []
+        if signature.x.read(x, leaves) and signature.args.read(args, leaves):
+            return signature, leaves
+    signature = Signature(x, args, leaves := [])
+    if all(
+        type(setting) in (str, int, bool, type(None)) for setting in signature.settings
+    ):  # they hold nothing
+        _recent[:] = [signature]
+    return signature, leaves

@@ -146,6 +146,7 @@ class Record(Branch):
             if name not in fields and not isinstance(getattr(type(example), name, None), cached_property)
         ]
         super().__init__(example, [name for name in fields if hasattr(example, name)] + self.others)
+        self.size = len(getattr(example, "__dict__", ()))
         plain = self.kind.__setattr__ is object.__setattr__
         self.assign: Callable[[Any, str, Any], None] = setattr if plain else object.__setattr__
         self.new = SimpleNamespace.__new__ if isinstance(example, SimpleNamespace) else object.__new__
@@ -154,7 +155,7 @@ class Record(Branch):
         return getattr(value, key)
 
     def read(self, value: Any, leaves: list[Any]) -> bool:
-        if type(value) is not self.kind:
+        if type(value) is not self.kind or len(getattr(value, "__dict__", ())) > self.size:
             return False
         for key, child in zip(self.keys, self.children):
             if not child.read(getattr(value, key, None), leaves):

@@ -29,8 +29,13 @@ def test_cases_reach_the_functions_that_they_name(monkeypatch):
             reached.add(function)
             return super().__getitem__(function)
 
+        def get(self, function):
+            reached.add(function)
+            return super().get(function)
+
     defined = {*dispatch.FUNCTIONS, *dispatch.ELEMENTWISE}
-    operators = {np.add, np.subtract, np.multiply, np.divide, np.power}  # they take a shortcut
+    # The operators look their primitives up once, when they are defined.
+    operators = {np.add, np.subtract, np.multiply, np.divide, np.power, np.remainder, np.negative, np.absolute}
     monkeypatch.setattr(dispatch, "FUNCTIONS", Watched(dispatch.FUNCTIONS))
     monkeypatch.setattr(dispatch, "ELEMENTWISE", Watched(dispatch.ELEMENTWISE))
     for case in cases.ALL:

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from numbers import Integral
-from typing import Any
-
-import numpy as np
 
 from diffiface import BackendError, protocol
 from diffiface.ir import derivatives
 from diffiface.ir.core import Program
-from diffiface.ir.interpret import interpreter
 from diffiface.ir.scan import trim_loops
 from diffiface.ir.simplify import simplify
 from diffiface.protocol import Function, Run
 
-from .once import once
+from .on_numpy import interpreted, once
 
 
 class Backend(protocol.Backend):
@@ -48,11 +43,10 @@ class Backend(protocol.Backend):
     def _run(self, function: Function, derive: Callable[..., Program], *counts: int) -> Run:
         assert function.program is not None
         if not function.reused:
-            compute = once(function.program, function.known, (derive, counts), lambda p: derive(p, *counts))
-            return functools.partial(_on_numpy, compute)
+            return once(function.program, function.known, (derive, counts), lambda p: derive(p, *counts))
         program = derive(simplify(function.program), *counts)
         if not self.compile:
-            return functools.partial(_on_numpy, interpreter(trim_loops(simplify(program))))
+            return interpreted(trim_loops(simplify(program)))
         from . import executable, lower, threads  # which load LLVM
 
         program = trim_loops(simplify(program, lower.lower))
@@ -61,9 +55,3 @@ class Backend(protocol.Backend):
 
 def _itself(program: Program) -> Program:
     return program
-
-
-@np.errstate(all="ignore")
-def _on_numpy(compute: Callable[..., Sequence[Any]], *inputs: Any) -> Sequence[Any]:
-    results = compute(*[np.float64(a) if type(a) is float else a for a in inputs])
-    return [np.array(r, order="C") if r.shape else r[()] for r in results]

@@ -19,6 +19,7 @@ from ..ir import elementwise as e
 from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
 from ..ir.simplify import stabilised
 from .recording import CURRENT, Recording, Unsupported
+from .shortcut import UNSTABLE, shortcut
 from .tracer import HOOKS
 from .values import (
     TRACERS,
@@ -58,7 +59,6 @@ _ON_BOOLEANS = {
     e.bitwise_xor: e.not_equal,
 }
 _PYTHON_DTYPES = {float: FLOAT64, int: INT, bool: BOOL}
-_UNSTABLE = {e.divide, e.power, e.square, e.multiply}
 _PYTHON_RAISES = {e.divide, e.power, e.remainder, e.floor_divide}
 
 
@@ -115,7 +115,7 @@ def _elementwise(recording: Recording, prim: Any, compute: Callable[..., Any], o
         for o in given
     ]
     node = Node(prim, tuple(args), None, shape, dtype if prim.dtype is None else prim.dtype)
-    if prim in _UNSTABLE:
+    if prim in UNSTABLE:
         node = stabilised(node)
     result = derive(recording, node, value, *given)
     if result.node.args:
@@ -267,7 +267,12 @@ def call_ufunc(recording: Recording, ufunc: Any, method: str, inputs: Any, optio
     if method != "__call__":
         return call_function(recording, getattr(ufunc, method), inputs, options)
     if not options:
-        return call_operator(recording, ufunc, ufunc, inputs)
+        own = inputs[not is_traced(inputs[0]) and len(inputs) == 2]
+        plain = (
+            isinstance(prim := ELEMENTWISE.get(ufunc), e.Elementwise) and all(prim.rules) and is_traced(own)
+        )
+        found = shortcut(own, prim, ufunc, inputs) if plain else None
+        return call_operator(recording, ufunc, ufunc, inputs) if found is None else found
     out, where, casting = (
         options.pop("out", None),
         options.pop("where", True),

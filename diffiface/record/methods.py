@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 
 from .. import foreign
-from ..ir.core import FLOAT64, Node
-from ..ir.simplify import stabilised
-from ..ir.structure import broadcast_to
 from .dispatch import ELEMENTWISE, call_function, call_operator, call_ufunc
+from .shortcut import shortcut
 from .tracer import ArrayTracer, Tracer
-from .values import TRACERS, lift
+from .values import lift
 
 _METHODS = (
     "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat "
@@ -182,57 +180,22 @@ def _takes_over(other: Any, reflected: str) -> bool:
     return getattr(other, "__array_ufunc__", None) is None and not foreign.library_of(other)
 
 
-def _shortcut(general: Any, prim: Any, compute: Any, reflected: bool) -> Any:
-    """Arithmetic on float64 of one shape, which is most of what a loop does, at a third of the cost."""
-    may_be_unstable = prim.name in ("multiply", "divide", "power")
-
-    def method(self: Any, other: Any) -> Any:
-        kind, recording, a, u = type(other), self.recording, self.node, self.value
-        if a.dtype is not FLOAT64 or not self.active or type(u) is float:
-            return general(self, other)
-        if kind is float or kind is int or kind is np.float64:
-            b, v = None, other
-        elif kind in TRACERS and other.recording is recording:
-            b, v = other.node, other.value
-            if b.dtype is not FLOAT64 or (b.shape != a.shape and b.shape):
-                return general(self, other)
-            b = b if b.shape == a.shape else broadcast_to(b, a.shape)
-        elif kind is np.ndarray and other.dtype is FLOAT64 and a.shape and other.shape == a.shape:
-            b, v = recording.constant(other), other
-        else:
-            return general(self, other)
-        try:
-            value = compute(v, u) if reflected else compute(u, v)
-        except (ArithmeticError, Warning):
-            recording.volatile = True
-            raise
-        b = b or recording.scalar(other, a.shape, FLOAT64)
-        node = Node(prim, (b, a) if reflected else (a, b), None, a.shape, FLOAT64)
-        if may_be_unstable:
-            node = stabilised(node)
-        recording.note(node, value, 3)
-        recording.watch_errors(node, value)
-        return (ArrayTracer if a.shape else Tracer)(recording, node, value, True)
-
-    return method
-
-
 def _define_operators(name: str, ufunc: np.ufunc, *, arithmetic: bool = False) -> None:
     # The value comes from the operator, not the ufunc: they differ on Python floats and in `x ** 2`.
     compute = getattr(operator, f"__{name}__")
 
+    prim = ELEMENTWISE.get(ufunc)
+
     def forward(self: Any, *other: Any) -> Any:
+        if (found := shortcut(self, prim, compute, (self, *other))) is not None:
+            return found
         if arithmetic and type(other[0]) not in _OPERANDS and _takes_over(other[0], f"__r{name}__"):
             return NotImplemented
         return call_operator(self.recording, ufunc, compute, (self, *other))
 
     def reflected(self: Any, other: Any) -> Any:
-        return call_operator(self.recording, ufunc, compute, (other, self))
-
-    if name in ("add", "sub", "mul", "truediv", "pow"):
-        forward, reflected = (
-            _shortcut(m, ELEMENTWISE[ufunc], compute, m is reflected) for m in (forward, reflected)
-        )
+        found = shortcut(self, prim, compute, (other, self))
+        return call_operator(self.recording, ufunc, compute, (other, self)) if found is None else found
 
     def in_place(self: Any, other: Any) -> Any:
         return call_ufunc(self.recording, ufunc, "__call__", (self, other), {"out": (self,)})

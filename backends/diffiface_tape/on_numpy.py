@@ -1,4 +1,4 @@
-"""One-off calls: the derivative on NumPy, from the values that the function has just computed.
+"""Running a program on NumPy: for `compile=False`, and for a one-off call from the values just computed.
 
 On a short program, building the derivative takes longer than running it. So the derivative of a form of
 program that has been seen before is kept, with the arrays, which may differ, as its inputs.
@@ -6,22 +6,53 @@ program that has been seen before is kept, with the arrays, which may differ, as
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from diffiface.ir.core import Node, Program, constant, placeholder
 from diffiface.ir.external import external
 from diffiface.ir.interpret import evaluate, interpreter
 from diffiface.ir.opaque import opaque
+from diffiface.ir.products import matmul
+from diffiface.ir.reductions import sum_
 from diffiface.ir.scan import scan, trim_loops
 from diffiface.ir.simplify import simplify
+from diffiface.ir.structure import embed, scatter_add
+from diffiface.protocol import Run
 
+_ALLOCATING = {embed, scatter_add, matmul, sum_}
 _MOST_NODES = 300
 _KEPT = 64
 _UNIQUE = {scan, external, opaque}  # their parameters never recur
 
 #: By form: how to run the derivative, or `None` if the form has been seen only once.
 _plans: dict[Hashable, Callable[..., Sequence[Any]] | None] = {}
+
+
+def _owning(program: Program, compute: Callable[..., Any], known: Container[Node] = ()) -> Run:
+    """Results are copied, unless NumPy has just made them for this output alone."""
+    new = [
+        (y.prim in _ALLOCATING or isinstance(getattr(y.prim, "function", None), np.ufunc))
+        and y not in known
+        and program.outputs.index(y) == k
+        for k, y in enumerate(program.outputs)
+    ]
+
+    def run(*inputs: Any) -> Sequence[Any]:
+        with np.errstate(all="ignore"):
+            results = compute(*[np.float64(a) if type(a) is float else a for a in inputs])
+        return [
+            np.array(r, order="C", copy=None if own else True) if r.shape else r[()]
+            for r, own in zip(results, new)
+        ]
+
+    return run
+
+
+def interpreted(program: Program) -> Run:
+    return _owning(program, interpreter(program))
 
 
 def _form(program: Program, known: Mapping[Node, Any]) -> tuple[Hashable, list[Node]]:
@@ -50,7 +81,7 @@ def _plan(program: Program, given: list[Node], derive: Callable[[Program], Progr
         new.setdefault(node, node.with_args([new[a] for a in node.args]) if node.args else node)
     derived = derive(Program(program.inputs, tuple([new[y] for y in program.outputs])))
     outputs = derived.replacing({new[node]: inputs[node] for node in given}).outputs
-    return interpreter(simplify(Program((*inputs.values(), *derived.inputs), outputs)))
+    return interpreted(simplify(Program((*inputs.values(), *derived.inputs), outputs)))
 
 
 def once(
@@ -68,4 +99,8 @@ def once(
             _plans.clear()
         _plans[key] = None
     derived = trim_loops(derive(program))
-    return lambda *inputs: evaluate(derived.outputs, {**dict(zip(derived.inputs, inputs)), **known})
+
+    def compute(*inputs: Any) -> Sequence[Any]:
+        return evaluate(derived.outputs, {**dict(zip(derived.inputs, inputs)), **known})
+
+    return _owning(derived, compute, known)
