@@ -17,6 +17,7 @@ lint: $(STAMP)
 	$(BIN)/lint-imports --no-cache
 
 bench: $(STAMP)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt casadi
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 install: $(STAMP)

@@ -1,4 +1,4 @@
-"""Time value and gradient, on the tape and on each library used directly, and print a Markdown table.
+"""Time value and gradient, on the tape and on each library used directly, and print a table in microseconds.
 
 Every contender takes x as a NumPy array and returns NumPy results, in float64, as an optimiser needs. The
 libraries get their args converted beforehand. Takes pyperf's options, and --only TEXT to pick workloads.
@@ -67,13 +67,40 @@ def hips_autograd() -> Maker:
     return make
 
 
-CONTENDERS = {"diffiface": tape, "jax.jit": jax_jit, "torch": torch_eager, "autograd": hips_autograd}
+def casadi_scalars() -> Maker:
+    import casadi
+
+    def make(f: Any, x: Any, *args: Any) -> Call:
+        symbols = casadi.SX.sym("x", x.size)
+        y = f(casadi, casadi.vertsplit(symbols), *args)
+        function = casadi.Function("f", [symbols], [y, casadi.densify(casadi.gradient(y, symbols))])
+        (memory, run), results = function.buffer(), (np.zeros(1), np.zeros(x.size))
+        memory.set_arg(0, memoryview(x))
+        for k, result in enumerate(results):
+            memory.set_res(k, memoryview(result))
+
+        def call(owners: Any = (function, memory)) -> Any:
+            run()
+            return results[0][0], results[1].copy()
+
+        return call
+
+    return make
+
+
+def one_off() -> Maker:
+    return lambda f, x, *args: functools.partial(di.value_and_gradient, functools.partial(f, np), x, *args)
+
+
+OURS = {"diffiface": tape, "one-off": one_off}
+PEERS = {"jax.jit": jax_jit, "torch": torch_eager, "autograd": hips_autograd, "CasADi": casadi_scalars}
+CONTENDERS = OURS | PEERS
 
 
 @functools.cache
 def set_up(workload: str, contender: str) -> tuple[Call, float]:
     """A call that is warm and right, and the seconds from the function to its first answer."""
-    f, inputs = WORKLOADS[workload]
+    f, inputs, _ = WORKLOADS[workload]
     rng = np.random.default_rng(0)
     x, *args = inputs(rng)
     make = CONTENDERS[contender]()
@@ -98,13 +125,12 @@ def time_calls(loops: int, workload: str, contender: str) -> float:
 
 
 def table(seconds: dict[str, dict[str, float]]) -> str:
-    headings = ["Workload", *(f"{name} (µs)" for name in CONTENDERS), "Fastest peer / diffiface"]
-    rows = [[*headings, "prepare (ms)", "jax.jit compile (ms)"], ["---"] + ["---:"] * (len(headings) + 1)]
+    headings = ["Workload", *CONTENDERS, "Lead", "prepare (ms)"]
+    rows = [headings, ["---"] + ["---:"] * (len(headings) - 1)]
     for workload, times in seconds.items():
-        ours, *peers = times.values()
-        preparing = [f"{set_up(workload, name)[1] * 1e3:.0f}" for name in ("diffiface", "jax.jit")]
-        per_call = [f"{t * 1e6:,.1f}" for t in times.values()]
-        rows.append([workload, *per_call, f"{min(peers) / ours:.1f}", *preparing])
+        lead = min(times[name] for name in PEERS if name in times) / times["diffiface"]
+        per_call = [f"{times[name] * 1e6:,.1f}" if name in times else "" for name in CONTENDERS]
+        rows.append([workload, *per_call, f"{lead:.1f}", f"{set_up(workload, 'diffiface')[1] * 1e3:.0f}"])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
@@ -115,7 +141,9 @@ def main() -> None:
     runner.argparser.add_argument("--only", default="", help="run the workloads whose name has this text")
     runner.argparser.set_defaults(copy_env=True, quiet=True)  # workers would lose the thread settings
     options = runner.parse_args()
-    pairs = [(w, contender) for w in WORKLOADS if options.only in w for contender in CONTENDERS]
+    pairs = [
+        (w, contender) for w in WORKLOADS if options.only in w for contender in (*OURS, *WORKLOADS[w].peers)
+    ]
     if not options.worker:
         for pair in pairs:  # so that a wrong answer stops the run before anything is timed
             set_up(*pair)

@@ -1,4 +1,4 @@
-"""Array workloads. Each is written once, against the namespace `xp` of whichever library runs it."""
+"""The workloads. Each is written once, against the namespace `xp` of whichever library runs it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ class Workload(NamedTuple):
     f: Callable[..., Any]
     #: Takes a random generator, and gives x followed by args.
     inputs: Callable[[np.random.Generator], list[Any]]
+    peers: tuple[str, ...] = ("jax.jit", "torch", "autograd")
 
 
 def curve_fit(xp: Any, p: Any, t: Any, observed: Any) -> Any:
@@ -40,6 +41,34 @@ def autoencoder(xp: Any, weights: Any, batch: Any) -> Any:
     return xp.mean((xp.tanh(batch @ weights) @ weights.T - batch) ** 2)
 
 
+def valley_loop(xp: Any, x: Any) -> Any:
+    energy = 0.0
+    for k in range(1, len(x)):
+        energy += 100 * (x[k] - x[k - 1] ** 2) ** 2 + (x[k - 1] - 1) ** 2
+    return energy
+
+
+def volatility(xp: Any, p: Any, returns: Any) -> Any:
+    variance, cost = p[0], 0.0
+    for t in range(len(returns)):
+        cost += xp.log(variance) + returns[t] ** 2 / variance
+        variance = p[0] + p[1] * returns[t] ** 2 + p[2] * variance
+    return cost
+
+
+def hidden_states(xp: Any, logits: Any, evidence: Any) -> Any:
+    moves = xp.exp(logits)
+    belief, cost = evidence[0], 0.0
+    for t in range(1, len(evidence)):
+        belief = (belief @ moves) * evidence[t]
+        cost -= xp.log(xp.sum(belief))
+        belief = belief / xp.sum(belief)
+    return cost
+
+
+# jax.jit would take minutes to compile a loop, and CasADi's scalars do not stand for NumPy's arrays.
+EAGER = ("torch", "autograd")
+
 WORKLOADS = {
     "curve fit, 200 points": Workload(curve_fit, lambda r: [r.random(4), r.random(200), r.random(200)]),
     "spring chain, 10000": Workload(spring_chain, lambda r: [r.random(10_000)]),
@@ -49,4 +78,11 @@ WORKLOADS = {
     "denoising, 256 x 256": Workload(denoising, lambda r: [r.random((256, 256)), r.random((256, 256))]),
     "gravity, 100 bodies": Workload(gravity, lambda r: [r.random((100, 3))]),
     "autoencoder, 32 x 16 x 8": Workload(autoencoder, lambda r: [r.random((16, 8)) / 4, r.random((32, 16))]),
+    "Rosenbrock loop, 1000 steps": Workload(valley_loop, lambda r: [r.random(1000)], (*EAGER, "CasADi")),
+    "GARCH loop, 1000 steps": Workload(
+        volatility, lambda r: [r.random(3) / 2, r.random(1000)], (*EAGER, "CasADi")
+    ),
+    "hidden Markov loop, 300 x 5": Workload(
+        hidden_states, lambda r: [r.random((5, 5)), r.random((300, 5))], EAGER
+    ),
 }

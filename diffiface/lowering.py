@@ -31,6 +31,7 @@ from .ir.derivatives import carries_derivative, pull_back, push_forward
 from .ir.elementwise import cast
 from .ir.interpret import interpreter
 from .ir.scan import Loop, scan, trim_loops
+from .ir.shield import shielded
 from .ir.simplify import simplify
 from .ir.structure import as_slices, concat, embed, reshape, scatter_add
 
@@ -241,7 +242,7 @@ class LibraryBackend(protocol.Backend):
             return function.call
         assert function.program is not None
         program = simplify(function.program) if function.reused else function.program
-        return self.lowering(self.table).function(trim_loops(program))
+        return self.lowering(self.table).function(shielded(trim_loops(program)))
 
 
 def fresh(value: Any, dtype: Any = None) -> Any:

@@ -35,7 +35,16 @@ def test_cases_reach_the_functions_that_they_name(monkeypatch):
 
     defined = {*dispatch.FUNCTIONS, *dispatch.ELEMENTWISE}
     # The operators look their primitives up once, when they are defined.
-    operators = {np.add, np.subtract, np.multiply, np.divide, np.power, np.remainder, np.negative, np.absolute}
+    operators = {
+        np.add,
+        np.subtract,
+        np.multiply,
+        np.divide,
+        np.power,
+        np.remainder,
+        np.negative,
+        np.absolute,
+    }
     monkeypatch.setattr(dispatch, "FUNCTIONS", Watched(dispatch.FUNCTIONS))
     monkeypatch.setattr(dispatch, "ELEMENTWISE", Watched(dispatch.ELEMENTWISE))
     for case in cases.ALL:

@@ -1,5 +1,6 @@
 """Loop recovery: it finds the loops that people write, and it never changes a result."""
 
+import gc
 import math
 
 import numpy as np
@@ -256,3 +257,51 @@ def test_a_long_recording_without_a_period_is_interpreted_natively(dtype, monkey
     assert scripts
     assert_allclose(value, f(x), rtol=tolerance)
     assert_allclose(gradient, di.gradient(f, x), rtol=10 * tolerance)
+
+
+def test_a_runaway_loop_is_stopped_at_its_line():
+    def f(x):
+        total = x[0]
+        while total > 0:
+            total = square(total) / total
+        return total
+
+    line = f.__code__.co_firstlineno + 2
+    with (
+        di.operation_limit(20_000),
+        pytest.raises(di.UntraceableError, match=f"test_loops.py:{line} .* 20,000"),
+    ):
+        di.prepare(f, np.ones(1))
+    assert gc.isenabled()
+
+
+def test_a_preparation_keeps_its_limit():
+    def f(x):
+        return sum(x[0] * k for k in range(int(x[1])))
+
+    with di.operation_limit(100):
+        prep = di.prepare(f, [1.0, 3.0])
+    assert prep.gradient([1.0, 5.0])[0] == 10
+    with pytest.raises(di.UntraceableError, match="operation_limit"):
+        prep.gradient([1.0, 500.0])
+    assert di.gradient(f, [1.0, 500.0])[0] == 124_750
+
+
+def test_a_recording_that_outgrows_the_room_for_its_values(monkeypatch):
+    monkeypatch.setattr("diffiface.record.recording._KEPT_BYTES", 1000)
+
+    def f(x):
+        for _ in range(5):
+            x = np.sin(x) + np.linalg.norm(x) / 50
+        return np.sum(x)
+
+    expected = checker.central_differences(f, WEIGHTS[:60])[0]
+    for gradient in di.prepare(f, WEIGHTS[60:120]).gradient, lambda x: di.gradient(f, x):
+        assert_allclose(gradient(WEIGHTS[:60]), expected, rtol=1e-8)
+
+
+def test_one_off_calls_of_one_form_use_their_own_numbers():
+    for k, power in enumerate([2, 2, 2, 3, 3, 3, 0.0, -0.0]):
+        data, x = WEIGHTS[k : k + 5] - (k == 2) * WEIGHTS[k], WEIGHTS[10 + k : 15 + k]
+        gradient = di.gradient(lambda x: np.sum(x**data + data * x**power), x)  # noqa: B023
+        assert_allclose(gradient, data * x ** (data - 1) + data * power * x ** (power - 1), rtol=1e-14)

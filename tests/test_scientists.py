@@ -14,8 +14,6 @@ COMPLEX = spectrum, xy_lattice
 def test_value_and_gradient(f, x, args, backend, request):
     if f in COMPLEX:
         request.applymarker(pytest.mark.xfail(raises=di.UntraceableError, reason="complex", strict=True))
-    if f.__qualname__ == "Cola.fun" and backend.name in ("jax", "torch", "autograd"):
-        request.applymarker(pytest.mark.xfail(raises=AssertionError, reason="NaN from a discarded sqrt(0)"))
     prep = di.prepare(f, x * 1.001 + 1e-4, *args, backend=backend)
     value, gradient = prep.value_and_gradient(x, *args)
     expected, error = central_differences(lambda z: f(z, *args), x)
