@@ -74,7 +74,9 @@ def casadi_scalars() -> Maker:
         symbols = casadi.SX.sym("x", x.size)
         y = f(casadi, casadi.vertsplit(symbols), *args)
         function = casadi.Function("f", [symbols], [y, casadi.densify(casadi.gradient(y, symbols))])
-        (memory, run), results = function.buffer(), (np.zeros(1), np.zeros(x.size))
+        memory: Any
+        results: Any = np.zeros(1), np.zeros(x.size)
+        memory, run = function.buffer()
         memory.set_arg(0, memoryview(x))
         for k, result in enumerate(results):
             memory.set_res(k, memoryview(result))

@@ -9,19 +9,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
+from . import fallbacks, foreign
+from .errors import BackendError
 from .ir.core import Node, Program
 
-__all__ = ["VERSION", "Backend", "Function", "NotNative", "Run"]
+__all__ = ["VERSION", "Backend", "Function", "NotNative", "Product", "Run"]
 
 VERSION = 1
 
 #: Takes arrays, which may be read-only or strided and must be left unchanged. Returns NumPy scalars and
 #: fresh, writable, C-contiguous NumPy arrays, unless `Function.native_results` asks for the library's own.
 Run: TypeAlias = Callable[..., Sequence[Any]]
+
+Form: TypeAlias = tuple[tuple[int, ...], np.dtype[Any]]
+#: The three products with a matrix of derivatives, by the names of their methods.
+Product: TypeAlias = Literal["jvp", "vjp", "hvp"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,15 @@ class Function:
     #: be passed on as it is. Its inputs arrive as the user gave them, which may be as the library's arrays.
     call: Callable[..., Sequence[Any]] | None = None
     native_results: bool = False
+    #: The shape and dtype of each differentiated output. They are given wherever y need not be a scalar.
+    y_forms: Sequence[Form] = ()
+    #: Whether the backend's own library is differentiating the code that asks. Inputs, and values that `call`
+    #: has captured, may then carry derivatives, which the results must carry on.
+    nested: bool = False
+
+    @property
+    def x_forms(self) -> list[Form]:
+        return [(tuple(x.shape), foreign.dtype_of(x) or np.dtype(float)) for x in self.examples[: self.n_x]]
 
 
 class NotNative(Exception):
@@ -50,7 +65,10 @@ class NotNative(Exception):
 
 
 class Backend:
-    """Supplies `value` and `vjp`, and overrides more where its library has something faster."""
+    """Supplies `value`, and `vjp` or `jvp`. It overrides more where its library has something faster.
+
+    Tangents and cotangents arrive with the shapes and dtypes of what they belong to.
+    """
 
     name: ClassVar[str]
     #: The `VERSION` that the backend was written for.
@@ -68,7 +86,13 @@ class Backend:
 
     def vjp(self, function: Function) -> Run:
         """`(*inputs, *cotangents of y) -> (*cotangents of x, *outputs)`"""
-        raise NotImplementedError
+        if type(self).jvp is Backend.jvp:
+            raise BackendError(f"The backend {self.name!r} must define vjp or jvp.")
+        return fallbacks.transposed(self.jvp(function), function, forward=False)
+
+    def jvp(self, function: Function) -> Run:
+        """`(*inputs, *tangents of x) -> (*tangents of y, *outputs)`"""
+        return fallbacks.transposed(self.vjp(function), function, forward=True)
 
     def gradient(self, function: Function) -> Run:
         """`inputs -> (*gradient, *outputs)`, for one scalar y.
@@ -78,6 +102,39 @@ class Backend:
         """
         pull = self.vjp(function)
         return lambda *inputs: pull(*inputs, np.float64(1))
+
+    def hvp(self, function: Function) -> Run:
+        """`(*inputs, *tangents of x) -> (*Hessian times tangents, *gradient, *outputs)`, for one scalar y."""
+        raise BackendError(
+            f"The backend {self.name!r} has no second derivatives. Choose another, such as 'tape'."
+        )
+
+    def second(self, function: Function) -> Run:
+        """`inputs -> (*second derivative of y, *first derivative of y, *outputs)`, for one scalar x."""
+        raise BackendError(
+            f"The backend {self.name!r} has no second derivatives. Choose another, such as 'tape'."
+        )
+
+    def batched(self, function: Function, product: Product, count: int) -> Run:
+        """Like that product's own `Run`, with a first axis of length `count` on each seed and each product."""
+        return fallbacks.one_by_one(getattr(self, product)(function), function, product)
+
+    def block(self, function: Function, product: Product, count: int, as_columns: bool) -> Run:
+        """`(*inputs, colours, first) -> (matrix, *what follows the products in that product's results)`
+
+        Row `c` of the matrix, or column `c` with `as_columns`, is the product with the flat seed that is 1 where
+        `colours == first + c`, and 0 elsewhere. Its dtype is that of x.
+        """
+        return fallbacks.block(self.batched(function, product, count), function, product, count, as_columns)
+
+    def linearize(self, function: Function, of_gradient: bool) -> Run:
+        """`inputs -> (push, pull, *outputs)`, which should do the work that all products share.
+
+        `push(*tangents)` gives the tangents of y, and `pull(*cotangents)` the cotangents of x, all in NumPy and
+        with a first axis of any length. With `of_gradient` both multiply by the Hessian. They must keep working
+        when the caller has overwritten the inputs.
+        """
+        return fallbacks.linearized(lambda product: getattr(self, product)(function), function, of_gradient)
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in vars(self).items() if name[0] != "_")

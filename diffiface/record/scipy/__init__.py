@@ -1,4 +1,4 @@
-"""Definitions of SciPy's functions. Each module is imported only once the user's code has imported SciPy's."""
+"""SciPy's functions. Each module here is loaded once the part of SciPy that it defines has been."""
 
 from ..dispatch import OPTIONAL
 
