@@ -1,0 +1,202 @@
+"""Which entries of a program's results can depend on which entries of x, at any point and for any args."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..ir import derivatives
+from ..ir.core import TUPLE, Node, Primitive, Program, constant, item, placeholder
+from ..ir.elementwise import Elementwise, multiply, where
+from ..ir.linalg import Lapack, LinearInLast
+from ..ir.products import matmul
+from ..ir.reductions import Reduction, cumprod, cumsum
+from ..ir.scan import Loop, scan, trim_loops
+from ..ir.simplify import simplify
+from ..ir.structure import as_slices, broadcast, concat, embed, reshape, scatter_add, slice_, take, transpose
+from .graph import Graph, Pattern, Sets, pattern_of, rows_of
+
+_MOVES = {reshape, transpose, broadcast, slice_, concat, take}
+_MOST_TERMS = 2 * 10**7  # of a product with a constant matrix, beyond which its zeros are not used
+
+
+class Fact(NamedTuple):
+    """What holds for a node at every call: the inputs that its entries depend on, or else its value."""
+
+    sets: Sets = None
+    value: Any = None
+
+
+_NOTHING = Fact()
+#: `(graph, node, facts of the arguments) -> sets`, or a list of them. Some argument has sets.
+Rule: TypeAlias = Callable[[Graph, Node, Sequence[Fact]], Any]
+
+
+def jacobian_pattern(program: Program, n_x: int, n_y: int) -> Pattern:
+    program = trim_loops(simplify(Program(program.inputs, program.outputs[:n_y])))
+    given, start = [_NOTHING] * len(program.inputs), 1
+    for k, x in enumerate(program.inputs[:n_x]):
+        given[k] = Fact(np.arange(start, start + x.size).reshape(x.shape)[()])
+        start += x.size
+    graph = Graph(start - 1)
+    with np.errstate(all="ignore"):
+        found = _walk(graph, program, given)
+    return graph.spell_out(np.concatenate([_sets(f, y).ravel() for f, y in zip(found, program.outputs)]))
+
+
+def hessian_pattern(program: Program, n_x: int) -> Pattern:
+    return symmetric(jacobian_pattern(derivatives.gradient(simplify(program), n_x), n_x, n_x))
+
+
+def symmetric(pattern: Pattern) -> Pattern:
+    rows, columns = rows_of(pattern), pattern.indices
+    return pattern_of(np.r_[rows, columns], np.r_[columns, rows], pattern.shape)
+
+
+def _sets(fact: Fact, node: Node) -> Sets:
+    return np.zeros(node.shape, np.int64)[()] if fact.sets is None else fact.sets
+
+
+def _walk(graph: Graph, program: Program, given: Sequence[Fact]) -> list[Fact]:
+    facts: dict[Node, Any] = dict(zip(program.inputs, given))
+    for node in program.nodes:
+        if node.prim is not placeholder:
+            facts[node] = _fact(graph, node, [facts[a] for a in node.args])
+    return [facts[y] for y in program.outputs]
+
+
+def _fact(graph: Graph, node: Node, args: Sequence[Any]) -> Any:
+    """A `Fact`, or a list of them for a node with several results."""
+    prim = node.prim
+    if prim is item:
+        return args[0][node.params]
+    if prim is scan:
+        return _scan(graph, node, args)
+    active = any([a.sets is not None for a in args]) and derivatives.carries_derivative(node)
+    if node.dtype is TUPLE:
+        forms = prim.results(node)
+        found = _rule(prim)(graph, node, args) if active else [None] * len(forms)
+        return [Fact(sets if dtype.kind == "f" else None) for sets, (_, dtype) in zip(found, forms)]
+    if active:
+        return Fact(_rule(prim)(graph, node, args))
+    # Arithmetic on floats is not followed, since a backend may round it to the other side of a comparison.
+    if prim is constant or (
+        all([a.value is not None for a in args])
+        and (prim in _MOVES or all([a.dtype.kind != "f" for a in node.args]))
+    ):
+        return Fact(value=prim.evaluator(node)(*[a.value for a in args]))
+    return _NOTHING
+
+
+def _scan(graph: Graph, node: Node, args: Sequence[Fact]) -> list[Fact]:
+    loop: Loop = node.params
+    fixed, state, arrays = loop.split(args)
+    turns: list[Sequence[Fact]] = [()] * loop.length
+    for turn in loop.turns:
+        rows = [Fact(*[None if part is None else part[turn] for part in array]) for array in arrays]
+        found = _walk(graph, loop.body, [*fixed, *state, *rows])
+        state, turns[turn] = found[: loop.n_state], found[loop.n_state :]
+    outputs = loop.body.outputs[loop.n_state :]
+    return [*state, *[_stacked([turn[k] for turn in turns], y) for k, y in enumerate(outputs)]]
+
+
+def _stacked(rows: Sequence[Fact], node: Node) -> Fact:
+    if any(row.sets is not None for row in rows):
+        return Fact(np.array([_sets(row, node) for row in rows]))
+    known = rows and all(row.value is not None for row in rows)
+    return Fact(value=np.array([row.value for row in rows])) if known else _NOTHING
+
+
+def _elementwise(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
+    assert isinstance(node.prim, Elementwise)
+    if node.prim is where and args[0].value is not None:
+        return np.where(args[0].value, *map(_sets, args[1:], node.args[1:]))[()]
+    parts = [a.sets for a, rule in zip(args, node.prim.rules) if rule and a.sets is not None]
+    for factor in args if node.prim is multiply else ():
+        if factor.value is not None:
+            return parts[0] * (factor.value != 0)
+    return functools.reduce(graph.union, parts) if parts else None
+
+
+def _move(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
+    if node.prim is broadcast:  # whose evaluator is tied to the dtype
+        return np.broadcast_to(np.expand_dims(args[0].sets, node.params), node.shape)
+    return node.prim.evaluator(node)(*map(_sets, args, node.args))
+
+
+def _embed(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
+    found = np.zeros(node.shape, np.int64)
+    for key, part in zip(map(as_slices, node.params), args):
+        if part.sets is not None:
+            found[key] = graph.union(found[key], part.sets)
+    return found[()]
+
+
+def _take(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
+    x, rows = args
+    if rows.value is None:
+        return np.broadcast_to(graph.reduce(x.sets, [0]), node.shape)[()]
+    return x.sets.take(rows.value, 0)
+
+
+def _scatter_add(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
+    x, rows = args
+    if rows.value is None:
+        return np.broadcast_to(graph.reduce(x.sets, range(node.args[1].ndim)), node.shape)
+    return graph.collect(np.arange(node.size).reshape(node.shape)[rows.value], x.sets, node.shape)
+
+
+def _matmul(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
+    a, b = args
+    if a.value is not None:
+        return _constant_times(graph, a.value, b.sets)
+    if b.value is not None:
+        return _constant_times(graph, b.value.mT, a.sets.mT).mT
+    lines = [(a.sets, node.ndim - 1), (b.sets, node.ndim - 2)]
+    parts = [graph.reduce(sets, [axis], keepdims=True) for sets, axis in lines if sets is not None]
+    return functools.reduce(graph.union, [np.broadcast_to(part, node.shape) for part in parts])
+
+
+def _constant_times(graph: Graph, matrix: Any, sets: Sets) -> Sets:
+    shape, width = (*matrix.shape[:-1], sets.shape[-1]), sets.shape[-1]
+    whole = np.broadcast_to(graph.reduce(sets, [sets.ndim - 2], keepdims=True), shape)
+    full = matrix.all(-1, keepdims=True)
+    terms = (matrix != 0) & ~full
+    if np.count_nonzero(terms) * width > max(_MOST_TERMS, matrix.size):
+        return whole
+    *stack, rows, inner = np.nonzero(terms)
+    places = np.arange(math.prod(shape)).reshape(shape)[(*stack, rows)]
+    return np.where(full, whole, graph.collect(places, sets[(*stack, inner)], shape))
+
+
+def _everything(graph: Graph, node: Node, args: Sequence[Fact]) -> Any:
+    """Each entry depends on all entries of all arguments, though only within one matrix of a stack."""
+    prim = node.prim
+    batch = node.args[0].ndim - 2 if isinstance(prim, Lapack) else 0
+    apart = isinstance(prim, LinearInLast) and prim.columns_apart
+    mixed = [a.sets for a in (args[:-1] if apart else args) if a.sets is not None]
+    parts = [graph.reduce(sets, range(batch, sets.ndim)) for sets in mixed]
+
+    def spread(shape: tuple[int, ...]) -> Sets:
+        found = [np.expand_dims(part, tuple(range(batch, len(shape)))) for part in parts]
+        if apart and args[-1].sets is not None:
+            found.append(graph.reduce(args[-1].sets, [batch], keepdims=True))
+        return np.broadcast_to(functools.reduce(graph.union, np.broadcast_arrays(*found)), shape)[()]
+
+    return [spread(shape) for shape, _ in prim.results(node)] if node.dtype is TUPLE else spread(node.shape)
+
+
+@functools.cache
+def _rule(prim: Primitive) -> Rule:
+    if isinstance(prim, Elementwise):
+        return _elementwise
+    if isinstance(prim, Reduction):
+        return lambda graph, node, args: graph.reduce(args[0].sets, node.params)
+    if prim in (cumsum, cumprod):
+        return lambda graph, node, args: graph.accumulate(args[0].sets, node.params)
+    rules: dict[Primitive, Rule] = {embed: _embed, take: _take, scatter_add: _scatter_add, matmul: _matmul}
+    return rules.get(prim, _move if prim in _MOVES else _everything)
