@@ -89,7 +89,7 @@ def block(batched: Run, function: Function, product: Product, count: int, as_col
     return run
 
 
-def linearized(make: Callable[[Product], Run], function: Function, of_gradient: bool) -> Run:
+def linearized(make: Callable[[str], Run], function: Function, of_gradient: bool) -> Run:
     """Every product does the forward work again."""
 
     @functools.cache
@@ -102,8 +102,8 @@ def linearized(make: Callable[[Product], Run], function: Function, of_gradient: 
         def multiply(product: Product, *seeds: Any) -> Sequence[Any]:
             return batched(product)(*inputs, *seeds)[: len(sides(function, product)[1])]
 
-        push, pull = ("hvp", "hvp") if of_gradient else ("jvp", "vjp")
-        return functools.partial(multiply, push), functools.partial(multiply, pull), *value(*inputs)
+        push = functools.partial(multiply, "hvp" if of_gradient else "jvp")
+        return push, push if of_gradient else functools.partial(multiply, "vjp"), *value(*inputs)
 
-    value = make("value")  # type: ignore[arg-type]
+    value = make("value")
     return run

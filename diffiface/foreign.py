@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-_LIBRARIES = {"torch": "Tensor", "jax": "Array"}
+#: The module and the class of each library's arrays. autograd has its own only while it differentiates.
+_LIBRARIES = {"torch": ("torch", "Tensor"), "jax": ("jax", "Array"), "autograd": ("autograd.tracer", "Box")}
 
 
 def library_of(value: object) -> str | None:
-    """`"torch"` for a tensor, `"jax"` for a JAX array, else `None`."""
-    for name, array in _LIBRARIES.items() if type(value) is not np.ndarray else ():
-        if isinstance(value, getattr(sys.modules.get(name), array, ())):
+    """The name of the library whose array this is, or `None` for NumPy's and for anything else."""
+    for name, (module, array) in _LIBRARIES.items() if type(value) is not np.ndarray else ():
+        if isinstance(value, getattr(sys.modules.get(module), array, ())):
             return name
     return None
 
@@ -33,12 +35,16 @@ def to_numpy(value: Any) -> Any:
     library = library_of(value)
     if library is None:
         return value
+    if library == "autograd":
+        return sys.modules["autograd.tracer"].getval(value)
     return (value.numpy(force=True) if library == "torch" else np.asarray(value))[()]
 
 
 def converter(library: str, device: Any) -> Callable[[Any], Any]:
     """A function that turns a fresh NumPy value into an array of `library` on `device`."""
     module = sys.modules[library]
+    if library == "autograd":
+        return lambda value: value
     if library == "torch":
         return lambda value: module.from_numpy(np.asarray(value)).to(device)
 
@@ -47,3 +53,13 @@ def converter(library: str, device: Any) -> Callable[[Any], Any]:
             return module.device_put(value, device)
 
     return to_jax
+
+
+def stack(scalars: Sequence[Any]) -> Any:
+    """A vector of the library that some of the scalars belong to."""
+    first = next((scalar for scalar in scalars if library_of(scalar)), None)
+    if library_of(first) == "torch":
+        torch = sys.modules["torch"]
+        return torch.stack([s if library_of(s) else torch.full_like(first, s) for s in scalars])
+    module = {"jax": "jax.numpy", "autograd": "autograd.numpy"}.get(library_of(first) or "", "numpy")
+    return importlib.import_module(module).array(scalars)

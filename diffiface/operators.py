@@ -18,11 +18,13 @@ Subject: TypeAlias = Callable[..., Y] | Prep[Y]
 Choice: TypeAlias = str | Backend | None
 
 
-def _prep(f: Subject[Y], operator: str, backend: Choice, has_aux: bool) -> Prep[Y]:
+def _prep(
+    f: Subject[Y], operator: str, backend: Choice, has_aux: bool, mode: str | None = None, sparse: Any = False
+) -> Prep[Y]:
     if not isinstance(f, Prep):
-        return Prep(request_for(f, backend, has_aux), (operator,), True, "once")
-    if backend is not None or has_aux:
-        raise InputError("A preparation has its backend and has_aux already. Pass them to prepare, not here.")
+        return Prep(request_for(f, backend, has_aux, mode, sparse), (operator,), True, "once")
+    if backend is not None or has_aux or mode or sparse is not False:
+        raise InputError("A preparation has its backend and options already. Pass them to prepare, not here.")
     return f
 
 
@@ -76,3 +78,137 @@ def value_and_gradient(
     (np.float64(9.0), np.float64(6.0))
     """
     return _prep(f, "gradient", backend, has_aux).value_and_gradient(x, *args, out=out)
+
+
+def jacobian(
+    f: Subject[Any],
+    x: Any,
+    *args: Any,
+    backend: Choice = None,
+    has_aux: bool = False,
+    mode: str | None = None,
+    sparse: Any = False,
+    out: Any = None,
+) -> Any:
+    """The matrix of shape (size of y, size of x), in the order of `ravel`."""
+    return _prep(f, "jacobian", backend, has_aux, mode=mode, sparse=sparse).jacobian(x, *args, out=out)
+
+
+def value_and_jacobian(
+    f: Subject[Y],
+    x: Any,
+    *args: Any,
+    backend: Choice = None,
+    has_aux: bool = False,
+    mode: str | None = None,
+    sparse: Any = False,
+    out: Any = None,
+) -> tuple[Y, Any]:
+    """The value and the Jacobian."""
+    return _prep(f, "jacobian", backend, has_aux, mode=mode, sparse=sparse).value_and_jacobian(
+        x, *args, out=out
+    )
+
+
+def hessian(
+    f: Subject[Any],
+    x: Any,
+    *args: Any,
+    backend: Choice = None,
+    has_aux: bool = False,
+    sparse: Any = False,
+    out: Any = None,
+) -> Any:
+    """The matrix of shape (size of x, size of x), in the order of `ravel`."""
+    return _prep(f, "hessian", backend, has_aux, sparse=sparse).hessian(x, *args, out=out)
+
+
+def value_gradient_and_hessian(
+    f: Subject[Y],
+    x: X,
+    *args: Any,
+    backend: Choice = None,
+    has_aux: bool = False,
+    sparse: Any = False,
+    out: Any = None,
+) -> tuple[Y, X, Any]:
+    """The value, the gradient and the Hessian."""
+    return _prep(f, "hessian", backend, has_aux, sparse=sparse).value_gradient_and_hessian(x, *args, out=out)
+
+
+def jvp(
+    f: Subject[Any],
+    x: Any,
+    v: Any,
+    *args: Any,
+    backend: Choice = None,
+    has_aux: bool = False,
+    out: Any = None,
+) -> Any:
+    """The Jacobian times `v`, which is shaped like x. The result is shaped like y."""
+    return _prep(f, "jvp", backend, has_aux).jvp(x, v, *args, out=out)
+
+
+def value_and_jvp(
+    f: Subject[Y], x: Any, v: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
+) -> tuple[Y, Any]:
+    """The value and the JVP."""
+    return _prep(f, "jvp", backend, has_aux).value_and_jvp(x, v, *args, out=out)
+
+
+def vjp(
+    f: Subject[Any], x: X, w: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
+) -> X:
+    """`w`, which is shaped like y, times the Jacobian. The result is shaped like x."""
+    return _prep(f, "vjp", backend, has_aux).vjp(x, w, *args, out=out)
+
+
+def value_and_vjp(
+    f: Subject[Y], x: X, w: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
+) -> tuple[Y, X]:
+    """The value and the VJP."""
+    return _prep(f, "vjp", backend, has_aux).value_and_vjp(x, w, *args, out=out)
+
+
+def hvp(
+    f: Subject[Any], x: X, v: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
+) -> X:
+    """The Hessian times `v`. Both are shaped like x."""
+    return _prep(f, "hvp", backend, has_aux).hvp(x, v, *args, out=out)
+
+
+def gradient_and_hvp(
+    f: Subject[Any], x: X, v: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
+) -> tuple[X, X]:
+    """The gradient and the HVP."""
+    return _prep(f, "hvp", backend, has_aux).gradient_and_hvp(x, v, *args, out=out)
+
+
+def derivative(
+    f: Subject[Any], x: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
+) -> Any:
+    """For an x that is one number. The result is shaped like y."""
+    return _prep(f, "derivative", backend, has_aux).derivative(x, *args, out=out)
+
+
+def value_and_derivative(
+    f: Subject[Y], x: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
+) -> tuple[Y, Any]:
+    """The value and the derivative."""
+    return _prep(f, "derivative", backend, has_aux).value_and_derivative(x, *args, out=out)
+
+
+def second_derivative(
+    f: Subject[Any], x: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
+) -> Any:
+    """For an x that is one number. The result is shaped like y."""
+    return _prep(f, "second_derivative", backend, has_aux).second_derivative(x, *args, out=out)
+
+
+def value_derivative_and_second_derivative(
+    f: Subject[Y], x: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
+) -> tuple[Y, Any, Any]:
+    """The value and both derivatives."""
+    return _prep(f, "second_derivative", backend, has_aux).value_derivative_and_second_derivative(
+        x, *args, out=out
+    )

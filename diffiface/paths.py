@@ -7,9 +7,10 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from . import collector
-from .ir.loops import recover_loops
+from .operations import ANY_SEED, SEEDS, Operation, warm_up
 from .protocol import Backend, Function, Run
 from .record import Recorder, Trace
+from .results import count, y_of
 from .trees import Tree
 
 _KEPT = 8  # compiled paths. A call that takes none of them has run them all.
@@ -27,31 +28,35 @@ class _Path(NamedTuple):
 class Paths:
     """One operator on one signature of a recorded function. Lists are replaced whole, for threads' sake."""
 
-    def __init__(self, record: Recorder, backend: Backend, operator: str) -> None:
-        self.record, self.backend, self.operator = record, backend, operator
+    def __init__(self, record: Recorder, backend: Backend, operation: Operation, has_aux: bool) -> None:
+        self.record, self.backend, self.operation, self.has_aux = record, backend, operation, has_aux
         self.compiled: list[_Path] = []
         self.seen: list[int] = []
         self.misses = 0
 
     def _build(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> Run:
         with collector.paused() if trace.length > collector.LONG else nullcontext():
-            program = recover_loops(trace.program) if reused or trace.length > _SHORT else trace.program
-            function = Function(leaves, self.record.n_x, 1, reused, program, {} if reused else trace.values)
-            run: Run = getattr(self.backend, self.operator)(function)
-        return run
+            program = trace.recovered if reused or trace.length > _SHORT else trace.program
+            y = y_of(trace.note, self.has_aux)
+            forms = [(node.shape, node.dtype) for node in program.outputs[: count(y)]]
+            known = {} if reused else trace.values
+            function = Function(leaves, self.record.n_x, len(forms), reused, program, known, y_forms=forms)
+            return self.operation.build(self.backend, function, y)
 
     def compile(self, trace: Trace, leaves: Sequence[Any]) -> None:
         """Keep a path, and make its warm-up call."""
         if trace.path is not None:
             run = self._build(trace, leaves, reused=True)
-            run(*leaves)
+            warm_up(run(*leaves, *[ANY_SEED] * (self.operation.name in SEEDS)))
             self.compiled = [_Path(trace.path, run, trace.note, trace.guarded), *self.compiled[: _KEPT - 1]]
 
-    def answer(self, trace: Trace, leaves: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
+    def answer(self, trace: Trace, leaves: Sequence[Any], seed: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
         """The results where `trace` was recorded, without compiling."""
-        return self._build(trace, leaves, reused=False)(*leaves), trace.note
+        return self._build(trace, leaves, reused=False)(*leaves, *seed), trace.note
 
-    def __call__(self, leaves: Sequence[Any], out: Sequence[Any] | None = None) -> tuple[Sequence[Any], Tree]:
+    def __call__(
+        self, leaves: Sequence[Any], out: Sequence[Any] | None = None, seed: Sequence[Any] = ()
+    ) -> tuple[Sequence[Any], Tree]:
         """The results, and how to build the function's own from those that follow the derivative."""
         compiled = self.compiled
         for path in compiled:
@@ -59,7 +64,7 @@ class Paths:
             try:
                 # A path that may turn out wrong must not write into `out`.
                 into = out and not guarded and getattr(run, "into", None)
-                results = into(out, *leaves) if into else run(*leaves)
+                results = into(out, *leaves) if into else run(*leaves, *seed)
             except Exception:
                 if not guarded:
                     raise
@@ -71,9 +76,9 @@ class Paths:
                 return results, result
             if self.misses > _KEPT:
                 break  # the function keeps branching anew, so trying every path would only add to the cost
-        return self._record_again(leaves)
+        return self._record_again(leaves, seed)
 
-    def _record_again(self, leaves: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
+    def _record_again(self, leaves: Sequence[Any], seed: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
         trace = self.record(leaves)
         self.misses += 1
         if any(path.identity == trace.path for path in self.compiled):
@@ -83,4 +88,4 @@ class Paths:
             self.misses = 0
         elif trace.path is not None:
             self.seen = [trace.path, *self.seen[: _REMEMBERED - 1]]
-        return self.answer(trace, leaves)
+        return self.answer(trace, leaves, seed)

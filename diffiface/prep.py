@@ -2,42 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeVar, overload
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import registry
-from .case import Case, Effort, Request
-from .errors import BackendError, InputError
+from .calls import Calls
+from .case import Request
+from .errors import InputError
+from .operations import LAYOUTS
 from .protocol import Backend
-from .record import NativeCode
-from .signature import Signature, signature_of
-from .trees import Tree
+
+if TYPE_CHECKING:
+    from scipy.sparse.linalg import LinearOperator
 
 X = TypeVar("X")
 Y = TypeVar("Y")
 Y_co = TypeVar("Y_co", covariant=True)
 
-_OPERATORS = ("value", "gradient")
-_KEPT = 32  # signatures
 
-
-class Prep(Generic[Y_co]):
-    """A prepared function. `diffiface.prepare` makes one."""
-
-    def __init__(self, request: Request, operators: tuple[str, ...], strict: bool, effort: Effort) -> None:
-        self._request, self._operators, self._strict, self._effort = request, operators, strict, effort
-        self._first: Signature | None = None
-        self._cases: list[Case] = []  # the latest first, and replaced whole, for threads' sake
+class Prep(Calls, Generic[Y_co]):
+    """A prepared function. `diffiface.prepare` makes one. `out` takes an operator's highest derivative."""
 
     @property
     def backend(self) -> str:
         """The name of the backend that runs the function."""
-        backend = self._cases[0].backend
-        assert backend is not None
-        return backend.name
+        backend = self._cases[0].backend if self._cases else self._request.backend
+        return backend.name if backend else "tape"
 
     def __repr__(self) -> str:
         name = getattr(self._request.f, "__qualname__", None) or repr(self._request.f)
@@ -46,7 +39,7 @@ class Prep(Generic[Y_co]):
     def value(self, x: Any, *args: Any) -> Y_co:
         """`f(x, *args)`, as the backend computes it."""
         _, results, form = self._run("value", x, args, None)
-        return form.build(results)  # type: ignore[no-any-return]
+        return cast("Y_co", form.build(iter(results)))
 
     @overload
     def gradient(self, x: list[float], *args: Any, out: Any = None) -> NDArray[np.float64]: ...
@@ -54,8 +47,8 @@ class Prep(Generic[Y_co]):
     def gradient(self, x: X, *args: Any, out: Any = None) -> X: ...
     def gradient(self, x: Any, *args: Any, out: Any = None) -> Any:
         """The gradient, shaped like x. With `out`, its arrays are those of `out`."""
-        case, results, _ = self._run("gradient", x, args, out)
-        return case.gradient.build(results)
+        like_x, results, _ = self._run("gradient", x, args, out)
+        return like_x.build(iter(results))
 
     @overload
     def value_and_gradient(
@@ -65,86 +58,107 @@ class Prep(Generic[Y_co]):
     def value_and_gradient(self, x: X, *args: Any, out: Any = None) -> tuple[Y_co, X]: ...
     def value_and_gradient(self, x: Any, *args: Any, out: Any = None) -> tuple[Any, Any]:
         """The value and the gradient, for the price of the gradient."""
-        case, results, form = self._run("gradient", x, args, out)
-        gradient = case.gradient.build(results)
-        return form.build(results), gradient
+        like_x, results, form = self._run("gradient", x, args, out)
+        gradient = like_x.build(remaining := iter(results))
+        return form.build(remaining), gradient
 
-    def _run(
-        self, operator: str, x: Any, args: tuple[Any, ...], out: Any
-    ) -> tuple[Case, Iterator[Any], Tree]:
-        for case in self._cases:
-            leaves: list[Any] = []
-            if case.x.read(x, leaves) and ((not args and case.no_args) or case.args.read(args, leaves)):
-                if case is not self._cases[0]:
-                    self._keep(case)
-                effort: Effort = "lazy"
-                break
-        else:
-            case, leaves, effort = self._new_case(x, args)
-        targets = None if out is None else case.signature.outputs(out)
-        engine = case.engines.get(operator)
-        try:
-            if engine is None:
-                results, form = self._start(case, operator, leaves, effort)
-            else:
-                results, form = engine(leaves, targets and _direct(targets, leaves))
-        except NativeCode as found:
-            raise BackendError(
-                f"{found.site or 'The function'} is written for {found.library}, but the function was "
-                f"prepared as NumPy code. Prepare it with diffiface.backend({found.library!r}, native=True)."
-            ) from None
-        return case, iter(_store(results, targets) if targets else results), form
+    def jacobian(self, x: Any, *args: Any, out: Any = None) -> Any:
+        """The matrix of shape (size of y, size of x), in the order of `ravel`."""
+        return self._all("jacobian", x, args, out)[1]
 
-    def _keep(self, case: Case) -> None:
-        self._cases = [case, *[other for other in self._cases if other is not case][: _KEPT - 1]]
+    def value_and_jacobian(self, x: Any, *args: Any, out: Any = None) -> tuple[Y_co, Any]:
+        """The value and the Jacobian."""
+        return cast("tuple[Y_co, Any]", tuple(self._all("jacobian", x, args, out)))
 
-    def _new_case(self, x: Any, args: tuple[Any, ...]) -> tuple[Case, list[Any], Effort]:
-        signature, leaves = signature_of(x, args)
-        if self._first is None:
-            self._first = signature
-            return Case(self._request, signature), leaves, self._effort
-        if self._strict:
-            self._first.require_same_form(signature)
-        return Case(self._request, signature), leaves, "lazy"
+    def hessian(self, x: Any, *args: Any, out: Any = None) -> Any:
+        """The matrix of shape (size of x, size of x), in the order of `ravel`."""
+        return self._all("hessian", x, args, out)[2]
 
-    def _start(
-        self, case: Case, operator: str, leaves: list[Any], effort: Effort
-    ) -> tuple[Sequence[Any], Tree]:
-        if operator not in ("value", *self._operators):
+    def value_gradient_and_hessian(self, x: X, *args: Any, out: Any = None) -> tuple[Y_co, X, Any]:
+        """The value, the gradient and the Hessian."""
+        return cast("tuple[Y_co, X, Any]", tuple(self._all("hessian", x, args, out)))
+
+    def jvp(self, x: Any, v: Any, *args: Any, out: Any = None) -> Any:
+        """The Jacobian times `v`, which is shaped like x. The result is shaped like y."""
+        return self._all("jvp", x, args, out, v)[1]
+
+    def value_and_jvp(self, x: Any, v: Any, *args: Any, out: Any = None) -> tuple[Y_co, Any]:
+        """The value and the JVP."""
+        return cast("tuple[Y_co, Any]", tuple(self._all("jvp", x, args, out, v)))
+
+    def vjp(self, x: X, w: Any, *args: Any, out: Any = None) -> X:
+        """`w`, which is shaped like y, times the Jacobian. The result is shaped like x."""
+        return cast("X", self._all("vjp", x, args, out, w)[1])
+
+    def value_and_vjp(self, x: X, w: Any, *args: Any, out: Any = None) -> tuple[Y_co, X]:
+        """The value and the VJP."""
+        return cast("tuple[Y_co, X]", tuple(self._all("vjp", x, args, out, w)))
+
+    def hvp(self, x: X, v: Any, *args: Any, out: Any = None) -> X:
+        """The Hessian times `v`. Both are shaped like x."""
+        return cast("X", self._all("hvp", x, args, out, v)[2])
+
+    def gradient_and_hvp(self, x: X, v: Any, *args: Any, out: Any = None) -> tuple[X, X]:
+        """The gradient and the HVP."""
+        return cast("tuple[X, X]", tuple(self._all("hvp", x, args, out, v)[1:]))
+
+    def derivative(self, x: Any, *args: Any, out: Any = None) -> Any:
+        """For an x that is one number. The result is shaped like y."""
+        return self._all("derivative", x, args, out)[1]
+
+    def value_and_derivative(self, x: Any, *args: Any, out: Any = None) -> tuple[Y_co, Any]:
+        """The value and the derivative."""
+        return cast("tuple[Y_co, Any]", tuple(self._all("derivative", x, args, out)))
+
+    def second_derivative(self, x: Any, *args: Any, out: Any = None) -> Any:
+        """For an x that is one number. The result is shaped like y."""
+        return self._all("second_derivative", x, args, out)[2]
+
+    def value_derivative_and_second_derivative(
+        self, x: Any, *args: Any, out: Any = None
+    ) -> tuple[Y_co, Any, Any]:
+        """The value and both derivatives."""
+        return cast("tuple[Y_co, Any, Any]", tuple(self._all("second_derivative", x, args, out)))
+
+    def linearize(self, x: Any, *args: Any) -> tuple[Y_co, LinearOperator[Any]]:
+        """The value, and the Jacobian as an operator on flat vectors. The forward work is done once, here."""
+        y, operator = self._all("linearize", x, args, None)
+        return y, operator
+
+    def hessian_operator(self, x: Any, *args: Any) -> tuple[Y_co, LinearOperator[Any]]:
+        """The value, and the Hessian as an operator on flat vectors. The work at x is done once, here."""
+        y, operator = self._all("hessian_operator", x, args, None)
+        return y, operator
+
+    def sparsity(self, op: str | None = None) -> Any:
+        """The pattern and the colours of `"jacobian"` or `"hessian"`, on the path that was used last."""
+        matrices = [name for name in self._operators if name in ("jacobian", "hessian")]
+        op = matrices[0] if op is None and len(matrices) == 1 else op
+        if self._request.sparse is False or op not in matrices:
             raise InputError(
-                f"This preparation is not for {operator}. Pass ops={[*self._operators, operator]} to prepare."
+                f"This preparation has no sparse {op or 'matrix'}. Name 'jacobian' or 'hessian', and pass "
+                "that to prepare in ops, with sparse=True."
             )
-        found = case.start(operator, leaves, effort)
-        self._keep(case)
-        return found
+        for case in self._cases:
+            if op in case.latest and (run := case.latest[op]()):
+                return cast("Any", run).sparsity
+        raise InputError(
+            "No path of the function could be kept, since an operation raised where it was prepared. "
+            "Prepare it at another point."
+        )
 
 
-def _direct(targets: list[Any], leaves: list[Any]) -> list[Any]:
-    """The targets that a backend may write to while it still reads the inputs."""
-    arrays = [array for array in (*targets, *leaves) if isinstance(array, np.ndarray)]
-    return [
-        target
-        if type(target) is np.ndarray
-        and target.flags.carray
-        and sum([np.may_share_memory(target, array) for array in arrays]) == 1
-        else None
-        for target in targets
-    ]
-
-
-def _store(results: Sequence[Any], targets: list[Any]) -> list[Any]:
-    stored = list(results)
-    for k, target in enumerate(targets):
-        if target is not None and target is not stored[k]:
-            getattr(target, "detach", target.view)()[...] = stored[k]
-            stored[k] = target
-    return stored
-
-
-def request_for(f: Any, backend: str | Backend | None, has_aux: bool) -> Request:
+def request_for(
+    f: Any, backend: str | Backend | None, has_aux: bool, mode: Any = None, sparse: Any = False
+) -> Request:
     if not callable(f):
         raise InputError(f"The first argument must be the function, but it is a {type(f).__name__}.")
-    return Request(f, None if backend is None else registry.resolve(backend), has_aux)
+    if mode not in (None, "forward", "reverse"):
+        raise InputError(
+            f"mode is {mode!r}, but it must be 'forward', 'reverse', or None to choose by the sizes."
+        )
+    sparse = bool(sparse) if sparse is None or isinstance(sparse, np.bool_) else sparse
+    return Request(f, None if backend is None else registry.resolve(backend), has_aux, mode, sparse)
 
 
 def prepare(
@@ -155,11 +169,15 @@ def prepare(
     ops: str | Iterable[str] = "gradient",
     has_aux: bool = False,
     strict: bool = True,
+    mode: str | None = None,
+    sparse: Any = False,
 ) -> Prep[Y]:
     """Record `f(x, *args)`, compile it and make a warm-up call, so that every later call is fast.
 
     `x` is what is differentiated: a float, an array, or a nest of tuples, lists, dicts, named tuples and
     dataclasses. `args` are not differentiated, and their arrays and floats may change from call to call.
+    `ops` names the operators to prepare, which share one recording. `mode` is `"forward"` or `"reverse"`
+    for a Jacobian, and `sparse` is `True` or a known pattern for a Jacobian or a Hessian.
     `backend` defaults to the tape for NumPy code, and to a function's own library for native code.
     With `has_aux`, `f` returns `(y, aux)`, and so does every operator in place of the value. With
     `strict=False` another shape, dtype or structure is prepared too, and is no error.
@@ -169,10 +187,11 @@ def prepare(
     array([2., 6.])
     """
     operators = tuple(dict.fromkeys([ops] if isinstance(ops, str) else ops))
-    if not operators or not set(operators) <= set(_OPERATORS):
-        raise InputError(f"ops is {ops!r}, but it must be one or more of {', '.join(map(repr, _OPERATORS))}.")
-    prep: Prep[Y] = Prep(request_for(f, backend, has_aux), operators, strict, "prepare")
-    case, leaves, effort = prep._new_case(x, args)
-    for operator in operators:
-        prep._start(case, operator, leaves, effort)
+    if not operators or not set(operators) <= LAYOUTS.keys():
+        raise InputError(f"ops is {ops!r}, but it must be one or more of {', '.join(map(repr, LAYOUTS))}.")
+    request = request_for(f, backend, has_aux, mode, sparse)
+    if request.sparse is not False and {"jacobian", "hessian"}.isdisjoint(operators):
+        raise InputError("sparse is for a matrix. Add 'jacobian' or 'hessian' to ops, or drop it.")
+    prep: Prep[Y] = Prep(request, operators, strict, "prepare")
+    prep._prepare(x, args)
     return prep

@@ -116,25 +116,25 @@ class Backend:
         )
 
     def batched(self, function: Function, product: Product, count: int) -> Run:
-        """Like that product's own `Run`, with a first axis of length `count` on each seed and each product."""
+        """Like that product's own `Run`, with a first axis of length `count` on seeds and products."""
         return fallbacks.one_by_one(getattr(self, product)(function), function, product)
 
     def block(self, function: Function, product: Product, count: int, as_columns: bool) -> Run:
         """`(*inputs, colours, first) -> (matrix, *what follows the products in that product's results)`
 
-        Row `c` of the matrix, or column `c` with `as_columns`, is the product with the flat seed that is 1 where
-        `colours == first + c`, and 0 elsewhere. Its dtype is that of x.
+        Row `c` of the matrix, or column `c` with `as_columns`, is the product with the flat seed that is 1
+        where `colours == first + c`, and 0 elsewhere. Its dtype is that of x.
         """
         return fallbacks.block(self.batched(function, product, count), function, product, count, as_columns)
 
     def linearize(self, function: Function, of_gradient: bool) -> Run:
         """`inputs -> (push, pull, *outputs)`, which should do the work that all products share.
 
-        `push(*tangents)` gives the tangents of y, and `pull(*cotangents)` the cotangents of x, all in NumPy and
-        with a first axis of any length. With `of_gradient` both multiply by the Hessian. They must keep working
-        when the caller has overwritten the inputs.
+        `push(*tangents)` gives the tangents of y, and `pull(*cotangents)` the cotangents of x, all in NumPy
+        and with a first axis of any length. With `of_gradient` both multiply by the Hessian. They must keep
+        working when the caller has overwritten the inputs.
         """
-        return fallbacks.linearized(lambda product: getattr(self, product)(function), function, of_gradient)
+        return fallbacks.linearized(lambda name: getattr(self, name)(function), function, of_gradient)
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in vars(self).items() if name[0] != "_")

@@ -13,13 +13,12 @@ import numpy as np
 from . import foreign
 from .errors import InputError, PrepMismatchError
 from .ir.core import FLOAT32, FLOAT64
-from .record.values import holds_tracers, lift_all
-from .trees import Branch, Record, Setting, Tree, branch_of, flatten
+from .trees import Record, Setting, Tree, branch_of, flatten
 
 _NUMPY_ARRAYS = (np.ndarray, np.memmap)
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, int | float | complex | np.number) and not isinstance(value, bool)
 
 
@@ -34,9 +33,9 @@ def _x_leaf(value: Any, path: str) -> Any:
     """`value` as an array to differentiate, or `None` if it is not one."""
     if type(value) is np.ndarray and value.dtype is FLOAT64 and value.shape:
         return value
-    if type(value) in (list, tuple) and value and all(map(_is_number, value)):
+    if type(value) in (list, tuple) and value and all(map(is_number, value)):
         value = np.array(value)
-    elif path == "x" and _is_number(value) and isinstance(value, int | np.integer):
+    elif path == "x" and is_number(value) and isinstance(value, int | np.integer):
         value = np.float64(value)
     if type(value) in _NUMPY_ARRAYS or isinstance(value, float | complex | np.inexact):
         value = _numpy_leaf(value)
@@ -110,7 +109,7 @@ class _Snapshot(Setting):
         return copy.copy(self.value)
 
 
-def _setting(value: Any) -> Setting:
+def setting(value: Any) -> Setting:
     return _Snapshot(value) if type(value) in (np.ndarray, set, bytearray, deque) else Setting(value)
 
 
@@ -126,7 +125,7 @@ def _holds_arrays(value: Any, depth: int = 4) -> bool:
     return depth > 0 and any(_holds_arrays(item, depth - 1) for item in inside)
 
 
-def _classify_x(value: Any, path: str, leaves: list[Any]) -> Tree:
+def classify_x(value: Any, path: str, leaves: list[Any]) -> Tree:
     if (leaf := _x_leaf(value, path)) is not None:
         leaves.append(leaf)
         return Array(leaf, path)
@@ -145,58 +144,20 @@ def _classify_x(value: Any, path: str, leaves: list[Any]) -> Tree:
             "be taken apart, so the derivative of the numbers in it would be lost. Use plain arrays, nested "
             "in tuples, lists, dicts, named tuples or dataclasses, or move it to args."
         )
-    return _setting(value)
+    return setting(value)
 
 
 def _classify_arg(value: Any, path: str, leaves: list[Any]) -> Tree:
     if (leaf := _arg_leaf(value, path)) is not None:
         leaves.append(leaf)
         return Array(leaf, path)
-    return Record(value) if type(value) is SimpleNamespace else branch_of(value) or _setting(value)
+    return Record(value) if type(value) is SimpleNamespace else branch_of(value) or setting(value)
 
 
-def _classify_result(value: Any, path: str, leaves: list[Any]) -> Tree:
-    if type(value) is np.ndarray and holds_tracers(value):
-        value = lift_all(value)[0]
-    if type(value) is not np.ndarray or value.dtype.kind in "biuf":
-        dtype = getattr(value, "dtype", None)
-        numeric = dtype is not None and getattr(dtype, "kind", "f") in "biuf"
-        array = hasattr(value, "shape") and not hasattr(value, "index") and not hasattr(value, "nnz")
-        if numeric and (array or foreign.library_of(value)):  # a tensor has `index` too
-            leaves.append(value)
-            return _RESULT
-    return Record(value) if type(value) is SimpleNamespace else branch_of(value) or _setting(value)
-
-
-_RESULT = Tree()
 _NO_ARGS = flatten((), "args", _classify_arg, [])
 
 
-def flatten_result(result: Any, has_aux: bool, scalar: bool) -> tuple[list[Any], Tree]:
-    """The arrays in what a function returned, the value first, and how to put them back."""
-    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-        raise InputError(
-            f"With has_aux=True the function must return a pair (y, aux), but it returned {_name(result)}. "
-            "Return a pair, or drop has_aux."
-        )
-    y = result[0] if has_aux else result
-    if type(y) in (int, float, bool):
-        y = np.float64(y)
-    elif type(y) is np.ndarray and holds_tracers(y):
-        (y,) = lift_all(y)
-    if scalar and (getattr(y, "shape", None) != () or getattr(y.dtype, "kind", "f") not in "biuf"):
-        pair = not has_aux and isinstance(y, tuple) and len(y) == 2
-        raise InputError(
-            f"A gradient needs a function that returns one real number, but it returned {_name(y)}. "
-            + ("Pass has_aux=True if that is (y, aux)." if pair else "Reduce it to one, with np.sum or y[0].")
-        )
-    if scalar and not has_aux:
-        return [y], _RESULT
-    leaves: list[Any] = []
-    return leaves, flatten((y, result[1]) if has_aux else y, "the result", _classify_result, leaves)
-
-
-def _name(value: Any) -> str:
+def name_of(value: Any) -> str:
     if hasattr(value, "shape") and hasattr(value, "dtype"):
         return f"{value.dtype} of shape {tuple(value.shape)}"
     return "None" if value is None else f"a {type(value).__name__}"
@@ -206,11 +167,11 @@ class Signature:
     """The form of x and args. Its leaves are those of x, then the run-time inputs in args."""
 
     def __init__(self, x: Any, args: tuple[Any, ...], leaves: list[Any]) -> None:
-        self.x = flatten(x, "x", _classify_x, leaves)
+        self.x = flatten(x, "x", classify_x, leaves)
         self.n_x = len(leaves)
         if not self.n_x:
             raise InputError(
-                f"x is {_name(x)} with nothing to differentiate: int and bool fields, strings and other "
+                f"x is {name_of(x)} with nothing to differentiate: int and bool fields, strings and other "
                 "objects are settings. Give it a float or an array."
             )
         self.args = flatten(args, "args", _classify_arg, leaves) if args else _NO_ARGS
@@ -243,42 +204,9 @@ class Signature:
                     "pass strict=False to prepare, which then keeps a preparation for each form."
                 )
 
-    def outputs(self, out: Any) -> list[Any]:
-        """The array in `out` for each leaf of x. A scalar in a structure has `None`."""
-        found: list[Any] = []
-        stack = [("out", self.x, out)]
-        while stack:
-            path, tree, value = stack.pop()
-            if isinstance(tree, Array):
-                found.append(None if path != "out" and _is_number(value) and not tree.shape else value)
-                if found[-1] is not None or value is None:
-                    _require_writable(path, tree, value)
-            elif isinstance(tree, Branch):
-                branch = branch_of(value)
-                if branch is None or set(branch.keys) != set(tree.keys):
-                    raise InputError(f"{path} is {branch or _name(value)}, but it must be {tree}, as in x.")
-                for key, child in zip(tree.keys[::-1], tree.children[::-1]):
-                    stack.append((path + tree.step.format(key), child, branch.child(value, key)))
-        return found
-
 
 def _is_scalar(tree: Tree) -> bool:
     return isinstance(tree, Array) and not tree.shape
-
-
-def _require_writable(path: str, leaf: Array, array: Any) -> None:
-    if isinstance(array, np.ndarray):
-        writable = array.flags.writeable and not leaf.library
-    else:
-        writable = foreign.library_of(array) == leaf.library == "torch"
-    if not (writable and array.shape == leaf.shape and array.dtype == leaf.dtype):
-        kind = {None: "NumPy array", "torch": "tensor"}.get(leaf.library)
-        if kind is None:
-            raise InputError("JAX arrays cannot be written to, so out= cannot take the result. Drop out=.")
-        readonly = "read-only " if isinstance(array, np.ndarray) and not array.flags.writeable else ""
-        raise InputError(
-            f"{path} is {readonly}{_name(array)}, but it must be a writable {kind}: {leaf}, as in x."
-        )
 
 
 _recent: list[Signature] = []

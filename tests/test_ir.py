@@ -68,6 +68,7 @@ def test_modes_agree_and_simplification_changes_nothing(case):
 ROWS = constant(np.array([2, 0, 2]))
 #: Primitives that no NumPy function records by itself: how to apply each, and to how many vectors.
 UNRECORDED = {
+    "alias": (e.alias, 1),
     "logistic": (e.logistic, 1),
     "exp_share": (e.exp_share, 2),
     "over_exp": (e.over_exp, 3),

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from numbers import Integral
 
 from diffiface import BackendError, protocol
-from diffiface.ir import derivatives
+from diffiface.ir import derivatives, directions
 from diffiface.ir.core import Program
 from diffiface.ir.scan import trim_loops
 from diffiface.ir.simplify import simplify
-from diffiface.protocol import Function, Run
+from diffiface.protocol import Function, Product, Run
 
+from .linear import linearized
 from .on_numpy import interpreted, once
 
 
@@ -40,17 +41,38 @@ class Backend(protocol.Backend):
     def vjp(self, function: Function) -> Run:
         return self._run(function, derivatives.vjp, function.n_x, function.n_y)
 
-    def _run(self, function: Function, derive: Callable[..., Program], *counts: int) -> Run:
+    def jvp(self, function: Function) -> Run:
+        return self._run(function, derivatives.jvp, function.n_x, function.n_y)
+
+    def hvp(self, function: Function) -> Run:
+        return self._run(function, derivatives.hvp, function.n_x)
+
+    def second(self, function: Function) -> Run:
+        return self._run(function, derivatives.second, function.n_y)
+
+    def block(self, function: Function, product: Product, count: int, as_columns: bool) -> Run:
+        return self._run(function, directions.block, product, function.n_x, function.n_y, count, as_columns)
+
+    def linearize(self, function: Function, of_gradient: bool) -> Run:
+        return linearized(function, of_gradient, self._finished if function.reused else _interpreted)
+
+    def _run(self, function: Function, derive: Callable[..., Program], *options: Hashable) -> Run:
         assert function.program is not None
         if not function.reused:
-            return once(function.program, function.known, (derive, counts), lambda p: derive(p, *counts))
-        program = derive(simplify(function.program), *counts)
+            return once(function.program, function.known, (derive, options), lambda p: derive(p, *options))
+        return self._finished(derive(simplify(function.program), *options))
+
+    def _finished(self, program: Program) -> Run:
         if not self.compile:
-            return interpreted(trim_loops(simplify(program)))
+            return _interpreted(program)
         from . import executable, lower, threads  # which load LLVM
 
         program = trim_loops(simplify(program, lower.lower))
         return executable.compile_program(program, self.cpu, int(self.threads or threads.default_count()))
+
+
+def _interpreted(program: Program) -> Run:
+    return interpreted(trim_loops(simplify(program)))
 
 
 def _itself(program: Program) -> Program:

@@ -57,6 +57,16 @@ def _matmul(node: Node, n: int, a: Node, b: Node) -> Node:
     return a @ b
 
 
+def _solve(node: Node, n: int, a: Node, b: Node) -> Node:
+    """With a common matrix, the right-hand sides stand side by side."""
+    if node.ndim != 2 or not (common := _common(a)):
+        return _as_it_is(node, n, a, b)
+    rows, columns = node.shape
+    wide = s.reshape(s.transpose(b, [1, 0, 2]), (rows, n * columns))
+    solved = Node(node.prim, (common, wide), node.params, wide.shape, node.dtype)
+    return s.transpose(s.reshape(solved, (rows, n, columns)), [1, 0, 2])
+
+
 def _as_it_is(node: Node, n: int, *args: Node) -> Node:
     shape = (n, *node.shape) if node.dtype.kind != "O" else ()
     return Node(node.prim, args, node.params, shape, node.dtype)
@@ -82,7 +92,8 @@ _RULES: dict[Primitive, Any] = {
         p: lambda node, n, x: node.prim(x, _shifted(node.params))
         for p in (r.sum_, r.prod, r.norm, r.max_, r.min_)
     },
-    **dict.fromkeys([linalg.solve, linalg.triangular_solve, linalg.inv, linalg.cholesky], _as_it_is),
+    **dict.fromkeys([linalg.solve, linalg.triangular_solve], _solve),
+    **dict.fromkeys([linalg.inv, linalg.cholesky], _as_it_is),
     **dict.fromkeys([linalg.slogdet, decompositions.det, decompositions.cofactors], _as_it_is),
 }
 

@@ -236,6 +236,18 @@ def ancestors(roots: Iterable[Node], skip: Callable[[Node], bool] | None = None)
     return sorted(found, key=attrgetter("number"))
 
 
+def descendants(sources: Iterable[Node], roots: Iterable[Node]) -> list[Node]:
+    """The ancestors of the roots that depend on a source, without the sources."""
+    reached = set(sources)
+    oldest = min((node.number for node in reached), default=math.inf)
+    found = []
+    for node in ancestors(roots, lambda node: node.number < oldest or node in reached):
+        if not reached.isdisjoint(node.args):
+            reached.add(node)
+            found.append(node)
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """A pure function from arrays to arrays."""
@@ -260,10 +272,9 @@ class Program:
     def replacing(self, others: Mapping[Node, Node]) -> Program:
         """The program with some nodes replaced, and without what only they needed."""
         new = dict(others)
-        for old in ancestors(self.outputs, others.__contains__):
-            args = tuple([new[a] for a in old.args])
-            new[old] = old if args == old.args else old.with_args(args)
-        return Program(self.inputs, tuple([new[y] for y in self.outputs]))
+        for old in descendants(others, self.outputs):
+            new[old] = old.with_args([new.get(a, a) for a in old.args])
+        return Program(self.inputs, tuple([new.get(y, y) for y in self.outputs]))
 
     def __str__(self) -> str:
         names = {node: f"x{k}" for k, node in enumerate(self.inputs)}

@@ -138,3 +138,17 @@ def jvp(program: Program, n_x: int, n_y: int) -> Program:
     seeds = {x: placeholder(x.shape, x.dtype) for x in program.inputs[:n_x]}
     found = map(_or_zero, push_forward(seeds, program.outputs[:n_y]), program.outputs)
     return Program((*program.inputs, *seeds.values()), (*found, *program.outputs))
+
+
+def hvp(program: Program, n_x: int) -> Program:
+    """`(*inputs, *tangents of x) -> (*Hessian times tangents, *gradient, *outputs)`, forward over reverse."""
+    return jvp(gradient(program, n_x), n_x, n_x)
+
+
+def second(program: Program, n_y: int) -> Program:
+    """`inputs -> (*second derivative, *first derivative, *outputs)`, with respect to the first input."""
+    x, outputs = program.inputs[0], program.outputs
+    for _ in range(2):
+        pushed = push_forward({x: full((), 1, x.dtype)}, outputs[:n_y])
+        outputs = (*map(_or_zero, pushed, outputs), *outputs)
+    return Program(program.inputs, outputs)

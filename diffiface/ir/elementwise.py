@@ -177,6 +177,8 @@ where: _Where = _Where(
     np.where, None, lambda t, y, c, a, b: where(c, t, 0), lambda t, y, c, a, b: where(c, 0, t)
 )
 cast: _Cast = _Cast(np.asarray, lambda t, y, a: cast(t, y.dtype), name="cast")
+#: A new name for a value, so that an inner derivative can be taken with respect to that alone.
+alias: E = E(lambda a: a, _same, name="alias", expansion=lambda a: a)
 stop_gradient: E = E(lambda a: a, None, name="stop_gradient", expansion=lambda a: a)
 
 # These three exist for their derivatives, which stay finite where those of their expansions do not.

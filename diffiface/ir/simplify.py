@@ -120,6 +120,7 @@ def _pick(positions: range, entry: int | range) -> int | range:
 
 
 _REWRITES: dict[Primitive, Rewrite] = {
+    e.alias: lambda node, a: a,
     e.multiply: _multiply,
     e.divide: _divide,
     e.add: _add,

@@ -27,6 +27,9 @@ WAY_OUT = 'Wrap that step in di.differentiate_with(step, "finite"), or give it a
 #: The recording for which this thread's calls are intercepted.
 CURRENT: contextvars.ContextVar[Recording | None] = contextvars.ContextVar("recording", default=None)
 
+#: What is differentiating the code that runs: a recording, or the library whose native code it is.
+WITHIN: contextvars.ContextVar[Recording | str | None] = contextvars.ContextVar("within", default=None)
+
 _OURS = OURS, NUMPY
 _STORES = "STORE_SUBSCR", "STORE_SLICE"
 _KEPT_BYTES = 2**30
@@ -43,6 +46,10 @@ class NativeCode(BaseException):
         self.library, self.site = library, site
 
 
+class Nested(BaseException):
+    """An operator's function uses traced values of the recording that the operator is called from."""
+
+
 class Unsupported(Exception):
     """Raised by the definition of a NumPy function for a use that it cannot follow."""
 
@@ -53,7 +60,7 @@ class Recording:
         #: The operations so far, and the bytes of values that may still be kept.
         self.count, self.room = 0, _KEPT_BYTES
         self._checkpoint, self._exits = min(limit, collector.LONG), ExitStack()
-        self.open = True
+        self.open, self.outer = True, WITHIN.get()
         self.root: FrameType | None = None  # the frame that calls the function
         #: NumPy's own value of the nodes that the function has seen, as far as there is room.
         self.values: dict[Node, Any] = {}
@@ -84,6 +91,9 @@ class Recording:
         self._checked: FrameType | None = None
         self._context: contextvars.Context | None = None
         self._raises: dict[str, bool] = {}
+
+    def is_within(self, other: Recording) -> bool:
+        return isinstance(self.outer, Recording) and (self.outer is other or self.outer.is_within(other))
 
     def close(self) -> None:
         self.open = False
@@ -171,10 +181,12 @@ class Recording:
     def paused(self, step: str) -> Iterator[None]:
         """While a step with its own derivative runs on plain values."""
         self._paused_for, self._checked, token = step, None, CURRENT.set(None)
+        within = WITHIN.set(None)
         try:
             yield
         finally:
             self._paused_for = ""
+            WITHIN.reset(within)
             CURRENT.reset(token)
 
     def found_native(self, library: str) -> NoReturn:

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ import numpy as np
 from ..errors import InputError, UntraceableError
 from ..ir.core import BOOL, FLOAT64, Node, Program, full, placeholder
 from ..ir.elementwise import cast, logical_and
+from ..ir.loops import recover_loops
 from .callers import Owner, owner_of
 from .dispatch import load_definitions
 from .interception import intercepted
 from .limit import LIMIT, TooLong
 from .reach import Reach, Retry
-from .recording import WAY_OUT, NativeCode, Recording, Unsupported
+from .recording import WAY_OUT, WITHIN, NativeCode, Recording, Unsupported
 from .tracer import ArrayTracer, ForeignAttribute, Tracer
 from .values import known_values, lift, trace
 
@@ -46,6 +47,11 @@ class Trace:
     delicate: bool
     #: In operations.
     length: int
+
+    @cached_property
+    def recovered(self) -> Program:
+        """The program with its loops found."""
+        return recover_loops(self.program)
 
 
 def private(leaf: Any) -> Any:
@@ -102,7 +108,8 @@ class Recorder:
     #: The user's function and settings, in which names that need intercepting may be bound.
     roots: Sequence[Any]
     n_x: int
-    n_y: int
+    #: The number, or how to find it from the note.
+    n_y: int | Callable[[Any], int]
     limit: int = field(default_factory=LIMIT.get)
     reach: Reach = field(default_factory=Reach)
 
@@ -135,7 +142,11 @@ class Recorder:
         try:
             given = [_stand_in(recording, *pair, k < self.n_x) for k, pair in enumerate(zip(inputs, leaves))]
             with intercepted(recording, self.roots) if reach.intercepts else nullcontext():
-                *results, note = self.call(*given)
+                token = WITHIN.set(recording)
+                try:
+                    *results, note = self.call(*given)
+                finally:
+                    WITHIN.reset(token)
             lifted = [lift(recording, result) for result in results]
             outputs = [result.node for result in lifted]
             recording.values |= known_values(lifted) if recording.room < 0 and lifted else {}
@@ -158,7 +169,8 @@ class Recorder:
         while recording.checks:
             with quiet():
                 recording.checks.pop()()
-        outputs[: self.n_y] = [y if y.dtype.kind == "f" else cast(y, FLOAT64) for y in outputs[: self.n_y]]
+        n_y = self.n_y(note) if callable(self.n_y) else self.n_y
+        outputs[:n_y] = [y if y.dtype.kind == "f" else cast(y, FLOAT64) for y in outputs[:n_y]]
         holds = reduce(logical_and, recording.guards) if recording.guards else full((), True, BOOL)
         values, recording.values = recording.values, {}  # a tracer that was kept must not keep them all
         path = None if recording.volatile else recording.path

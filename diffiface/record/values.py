@@ -16,7 +16,7 @@ from ..ir.elementwise import cast
 from ..ir.interpret import evaluate
 from ..ir.picking import pick
 from ..ir.structure import broadcast_to, stack
-from .recording import CURRENT, Recording, Unsupported
+from .recording import CURRENT, Nested, Recording, Unsupported
 from .tracer import ArrayTracer, Tracer
 
 TRACERS = {Tracer, ArrayTracer}
@@ -132,9 +132,11 @@ def lift(recording: Recording, value: Any) -> Any:
             return value
         if not value.is_leftover():
             value.recording.site()
+            if recording.is_within(value.recording) or value.recording.is_within(recording):
+                raise Nested
             recording.refuse(
-                "mixes the traced values of two derivatives, and nesting them is not supported",
-                "Take the inner derivative outside the function.",
+                "mixes the traced values of two derivatives that are being taken side by side",
+                "Do not share values between threads from inside the function.",
             )
         value = value.value
     if type(value) in (float, int, bool, np.float64) and abs(value) < 2**63:

@@ -1,0 +1,150 @@
+"""From a call to the case that serves it, and from that case's flat results to what the caller gets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .case import Case, Effort, Request
+from .errors import BackendError, InputError
+from .nesting import has_tracers, inline
+from .operations import ANY_SEED, LAYOUTS, OF_SCALARS, SEEDS
+from .record import NativeCode
+from .record.recording import WITHIN, Nested, Recording
+from .results import LEAF, Returns, count, stored, targets_in, unshared, y_of
+from .signature import Signature, name_of, signature_of
+from .trees import Tree
+
+_KEPT = 32  # signatures
+
+
+class Calls:
+    """The base of `Prep`."""
+
+    def __init__(self, request: Request, operators: tuple[str, ...], strict: bool, effort: Effort) -> None:
+        self._request, self._operators, self._strict, self._effort = request, operators, strict, effort
+        scalar = not OF_SCALARS.isdisjoint(operators)
+        self._returns: Returns = "scalar" if scalar else "anything" if operators == ("value",) else "arrays"
+        self._first: Signature | None = None
+        self._cases: list[Case] = []  # the latest first, and replaced whole, for threads' sake
+
+    def _prepare(self, x: Any, args: tuple[Any, ...]) -> None:
+        within = WITHIN.get()
+        if isinstance(within, str) or (within and has_tracers((x, args))):
+            return  # every call will be part of the outer derivative
+        case, leaves, effort = self._new_case(x, args)
+        try:
+            for operator in self._operators:
+                case.start(operator, leaves, effort, [ANY_SEED] * (operator in SEEDS))
+        except Nested:
+            return
+        finally:
+            case.trace = None
+        self._keep(case)
+
+    def _run(
+        self,
+        operator: str,
+        x: Any,
+        args: tuple[Any, ...],
+        out: Any,
+        seed: Sequence[Any] = (),
+        *,
+        inner: bool = False,
+    ) -> tuple[Tree, Sequence[Any], Tree]:
+        """The form of a derivative like x, the flat results, and the form of the function's result."""
+        if not inner and (within := WITHIN.get()):
+            return self._run_within(within, operator, x, args, out, seed)
+        for case in self._cases:
+            leaves: list[Any] = []
+            if case.x.read(x, leaves) and ((not args and case.no_args) or case.args.read(args, leaves)):
+                if case is not self._cases[0]:
+                    self._keep(case)
+                effort: Effort = "lazy"
+                break
+        else:
+            case, leaves, effort = self._new_case(x, args)
+        targets = None if out is None else targets_in(out, case.x, leaves, "x")
+        engine = case.engines.get(operator)
+        try:
+            if engine is None:
+                self._require_prepared(operator)
+                results, form = case.start(operator, leaves, effort, seed)
+                self._keep(case)
+            else:
+                results, form = engine(leaves, targets and unshared(targets, leaves), seed)
+        except NativeCode as found:
+            raise BackendError(
+                f"{found.site or 'The function'} is written for {found.library}, but the function was "
+                f"prepared as NumPy code. Prepare it with diffiface.backend({found.library!r}, native=True)."
+            ) from None
+        return case.gradient, stored(results, targets) if targets else results, form
+
+    def _run_within(
+        self,
+        within: Recording | str,
+        operator: str,
+        x: Any,
+        args: tuple[Any, ...],
+        out: Any,
+        seed: Sequence[Any],
+    ) -> tuple[Tree, Sequence[Any], Tree]:
+        """For a call from a function that is itself being differentiated."""
+        self._require_prepared(operator)
+        if isinstance(within, str):  # nothing that was prepared could carry the outer derivative
+            once = Calls(self._request, self._operators, True, "once")
+            return once._run(operator, x, args, out, seed, inner=True)
+        if not has_tracers((x, args, seed, out)):
+            try:
+                return self._run(operator, x, args, out, seed, inner=True)
+            except Nested:
+                pass
+        like_x, results, form = inline(within, self._request, self._returns, operator, x, args, seed)
+        return (
+            like_x,
+            results if out is None else stored(results, targets_in(out, like_x, results, "x")),
+            form,
+        )
+
+    def _all(self, operator: str, x: Any, args: tuple[Any, ...], out: Any, *seed: Any) -> list[Any]:
+        """The value and then the derivatives, lowest first. The highest goes into `out`."""
+        layout = LAYOUTS[operator]
+        like_x, results, form = self._run(operator, x, args, out if layout[0] == "x" else None, seed)
+        like_y = y_of(form, self._request.has_aux).derivative() if "y" in layout else LEAF
+        if out is not None and layout[0] != "x":
+            results = _into(out, results, like_y, "y" if layout[0] == "y" else f"the {operator}")
+        remaining = iter(results)
+        found = [(like_x if kind == "x" else like_y).build(remaining) for kind in layout]
+        return [form.build(remaining), *found[::-1]]
+
+    def _require_prepared(self, operator: str) -> None:
+        if operator not in ("value", *self._operators):
+            raise InputError(
+                f"This preparation is not for {operator}. Pass ops={[*self._operators, operator]} to prepare."
+            )
+
+    def _keep(self, case: Case) -> None:
+        self._cases = [case, *[other for other in self._cases if other is not case][: _KEPT - 1]]
+
+    def _new_case(self, x: Any, args: tuple[Any, ...]) -> tuple[Case, list[Any], Effort]:
+        signature, leaves = signature_of(x, args)
+        first, self._first = self._first, self._first or signature
+        if first and self._strict:
+            first.require_same_form(signature)
+        return Case(self._request, signature, self._returns), leaves, "lazy" if first else self._effort
+
+
+def _into(out: Any, results: Sequence[Any], tree: Tree, like: str) -> Sequence[Any]:
+    found = results[0]
+    if not hasattr(found, "indptr"):
+        return stored(results, targets_in(out, tree, results[: count(tree)], like))
+    if getattr(out, "format", None) != "csr" or (out.shape, out.dtype) != (found.shape, found.dtype):
+        raise InputError(
+            f"out is {name_of(out)}, but it must be a CSR matrix, {name_of(found)}, as {like} is."
+        )
+    if out.nnz == found.nnz and out.data.size == found.nnz:
+        out.data[:], out.indices[:], out.indptr[:] = found.data, found.indices, found.indptr
+    else:  # the structure is that of another branch
+        out.data, out.indices, out.indptr = found.data, found.indices, found.indptr
+    out.has_canonical_format = True
+    return [out, *results[1:]]
