@@ -7,6 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+import cases
+import checker
 import diffiface as di
 from diffiface.ir import derivatives
 from diffiface.ir.interpret import interpreter
@@ -127,6 +129,27 @@ def test_the_pattern_holds_for_other_points_and_args(f):
         inputs = rng.normal(size=6), rng.normal(size=(6, 6)), rng.integers(0, 6, 4)
         check_sound(programs[0], inputs)
         check_sound(programs[1], inputs, hessian=True)
+
+
+@pytest.mark.parametrize("case", cases.ALL, ids=str)
+def test_every_function_has_a_sound_pattern(case):
+    """A direction that moves a random third of x must leave alone the rows that lack those columns."""
+    rng, (x, rest) = np.random.default_rng(0), case.split(checker.sample(case))
+
+    def call(*leaves):
+        return *checker.leaves(case.objective(dict(zip(x, leaves)), dict(zip(rest, leaves[len(x) :])))), None
+
+    inputs = [*x.values(), *rest.values()]
+    program = Recorder(call, [case.f], len(x), 1)(inputs).program
+    n_y = len(program.outputs) - 1
+    marked = patterns.jacobian_pattern(program, len(x), n_y)
+    push = interpreter(derivatives.jvp(program, len(x), n_y))
+    for _ in range(6):
+        seeds = [((rng.random(a.shape) < 0.3) * rng.normal(size=a.shape)).astype(a.dtype) for a in x.values()]
+        with np.errstate(all="ignore"):
+            pushed = np.concatenate([np.ravel(t) for t in push(*inputs, *seeds)[:n_y]])
+        reached = marked @ np.concatenate([np.ravel(seed != 0) for seed in seeds])
+        assert not np.nan_to_num(pushed)[~reached].any()
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -290,3 +313,36 @@ def test_description(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(di.DiffifaceError, match=r"pip install 'diffiface\[plot\]'"):
         found.plot()
+
+
+@pytest.mark.parametrize("backend", ["tape", "jax", "torch", "autograd"])
+def test_every_backend(backend):
+    if backend not in di.available_backends():
+        pytest.skip(f"{backend} is not installed")
+    x = np.linspace(1, 2, N)
+    for f, op in (bordered, "jacobian"), (rosenbrock, "hessian"):
+        prep = di.prepare(f, np.zeros(N), ops=op, sparse=True, backend=backend)
+        assert prep.sparsity(op).colours == 3
+        assert_allclose(getattr(prep, op)(x).toarray(), dense(recorded(f, x), [x], hessian=op == "hessian"))
+
+
+@pytest.mark.parametrize("library", ["jax.numpy", "torch", "autograd.numpy"])
+def test_native_code_needs_a_pattern(library):
+    xp, x, band = pytest.importorskip(library), np.linspace(1, 2, 5), np.eye(4, 5) + np.eye(4, 5, k=1)
+
+    def f(x):
+        return 3 + x[1:] * xp.sin(x[:-1])
+
+    options = {"ops": "jacobian", "backend": di.backend(library.partition(".")[0], native=True)}
+    found = di.prepare(f, np.zeros(5), sparse=band, **options).jacobian(x)
+    assert_allclose(found.toarray(), dense(recorded(chain, x), [x]))
+    for given, message in (True, "sparse=pattern"), (np.eye(4, 5), "misses entries"):
+        with pytest.raises(di.InputError, match=message):
+            di.prepare(f, np.zeros(5), sparse=given, **options)
+
+
+def test_another_branch_gets_its_own_pattern():
+    prep = di.prepare(lambda x: x**2 if x[0] > 0 else x[::-1] ** 2, np.ones(3), ops="jacobian", sparse=True)
+    for _ in range(3):
+        assert_array_equal(prep.jacobian(-np.ones(3)).toarray(), -2 * np.eye(3)[::-1])
+        assert_array_equal(prep.jacobian(np.ones(3)).toarray(), 2 * np.eye(3))

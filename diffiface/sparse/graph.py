@@ -114,12 +114,14 @@ def _eliminate(links: Pattern, ranks: Any, m: int, n: int) -> tuple[Pattern, Any
     """
     members, users = np.diff(links.indptr[m:]), np.bincount(links.indices, minlength=links.shape[1])[n:]
     width = np.minimum(members, users)
-    chosen: Any = width <= 2 * np.median(width)
+    chosen = width <= 2 * np.median(width)
     inner = links[m:, n:]
     above, below = rows_of(inner), inner.indices
     rivals = chosen[above] & chosen[below] & (width[above] > 0) & (width[below] > 0)
     above, below = above[rivals], below[rivals]
     chosen[np.where(ranks[above] < ranks[below], above, below)] = False
     kept, gone = np.flatnonzero(~chosen), np.flatnonzero(chosen & (width > 0))
-    upper, columns = links[np.r_[:m, m + kept]], np.r_[:n, n + kept]
-    return upper[:, columns] + upper[:, n + gone] @ links[m + gone][:, columns], ranks[kept]
+    columns = np.r_[:n, n + kept]
+    upper: Any = links[np.r_[:m, m + kept]]
+    bypassed: Any = links[m + gone]
+    return upper[:, columns] + upper[:, n + gone] @ bypassed[:, columns], ranks[kept]
