@@ -13,6 +13,8 @@ CURRENT: contextvars.ContextVar[Anchor | None] = contextvars.ContextVar("anchor"
 class Anchor:
     """What the steps of a function saw in its first call, for the calls at nearby points that follow."""
 
+    order = 1  # of the derivative that is being taken
+
     def __init__(self) -> None:
         self._first: dict[Hashable, Any] = {}
         self._counts: Counter[Hashable] = Counter()

@@ -11,9 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffiface.lowering import Compute, LibraryBackend
+from diffiface import calculus
+from diffiface.calculus import Arrays, Flat, Operator, UnsupportedError
+from diffiface.lowering import Compute
 from diffiface.protocol import Function, NotNative, Run
 
+from .modes import Calculus, products, residuals
 from .rules import Lowering
 from .table import TABLE
 
@@ -26,49 +29,97 @@ _NEEDS_VALUES = (
 #: JAX has no types of their own for these errors.
 _NEEDS_VALUES_TEXT = ("concrete value", "must be static integers", "must have static start/stop/step")
 _NUMPY_ONLY_TEXT = ("JAX arrays are immutable", "Using a non-tuple sequence for multidimensional indexing")
+_NO_RULE_TEXT = (
+    "can't apply forward-mode autodiff",
+    "Reverse-mode differentiation does not work",
+    "do not support JVP",
+    "do not support transpose",
+    "Differentiation rule for",
+    "Transpose rule (for reverse-mode differentiation)",
+    "custom_lin",
+)
 
 _EMBEDDED = 2**16  # entries up to which a constant is part of the compiled code, and no argument of it
 _COMPILED = 30_000  # operands in a program, beyond which XLA would compile for minutes
 
 
-class Backend(LibraryBackend):
+class Backend(calculus.DifferentiatingBackend):
     """`native=True` hands the function to JAX untouched, and `native=False` always records it."""
 
     name = "jax"
     protocol = 1
     lowering = Lowering
     table = TABLE
+    over_reverse = (calculus.forward, calculus.reverse)
 
-    def value(self, function: Function) -> Run:
-        return _Operator(function, self.forward(function), differentiate=False).run
+    def forward_modes(self, function: Function, batched: bool) -> Sequence[Operator]:
+        return calculus.forward, calculus.reverse_twice
 
-    def gradient(self, function: Function) -> Run:
-        return _Operator(function, self.forward(function), differentiate=True).run
+    def run(self, function: Function, operator: Operator) -> Run:
+        run = _Operator(function, self.forward(function), operator).run
+        return run if operator in (calculus.value, calculus.gradient) else _refusing(run)
 
-    def vjp(self, function: Function) -> Run:
-        pull, n = _Operator(function, self.forward(function), differentiate=True), len(function.examples)
-        dtype = np.float64 if pull.x64 else np.float32  # so that seeds of any dtype share one trace
-        return lambda *values: pull.run(*values[:n], *[np.asarray(w, dtype) for w in values[n:]])
+    def linearized(self, function: Function, of_gradient: bool) -> Run:
+        def linearize(on: Calculus, f: Flat, x: Arrays, n: int, seeds: Arrays, notes: list[Any]) -> Arrays:
+            f, n = (calculus.gradient_of(on, f), len(x)) if of_gradient else (f, n)
+            jaxpr, kept, outputs = residuals(f, x, n)
+            notes.append(jaxpr)
+            return *outputs[len(x) * of_gradient :], *kept
+
+        shared = _Operator(function, self.forward(function), linearize, takes_notes=True)
+        finish, shared.finish = shared.finish, _as_jax
+        compiled = jax.jit(partial(products), static_argnums=(0, 1))
+
+        def run(*inputs: Any) -> Sequence[Any]:
+            *found, jaxpr = shared.run(*inputs)
+            notes = [found.pop()] if shared.native else []
+            n = len(found) - len(jaxpr.constvars)
+            multiply = compiled if function.reused and shared.call != shared.eager else products
+
+            def product(transposed: bool, *seeds: Any) -> Sequence[Any]:
+                with jax.enable_x64(shared.x64):
+                    return _as_numpy(multiply(jaxpr, transposed, found[n:], [np.array(s) for s in seeds]))
+
+            push, pull = _refusing(partial(product, False)), _refusing(partial(product, True))
+            return push, pull, *finish(found[:n]), *notes
+
+        return _refusing(run)
+
+
+def _refusing(run: Run) -> Run:
+    """JAX finds some missing rules only when it compiles."""
+
+    def refusing(*values: Any) -> Sequence[Any]:
+        try:
+            return run(*values)
+        except (TypeError, ValueError, NotImplementedError) as error:
+            if isinstance(error, UnsupportedError) or not _mentions(error, _NO_RULE_TEXT):
+                raise
+            raise UnsupportedError("JAX", error) from error
+
+    return refusing
 
 
 class _Operator:
     """One operator on one function. The first call stages it, and compiles it if it is reused."""
 
-    def __init__(self, function: Function, forward: Compute, differentiate: bool) -> None:
+    def __init__(
+        self, function: Function, forward: Compute, operator: Operator, takes_notes: bool = False
+    ) -> None:
         self.forward, self.native, self.reused = forward, function.call is not None, function.reused
         self.n_inputs, self.n_x, self.n_y = len(function.examples), function.n_x, function.n_y
-        self.compute = self._pull if differentiate else self._outputs
+        self.operator, self.takes_notes = operator, takes_notes
         self.finish = _as_jax if function.native_results else _as_numpy
         # JAX remembers how it converted an array object, across modes, so it never gets the user's own.
         # Results that stay with JAX may be computed after the call returns, so their inputs must be copies.
         self.own: Compute = np.ndarray.copy if function.native_results else np.ndarray.view
         # The mode changes what native code computes, even its random numbers, so it is only set if needed.
         wide = [str(getattr(a, "dtype", "")) == "float64" for a in function.examples]
-        self.x64 = not self.native or any(wide) or bool(jax.enable_x64.value)
+        self.x64 = not self.native or (any(wide) and not function.nested) or bool(jax.enable_x64.value)
         self.wide_x = all(wide[: self.n_x])
         program = function.program
         eager = program and (not self.reused or sum(len(node.args) for node in program.nodes) > _COMPILED)
-        self.call: Callable[[list[Any]], list[Any]] = self._eager if eager else self._stage
+        self.call: Callable[[list[Any]], list[Any]] = self.eager if eager or function.nested else self._stage
 
     def run(self, *inputs: Any) -> Sequence[Any]:
         given = [self.own(a) if type(a) is np.ndarray else a for a in inputs]
@@ -79,25 +130,19 @@ class _Operator:
         with jax.enable_x64(self.x64):
             return self.call(given)
 
-    def _outputs(self, notes: list[Any], *inputs: Any) -> Sequence[Any]:
+    def compute(self, notes: list[Any], *values: Any) -> Sequence[Any]:
         """JAX lets only arrays through, so what native code returns last goes into `notes`."""
-        outputs = list(self.forward(*inputs))
-        if self.native:
-            notes[:] = [outputs.pop()]
-        return outputs
-
-    def _pull(self, notes: list[Any], *values: Any) -> Sequence[Any]:
         x, args, seeds = values[: self.n_x], values[self.n_x : self.n_inputs], values[self.n_inputs :]
 
-        def differentiated(*x: Any) -> tuple[list[Any], Sequence[Any]]:
-            outputs = self._outputs(notes, *x, *args)
-            ys = map(jnp.asarray, outputs[: self.n_y])
-            return [y if jnp.issubdtype(y.dtype, jnp.inexact) else y.astype(float) for y in ys], outputs
+        def f(*x: Any) -> Sequence[Any]:
+            outputs = list(self.forward(*x, *args))
+            if self.native:
+                notes[:] = [outputs.pop()]
+            return outputs
 
-        ys, pull, outputs = jax.vjp(differentiated, *x, has_aux=True)
-        return *pull([jnp.asarray(w, y.dtype) for w, y in zip(seeds or [1], ys)]), *outputs
+        return self.operator(Calculus(self.native, False), f, x, self.n_y, seeds, *[notes] * self.takes_notes)
 
-    def _eager(self, inputs: list[Any]) -> list[Any]:
+    def eager(self, inputs: list[Any]) -> list[Any]:
         notes: list[Any] = []
         try:
             results = self.compute(notes, *[a if type(a) is float else jnp.asarray(a) for a in inputs])
@@ -116,7 +161,7 @@ class _Operator:
                 isinstance(error, _NEEDS_VALUES) or _mentions(error, _NEEDS_VALUES_TEXT + _NUMPY_ONLY_TEXT)
             ):
                 raise
-            self.call = self._eager
+            self.call = self.eager
         else:
             self.call = self._staged(closed.jaxpr, closed.consts, notes)
         return self.call(inputs)
@@ -148,7 +193,7 @@ class _Operator:
             except (jax.errors.JaxRuntimeError, ValueError):
                 if self.native:
                     raise
-            return self._eager(inputs)  # which raises what a callback raised, without XLA's wrapping
+            return self.eager(inputs)  # which raises what a callback raised, without XLA's wrapping
 
         return call
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
-from jax.interpreters import ad, mlir
+from jax.interpreters import ad, batching, mlir
 
 from diffiface import lowering
 from diffiface.ir.core import BOOL, Node, Program
@@ -88,6 +88,24 @@ def _transpose(cotangents: Sequence[Any], *args: Any, step: Step) -> list[Any]:
     return list(map(dict(zip(wanted, found)).get, range(len(args))))
 
 
+def _jvp(args: Sequence[Any], tangents: Sequence[Any], *, step: Step) -> Any:
+    """For when JAX has dropped the rule around the callback, as it does in what it has linearised."""
+    results = _on_numpy.bind(*args, step=step)
+    found = step.jvp(args, results, [None if type(t) is ad.Zero else t for t in tangents])
+    return results, [
+        ad.Zero(jax.typeof(result).to_tangent_aval()) if tangent is None else tangent
+        for result, tangent in zip(results, found)
+    ]
+
+
+def _batch(args: Sequence[Any], axes: Sequence[int | None], *, step: Step) -> Any:
+    mapped = {k: jnp.moveaxis(args[k], axis, 0) for k, axis in enumerate(axes) if axis is not None}
+    found = lax.map(
+        lambda row: _on_numpy.bind(*[row.get(k, a) for k, a in enumerate(args)], step=step), mapped
+    )
+    return found, [0] * len(found)
+
+
 # JAX gets reverse mode by transposing a JVP, which it cannot do through a bare `pure_callback`.
 _on_numpy = Primitive("diffiface_on_numpy")
 _on_numpy.multiple_results = True
@@ -95,3 +113,5 @@ _on_numpy.def_impl(lambda *args, step: [jnp.asarray(result) for result in step.o
 _on_numpy.def_abstract_eval(lambda *_, step: [jax.core.ShapedArray(r.shape, r.dtype) for r in step.results])
 mlir.register_lowering(_on_numpy, mlir.lower_fun(_call_back, multiple_results=True))
 ad.primitive_transposes[_on_numpy] = _transpose
+ad.primitive_jvps[_on_numpy] = _jvp
+batching.primitive_batchers[_on_numpy] = _batch

@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from diffiface import calculus
+from diffiface.calculus import Arrays, Linear, Operator
 from diffiface.errors import UntraceableError
-from diffiface.lowering import LibraryBackend, fresh
+from diffiface.lowering import Compute, fresh
 from diffiface.protocol import Function, NotNative, Run
 
+from .modes import Calculus, graph
 from .rules import Lowering
 from .table import TABLE
 
@@ -30,7 +33,14 @@ class LostGraphError(UntraceableError, NotNative):
     """It is also what NumPy code gives that returns a constant or calls `math`, so recording may succeed."""
 
 
-class Backend(LibraryBackend):
+_LOST = (
+    "Torch cannot trace the value of the function back to x, so the derivative would be lost. "
+    "The usual causes are .item(), float(), .detach(), no_grad() and torch.tensor([...]), for which "
+    "there is torch.stack. If the value is meant to be constant, add 0 * x.sum() to it."
+)
+
+
+class Backend(calculus.DifferentiatingBackend):
     """`native=True` hands the function to torch untouched, and `native=False` always records it."""
 
     name = "torch"
@@ -38,21 +48,71 @@ class Backend(LibraryBackend):
     lowering = Lowering
     table = TABLE
 
-    def value(self, function: Function) -> Run:
-        return self._run(function, differentiate=False)
+    def forward_modes(self, function: Function, batched: bool) -> Sequence[Operator]:
+        # Dual tensors do not nest or batch, and they pass through no_grad(), unlike the gradient.
+        if function.nested:
+            return (calculus.reverse_twice,)
+        if function.call or batched:
+            return calculus.reverse_twice, calculus.forward
+        return calculus.forward, calculus.reverse_twice
 
-    def vjp(self, function: Function) -> Run:
-        return self._run(function, differentiate=True)
+    def run(self, function: Function, operator: Operator) -> Run:
+        if operator in (calculus.value, calculus.gradient) and not function.nested:
+            return self._direct(function, operator is calculus.gradient)
+        return self._general(function, operator, 0)
 
-    gradient = vjp  # without a cotangent, torch starts from 1
+    def linearized(self, function: Function, of_gradient: bool) -> Run:
+        shared, device = self._general(function, calculus.keeping(of_gradient), 2), _device(function)
 
-    def _run(self, function: Function, differentiate: bool) -> Run:
+        def on_numpy(linear: Linear) -> Run:
+            def product(*seeds: Any) -> Sequence[Any]:
+                with torch.inference_mode(False), torch.enable_grad():
+                    return list(map(_own_array, linear([_tensor(seed, device) for seed in seeds], True)))
+
+            return product
+
+        def run(*inputs: Any) -> Sequence[Any]:
+            push, pull, *outputs = shared(*inputs)
+            return on_numpy(push), on_numpy(pull), *outputs
+
+        return run
+
+    def _general(self, function: Function, operator: Operator, n_opaque: int) -> Run:
+        """The first `n_opaque` results are no arrays."""
+        with torch.inference_mode(False):
+            forward = self.forward(function)
+        native, nested, device = function.call is not None, function.nested, _device(function)
+        n_inputs, n_x, n_y = len(function.examples), function.n_x, function.n_y
+        if native:
+            forward = _checked(forward, n_x, 0 if operator is calculus.value else n_y)
+
+        def take(value: Any) -> Any:
+            return value.clone() if nested and torch.is_tensor(value) else _tensor(value, device, native)
+
+        def run(*values: Any) -> Sequence[Any]:
+            with torch.inference_mode(False), torch.enable_grad():
+                given = list(map(take, values))
+                x, args = given[:n_x], given[n_x:n_inputs]
+                seeds = [_tensor(seed, device) if type(seed) is float else seed for seed in given[n_inputs:]]
+                found = operator(Calculus(native, nested), lambda *x: forward(*x, *args), x, n_y, seeds)
+            results = found[n_opaque : len(found) - native]
+            if nested:
+                results = _attached(results, values, device)
+            else:
+                results = [
+                    _own_tensor(r, device) if function.native_results else _own_array(r) for r in results
+                ]
+            return *found[:n_opaque], *results, *found[len(found) - native :]
+
+        return run
+
+    def _direct(self, function: Function, differentiate: bool) -> Run:
+        """The value or the gradient, with as little around torch's own work as can be."""
         with torch.inference_mode(False):  # a constant made in that mode could never be saved for backward
             forward = self.forward(function)
-        native, n_inputs, n_y = function.call is not None, len(function.examples), function.n_y
+        native, device = function.call is not None, _device(function)
         # Native code sees the same tensors under every operator, so that it behaves the same.
         n_x = function.n_x if native or differentiate else 0
-        device = next((a.device for a in function.examples if isinstance(a, torch.Tensor)), None)
         finish = (lambda r: _own_tensor(r, device)) if function.native_results else _own_array
         writes = False
 
@@ -61,7 +121,7 @@ class Backend(LibraryBackend):
             if not torch.is_grad_enabled() or torch.is_inference_mode_enabled():
                 with torch.inference_mode(False), torch.enable_grad():
                     return run(*values)
-            inputs = [_tensor(a, device, native) for a in values[:n_inputs]]
+            inputs = [_tensor(a, device, native) for a in values]
             x = [a.requires_grad_() for a in inputs[:n_x]]
             if cloned := writes:
                 inputs[:n_x] = [a.clone() for a in x]
@@ -75,26 +135,52 @@ class Backend(LibraryBackend):
                     raise NotNative(str(error).partition("\n")[0]) from error
                 raise
             notes = [outputs.pop()] if native else []
-            found = _pull(outputs[:n_y], values[n_inputs:], x, native) if differentiate else ()
+            found = _gradient(outputs[0], x, native) if differentiate else ()
             return *map(finish, found), *map(finish, outputs), *notes
 
         return run
 
 
-def _pull(ys: list[Any], seeds: Sequence[Any], x: list[torch.Tensor], native: bool) -> Sequence[torch.Tensor]:
-    live, weights = [y for y in ys if getattr(y, "requires_grad", False)], None
-    if seeds:
-        pairs = [(w, y) for w, y in zip(seeds, ys) if getattr(y, "requires_grad", False)]
-        weights = [_tensor(w, y.device).to(y.dtype) for w, y in pairs]
-    found = torch.autograd.grad(live, x, weights, allow_unused=True) if live else [None] * len(x)
-    unused = [g is None for g in found]
-    if native and (all(unused) or (len(live) < len(ys) and not all(map(torch.is_tensor, ys)))):
-        raise LostGraphError(
-            "Torch cannot trace the value of the function back to x, so the derivative would be lost. "
-            "The usual causes are .item(), float(), .detach(), no_grad() and torch.tensor([...]), for which "
-            "there is torch.stack. If the value is meant to be constant, add 0 * x.sum() to it."
-        )
+def _gradient(y: Any, x: list[torch.Tensor], native: bool) -> Sequence[torch.Tensor]:
+    live = getattr(y, "requires_grad", False)
+    found = torch.autograd.grad([y], x, allow_unused=True) if live else [None] * len(x)
+    if native and all([g is None for g in found]):
+        raise LostGraphError(_LOST)
     return [torch.zeros_like(a) if g is None else g for a, g in zip(x, found)]
+
+
+def _checked(call: Compute, n_x: int, n_y: int) -> Compute:
+    """Native code that may write into its inputs, and whose first `n_y` outputs must come from x."""
+
+    def checked(*inputs: Any) -> Arrays:
+        copies = [a.clone() if torch.is_tensor(a) else a for a in inputs]
+        starts = {a.grad_fn for a in copies[:n_x]} - {None}
+        try:
+            outputs: Arrays = call(*copies)
+        except (RuntimeError, TypeError, ValueError, AttributeError) as error:
+            if _shows_numpy_code(error):
+                raise NotNative(str(error).partition("\n")[0]) from error
+            raise
+        ys = outputs[:n_y]
+        if ys and starts and (not all(map(torch.is_tensor, ys)) or starts.isdisjoint(graph(ys))):
+            raise LostGraphError(_LOST)
+        return outputs
+
+    return checked
+
+
+def _attached(results: Arrays, inputs: Arrays, device: torch.device | None) -> Arrays:
+    """Results for an outer derivative, to which a constant one would look like a lost graph."""
+    zero = sum(a.reshape(-1)[:0].sum() for a in inputs if getattr(a, "requires_grad", False))
+    tensors = [r if torch.is_tensor(r) else _tensor(r, device) for r in results]
+    return [
+        (r + torch.as_tensor(zero).to(r.dtype) if r.is_floating_point() else r.clone()).contiguous()
+        for r in tensors
+    ]
+
+
+def _device(function: Function) -> torch.device | None:
+    return next((a.device for a in function.examples if isinstance(a, torch.Tensor)), None)
 
 
 def _tensor(value: Any, device: torch.device | None, native: bool = False) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,9 @@ import torch
 from diffiface import lowering
 from diffiface.ir.core import Node
 from diffiface.lowering import Compute, Row, Step
+
+#: Set while a backward pass is recorded only to be transposed, which must not ask for second derivatives.
+SEEDS_ONLY = ContextVar("seeds_only", default=False)
 
 
 class _WithRule(torch.autograd.Function):
@@ -26,6 +30,8 @@ class _WithRule(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         saved, n = context.saved_tensors, len(context.step.inputs)
+        if SEEDS_ONLY.get():
+            saved = [tensor.detach() for tensor in saved]
         wanted = [k for k, needed in enumerate(context.needs_input_grad[2:]) if needed]
         found = dict(zip(wanted, context.step.vjp(saved[:n], saved[n:], cotangents, wanted)))
         return None, None, *map(found.get, range(n))

@@ -1,0 +1,129 @@
+"""Torch's forward mode, reverse mode and batching, on flat functions."""
+
+# mypy: allow-untyped-calls
+
+from __future__ import annotations
+
+import functools
+import warnings
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.autograd.function import BackwardCFunction
+
+from diffiface import calculus
+from diffiface.calculus import Arrays, Flat, Linear, UnsupportedError
+
+from .rules import SEEDS_ONLY
+
+_NO_RULE_TEXT = (
+    "is not implemented",
+    "You must implement",
+    "forward AD",
+    "forward mode AD",
+    "double backward",
+    "Can't call numpy() on Tensor that requires grad",
+)
+
+
+class Calculus(calculus.Calculus):
+    def pullback(self, f: Flat, x: Arrays, n: int) -> tuple[Linear, Arrays]:
+        # A node of its own keeps this derivative apart from any other that is taken along the same tensor.
+        x = [a.view_as(a).requires_grad_() if a.requires_grad else a.clone().requires_grad_() for a in x]
+        outputs = f(*x)
+        live = [k for k in range(n) if getattr(outputs[k], "requires_grad", False)]
+        ys = [outputs[k] for k in live]
+
+        def pull(seeds: Arrays, batched: bool = False, again: bool = False) -> Arrays:
+            weights = [seeds[k].to(outputs[k].dtype) for k in live]
+            if not ys:
+                found: Arrays = [None] * len(x)
+            elif not batched:
+                found = _grad(ys, x, weights, again, self.native)
+            else:
+                found = _batched_grad(ys, x, weights) or self.each(pull, seeds, len(x))
+            first = seeds[0].shape[:1] if batched else ()
+            return [a.new_zeros((*first, *a.shape)) if g is None else g for a, g in zip(x, found)]
+
+        return pull, outputs
+
+    def transposed(self, pull: Linear, ys: Arrays, n_x: int) -> Linear:
+        token = SEEDS_ONLY.set(not self.again)
+        try:
+            return super().transposed(pull, ys, n_x)
+        finally:
+            SEEDS_ONLY.reset(token)
+
+    def jvp(self, f: Flat, x: Arrays, n: int, tangents: Arrays) -> Arrays:
+        if forward_ad._current_level >= 0:  # the level is shared by all threads
+            raise UnsupportedError("Torch", "its forward mode cannot be nested")
+        _load_forward_rules()
+        with forward_ad.dual_level():
+            try:
+                outputs = f(*[forward_ad.make_dual(a, v.to(a.dtype)) for a, v in zip(x, tangents)])
+            except RuntimeError as error:
+                raise _translated(error) from None
+            found = [forward_ad.unpack_dual(y).tangent if torch.is_tensor(y) else None for y in outputs[:n]]
+        if self.native and all(t is None for t in found):
+            raise UnsupportedError("Torch", "forward mode does not reach its value")
+        return *[0 * self.ones(y) if t is None else t for y, t in zip(outputs, found)], *outputs
+
+    def ones(self, like: Any) -> Any:
+        like = torch.as_tensor(like)
+        return like.new_ones(like.shape, dtype=like.dtype if like.is_floating_point() else torch.float64)
+
+    def stack(self, rows: Arrays) -> Any:
+        return torch.stack(tuple(rows))
+
+
+def graph(ys: Arrays) -> set[Any]:
+    """The nodes that a backward pass from these tensors could reach."""
+    seen, todo = set(), [y.grad_fn for y in ys]
+    while todo:
+        if (node := todo.pop()) is not None and node not in seen:
+            seen.add(node)
+            todo += [parent for parent, _ in node.next_functions]
+    return seen
+
+
+def _grad(ys: Arrays, x: Arrays, weights: Arrays, again: bool, native: bool) -> Arrays:
+    with ExitStack() as hooks:
+        if custom := again and native and [node for node in graph(ys) if isinstance(node, BackwardCFunction)]:
+            weights = [w if w.requires_grad else w.clone().requires_grad_() for w in weights]
+            for node in custom:
+                hooks.enter_context(node.register_hook(functools.partial(_require_graph, node.name())))
+        try:
+            return torch.autograd.grad(
+                ys, x, weights, retain_graph=True, create_graph=again, allow_unused=True
+            )
+        except RuntimeError as error:
+            raise _translated(error) from None
+
+
+def _require_graph(name: str, results: Arrays, cotangents: Arrays) -> None:
+    """Torch would take the derivative of a backward method that it cannot follow to be zero."""
+    if any(w is not None and w.requires_grad for w in cotangents):
+        for g in results:
+            if g is not None and (not g.requires_grad or type(g.grad_fn).__name__ == "Error"):
+                raise UnsupportedError("Torch", f"{name} is once_differentiable, or works outside torch")
+
+
+def _batched_grad(ys: Arrays, x: Arrays, weights: Arrays) -> Arrays | None:
+    with suppress(RuntimeError, TypeError):  # something on the way has no batching rule
+        return torch.autograd.grad(
+            ys, x, weights, retain_graph=True, allow_unused=True, is_grads_batched=True
+        )
+    return None
+
+
+def _translated(error: RuntimeError) -> Exception:
+    return UnsupportedError("Torch", error) if any(text in str(error) for text in _NO_RULE_TEXT) else error
+
+
+@functools.cache
+def _load_forward_rules() -> None:
+    """Torch builds them at first use, with parts of itself that it warns against."""
+    with warnings.catch_warnings(action="ignore"), forward_ad.dual_level():
+        forward_ad.make_dual(torch.zeros(()), torch.zeros(()))
