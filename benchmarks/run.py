@@ -1,4 +1,4 @@
-"""Time value and gradient, on the tape and on each library used directly, and print a table in microseconds.
+"""Time derivatives, on the tape and on each library used directly, and print a table in microseconds.
 
 Every contender takes x as a NumPy array and returns NumPy results, in float64, as an optimiser needs. The
 libraries get their args converted beforehand. Takes pyperf's options, and --only TEXT to pick workloads.
@@ -99,12 +99,37 @@ PEERS = {"jax.jit": jax_jit, "torch": torch_eager, "autograd": hips_autograd, "C
 CONTENDERS = OURS | PEERS
 
 
+def set_up_matrix(f: Any, x: Any, op: str, contender: str) -> tuple[Call, float]:
+    """For a Jacobian, a Hessian or an HVP, which are checked against autograd's."""
+    import autograd.numpy
+
+    v = np.cos(x)
+    given = (x, v) if op == "hvp" else (x,)
+    began = time.perf_counter()
+    if contender == "diffiface":
+        run = getattr(di.prepare(functools.partial(f, np), x, ops=op), op)
+    else:
+        import jax
+
+        jax_jit()
+        own = functools.partial(f, jax.numpy)
+        modes: Any = {"jacobian": jax.jacfwd(own), "hessian": jax.hessian(own)}
+        run = jax.jit(modes.get(op) or (lambda x, v: jax.jvp(jax.grad(own), (x,), (v,))[1]))
+    found, preparing = np.asarray(run(*given)), time.perf_counter() - began
+    plain = functools.partial(f, autograd.numpy)
+    product = autograd.make_jvp(plain if op == "jacobian" else autograd.grad(plain))(x)(v)[1]
+    np.testing.assert_allclose(found if op == "hvp" else found @ v, product, rtol=1e-9, atol=1e-9)
+    return lambda: np.asarray(run(*given)), preparing
+
+
 @functools.cache
 def set_up(workload: str, contender: str) -> tuple[Call, float]:
     """A call that is warm and right, and the seconds from the function to its first answer."""
-    f, inputs, _ = WORKLOADS[workload]
+    f, inputs, _, op = WORKLOADS[workload]
     rng = np.random.default_rng(0)
     x, *args = inputs(rng)
+    if op != "gradient":
+        return set_up_matrix(f, x, op, contender)
     make = CONTENDERS[contender]()
     began = time.perf_counter()
     call = make(f, x, *args)
@@ -144,7 +169,10 @@ def main() -> None:
     runner.argparser.set_defaults(copy_env=True, quiet=True)  # workers would lose the thread settings
     options = runner.parse_args()
     pairs = [
-        (w, contender) for w in WORKLOADS if options.only in w for contender in (*OURS, *WORKLOADS[w].peers)
+        (name, contender)
+        for name, workload in WORKLOADS.items()
+        if options.only in name
+        for contender in (*(OURS if workload.op == "gradient" else ["diffiface"]), *workload.peers)
     ]
     if not options.worker:
         for pair in pairs:  # so that a wrong answer stops the run before anything is timed

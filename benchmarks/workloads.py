@@ -11,6 +11,7 @@ class Workload(NamedTuple):
     #: Takes a random generator, and gives x followed by args.
     inputs: Callable[[np.random.Generator], list[Any]]
     peers: tuple[str, ...] = ("jax.jit", "torch", "autograd")
+    op: str = "gradient"
 
 
 def curve_fit(xp: Any, p: Any, t: Any, observed: Any) -> Any:
@@ -66,6 +67,18 @@ def hidden_states(xp: Any, logits: Any, evidence: Any) -> Any:
     return cost
 
 
+def diffusion(xp: Any, u: Any) -> Any:
+    return xp.roll(u, 1) - 2 * u + xp.roll(u, -1) + xp.exp(u) / xp.sum(u**2)
+
+
+def valley(xp: Any, x: Any) -> Any:
+    return xp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (x[:-1] - 1) ** 2)
+
+
+def _matrix(f: Callable[..., Any], op: str, n: int) -> Workload:
+    return Workload(f, lambda r: [r.random(n)], ("jax.jit",), op)
+
+
 # jax.jit would take minutes to compile a loop, and CasADi's scalars do not stand for NumPy's arrays.
 EAGER = ("torch", "autograd")
 
@@ -85,4 +98,7 @@ WORKLOADS = {
     "hidden Markov loop, 300 x 5": Workload(
         hidden_states, lambda r: [r.random((5, 5)), r.random((300, 5))], EAGER
     ),
+    **{f"Jacobian of diffusion, {n}": _matrix(diffusion, "jacobian", n) for n in (10, 1000)},
+    **{f"Hessian of Rosenbrock, {n}": _matrix(valley, "hessian", n) for n in (10, 1000)},
+    **{f"HVP of Rosenbrock, {n}": _matrix(valley, "hvp", n) for n in (10, 1000)},
 }
