@@ -6,6 +6,7 @@ would repeat too much work, and loses it again if all who read it end up in the 
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -25,8 +26,13 @@ from .scalar_ops import cost_of
 from .schedule import Schedule
 
 _REPEATABLE = 10  # the cost, in additions, up to which computing a value again beats storing it
+_CACHED = 2**17  # entries, beyond which storing and loading cost several times as much
 _INLINABLE = 150  # bounds the size and the depth of an expression
 _ADDRESSED, _CONTIGUOUS = 1, 2
+
+
+def _load_cost(view: View, node: Node) -> int:
+    return 7 if math.prod([n for n, step in zip(node.shape, view.strides) if step]) > _CACHED else 1
 
 
 def _keys(node: Node) -> Sequence[s.Key]:
@@ -122,10 +128,13 @@ class _Planner:
             or isinstance(prim, Elementwise)
             or (joins and _is_piecewise(node))
         ):
-            cost = sum(1 if a in self.views else self.costs[a] for a in node.args) + cost_of(prim.name)
+            cost = sum(
+                _load_cost(self.views[a], a) if a in self.views else self.costs[a] for a in node.args
+            ) + cost_of(prim.name)
             self.costs[node] = cost
-            repeated = self.uses[node] > 1 and cost > (_REPEATABLE if node.shape else 0)
-            if need or repeated or node in self.homes or cost > (3 * _REPEATABLE if joins else _INLINABLE):
+            cheap = _REPEATABLE * (3 if node.size > _CACHED else 1)
+            repeated = self.uses[node] > 1 and cost > (cheap if node.shape else 0)
+            if need or repeated or node in self.homes or cost > (3 * cheap if joins else _INLINABLE):
                 self._store_parts(node) if prim is s.concat else self._store(node)
         elif joins:
             self._store_parts(node)
