@@ -11,6 +11,7 @@ from . import elementwise as e
 from . import structure as s
 from .batching import batch, can_batch, repeated
 from .core import INT, TUPLE, Node, Program, constant, descendants, item, items, placeholder
+from .products import matmul
 from .scan import Loop, LoopBuilder, scan
 
 
@@ -93,19 +94,39 @@ def product(program: Program, name: str, n_x: int, n_y: int) -> tuple[Program, i
     )
 
 
+def _without_products(outputs: Sequence[Node], groups: Mapping[Node, Node]) -> Sequence[Node]:
+    """Seeds times a matrix only add up its rows, by the direction in `groups` that each belongs to."""
+    sums = {}
+    for node in descendants(groups, outputs):
+        if node.prim is matmul and node.ndim == 2:
+            seeds, count = node.args[0], node.shape[0]
+            while seeds.prim is s.reshape or (seeds.prim is s.transpose and _keeps_order(seeds)):
+                seeds = seeds.args[0]
+            if seeds in groups and seeds.shape[0] == count and not descendants(groups, node.args[1:]):
+                rows = e.where((groups[seeds] >= 0) & (groups[seeds] < count), groups[seeds], count)
+                sums[node] = s.along(s.scatter_add(node.args[1], rows, count + 1), 0, range(count))
+    return Program((), tuple(outputs)).replacing(sums).outputs
+
+
+def _keeps_order(node: Node) -> bool:
+    moved = [k for k in node.params if node.args[0].shape[k] != 1]
+    return moved == sorted(moved)
+
+
 def block(program: Program, name: str, n_x: int, n_y: int, count: int, as_columns: bool) -> Program:
     """As `Backend.block`. The seeds are computed from the colours where they are used, and take no memory."""
     single, n_products = product(program, name, n_x, n_y)
     seeds = single.inputs[len(program.inputs) :]
     colours, first = placeholder((sum(seed.size for seed in seeds),), INT), placeholder((), INT)
     numbers = constant(np.arange(count, dtype=INT)) + s.broadcast(first, (count,), [0])
-    batches, start = {}, 0
+    batches, groups, start = {}, {}, 0
     for seed in seeds:
-        own = repeated(s.reshape(s.along(colours, 0, range(start, start + seed.size)), seed.shape), count)
+        flat = s.along(colours, 0, range(start, start + seed.size))
+        own = repeated(s.reshape(flat, seed.shape), count)
         batches[seed] = e.cast(e.equal(own, s.broadcast(numbers, own.shape, range(1, own.ndim))), seed.dtype)
-        start += seed.size
+        groups[batches[seed]], start = flat - s.broadcast(first, flat.shape, [0]), start + seed.size
     dtype = np.result_type(*[x.dtype for x in program.inputs[:n_x]])
-    found = vmap(single.outputs[:n_products], batches, count)
+    found = _without_products(vmap(single.outputs[:n_products], batches, count), groups)
     matrix = s.concat([e.cast(s.reshape(y, (count, y.size // count)), dtype) for y in found], 1)
     outputs = _swapped(matrix) if as_columns else matrix, *single.outputs[n_products:]
     return Program((*program.inputs, colours, first), outputs)
