@@ -127,7 +127,7 @@ def block(program: Program, name: str, n_x: int, n_y: int, count: int, as_column
         groups[batches[seed]], start = flat - s.broadcast(first, flat.shape, [0]), start + seed.size
     dtype = np.result_type(*[x.dtype for x in program.inputs[:n_x]])
     found = _without_products(vmap(single.outputs[:n_products], batches, count), groups)
-    matrix = s.concat([e.cast(s.reshape(y, (count, y.size // count)), dtype) for y in found], 1)
+    matrix = s.concat([e.cast(s.merge_last(y, range(1, y.ndim)), dtype) for y in found], 1)
     outputs = _swapped(matrix) if as_columns else matrix, *single.outputs[n_products:]
     return Program((*program.inputs, colours, first), outputs)
 
