@@ -346,3 +346,16 @@ def test_another_branch_gets_its_own_pattern():
     for _ in range(3):
         assert_array_equal(prep.jacobian(-np.ones(3)).toarray(), -2 * np.eye(3)[::-1])
         assert_array_equal(prep.jacobian(np.ones(3)).toarray(), 2 * np.eye(3))
+
+
+def test_the_probe_sees_a_small_row_beside_huge_ones():
+    def f(x):
+        return np.exp(x) + np.array([0, 1e-3, 0, 0]) * x[2]
+
+    with pytest.raises(di.InputError, match=r"in row 1\."):
+        di.jacobian(f, np.array([60.0, 0, 0, 0]), sparse=np.eye(4))
+
+
+def test_the_probe_does_not_take_a_kink_for_an_entry():
+    x, band = 1e-5 * np.random.default_rng(1).normal(size=40), np.eye(39, 40) + np.eye(39, 40, k=1)
+    di.jacobian(lambda x: np.maximum(x[1:], x[:-1]) + abs(x[1:]), x, sparse=band, backend="finite")

@@ -79,7 +79,7 @@ def sparse_matrix(
     sparsity = Sparsity(pattern, colouring.columns.copy(), colouring.rows.copy())
     run = _Assembly(blocks, sparsity, fallbacks.matrix_dtype(function))
     if sparse is not True:
-        given.probe(backend, function, products[0], run)
+        given.check(backend, function, products[0], run)
     return run
 
 

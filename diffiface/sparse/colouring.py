@@ -14,6 +14,7 @@ from .graph import Pattern, rows_of
 
 _REVERSE = 1.25  # the cost of a reverse product, in forward ones
 _BOTH = 4  # the cost of a second pass over the function, which also has to be compiled
+_PASSES, _MOST_VISITS = 4, 2 * 10**6  # to improve a greedy colouring, and the entries that they may visit
 
 
 class Colouring(NamedTuple):
@@ -91,6 +92,10 @@ def colour_columns(pattern: Pattern) -> Any:
         for order in [natural] if np.array_equal(natural, by_size) else [natural, by_size]:
             if count(best) > fewest:
                 best = min(best, _only(_greedy(columns, order), pattern.indices), key=count)
+        # Going through whole colours in reverse order never adds one, and often frees one.
+        for _ in range(min(_PASSES, _MOST_VISITS // pattern.nnz)):
+            if count(best) > fewest:
+                best = _only(_greedy(columns, np.argsort(-best, kind="stable")), pattern.indices)
     return best
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -34,53 +35,67 @@ def read(given: Any, shape: tuple[int, int], name: str) -> Pattern:
     return pattern_of(rows, columns, shape)
 
 
-def probe(backend: Backend, function: Function, product: Product, run: Run) -> None:
-    """Refuse a `run` whose matrix disagrees with the backend's own products in random directions."""
-    rng, examples, forms = np.random.default_rng(0), function.examples, function.x_forms
-    multiply = getattr(backend, product)(replace(function, reused=False))
-    seed_forms, result_forms = fallbacks.sides(function, product)
-    eps = max(float(np.finfo(dtype).eps) for _, dtype in (*forms, *function.y_forms) if dtype.kind == "f")
+class _Probe:
+    """Compares the matrix that `run` gives with the backend's own products in random directions."""
 
-    def flat(parts: Any) -> Any:
-        return fallbacks.joined([foreign.to_numpy(part) for part in parts], 1, float)[0]
+    def __init__(self, backend: Backend, function: Function, product: Product, run: Run) -> None:
+        self.function, self.product, self.run, self.exact = function, product, run, backend.records
+        self.multiply = getattr(backend, product)(replace(function, reused=False))
+        self.rng = np.random.default_rng(0)
+        dtypes = [dtype for _, dtype in (*function.x_forms, *function.y_forms) if dtype.kind == "f"]
+        self.eps = max(float(np.finfo(dtype).eps) for dtype in dtypes)
 
-    def missed(inputs: Any) -> Any:
-        """The lines of the matrix that are wrong at this point."""
-
-        def times(seed: Any) -> Any:
-            return flat(multiply(*inputs, *fallbacks.split(seed, seed_forms))[: len(result_forms)])
-
-        matrix, *rest = run(*inputs)
-        matrix = matrix.T if product == "vjp" else matrix
-        size = matrix.shape[1]
-        scales = 1 if product == "vjp" else np.maximum(1, abs(flat(inputs[: function.n_x])))
-        wrong = np.zeros(matrix.shape[0], bool)
-        for scale in scales, 1 if backend.records else scales:
-            seed = scale * rng.uniform(0.25, 1, size) * rng.choice([-1, 1], size)
-            expected, magnitude = times(seed), abs(matrix) @ abs(seed)
-            largest = magnitude.max(initial=0, where=np.isfinite(magnitude))
-            allowed = eps**0.5 * magnitude + 100 * eps * largest
-            if not backend.records:
-                # Differences round in proportion to the values, and are not quite linear in the direction.
-                values = abs(flat(rest[: len(result_forms)])) if product != "vjp" else 0
-                others = scale * rng.uniform(-1, 1, (3, size))
-                bent = np.max([abs(times(seed - other) + times(other) - expected) for other in others], 0)
-                allowed += eps ** (1 / 3) * magnitude + 10 * eps ** (2 / 3) * values + 30 * bent
-            error = abs(matrix @ seed - expected)
-            wrong |= np.isfinite(error) & (error > allowed)
+    def wrong_lines(self, x: Any) -> Any:
+        wrong = self._disagreement(x)
+        if wrong.any() and not self.exact:
+            # Differences disagree across a kink too, but a kink does not follow a small move.
+            with suppress(Exception):
+                wrong &= self._disagreement(x + np.maximum(1, abs(x)) * self.rng.uniform(0, 0.02, x.size))
         return np.flatnonzero(wrong)
 
-    # Entries that vanish at the example, as many do at zeros, show up nearby.
-    x = flat(examples[: function.n_x])
-    moved = fallbacks.split(x + np.where(x == 0, 1, x) * rng.uniform(0.02, 0.2, x.size), forms)
-    nearby = [*map(_like, moved, examples), *examples[function.n_x :]]
+    def _disagreement(self, x: Any) -> Any:
+        function, eps, n_x = self.function, self.eps, self.function.n_x
+        seed_forms, result_forms = fallbacks.sides(function, self.product)
+        inputs = (
+            *map(_like, fallbacks.split(x, function.x_forms), function.examples),
+            *function.examples[n_x:],
+        )
+
+        def times(seed: Any) -> Any:
+            return _flat(self.multiply(*inputs, *fallbacks.split(seed, seed_forms))[: len(result_forms)])
+
+        matrix, *rest = self.run(*inputs)
+        matrix = matrix.T if self.product == "vjp" else matrix
+        shape, scales = (3, matrix.shape[1]), np.maximum(1, abs(x))
+        seeds = self.rng.uniform(0.25, 1, shape) * self.rng.choice([-1, 1], shape)
+        if self.product != "vjp":
+            seeds[: 1 if self.exact else 3] *= scales
+        expected, magnitude = np.array([*map(times, seeds)]), (abs(matrix) @ abs(seeds).T).T
+        # A product is linear in its direction, so what it lacks of that measures its rounding and truncation.
+        bent = [abs(times(seeds[k] + seeds[k - 1]) - expected[k] - expected[k - 1]) for k in range(3)]
+        usual = magnitude[np.isfinite(magnitude) & (magnitude > 0)]
+        allowed = (
+            eps**0.5 * magnitude + 20 * np.max(bent, 0) + 100 * eps * np.median(usual if usual.size else 0)
+        )
+        if not self.exact:  # differences also round in proportion to the values
+            allowed += eps ** (1 / 3) * magnitude
+            if self.product == "jvp":
+                allowed += 3 * eps ** (2 / 3) * abs(_flat(rest[: function.n_y]))
+            elif self.product == "hvp":
+                allowed += 3 * eps**0.5 * abs(_flat([rest[n_x]])) / scales
+        error = abs((matrix @ seeds.T).T - expected)
+        return (np.isfinite(error) & (error > allowed)).any(0)
+
+
+def check(backend: Backend, function: Function, product: Product, run: Run) -> None:
+    """Refuse a `run` that is wrong at the example or near it, where entries show that vanish at zeros."""
+    probe, x = _Probe(backend, function, product, run), _flat(function.examples[: function.n_x])
     with np.errstate(all="ignore"):
-        lines, place = missed(examples), "at"
-        if not lines.size:
-            try:
-                lines, place = missed(nearby), "near"
-            except Exception:  # the function need not be defined there
-                return
+        lines, place = probe.wrong_lines(x), "at"
+        for reach in np.where(x == 0, 1, x), np.maximum(1, abs(x)):
+            if not lines.size:
+                with suppress(Exception):  # the function need not be defined there
+                    lines, place = probe.wrong_lines(x + reach * probe.rng.uniform(0.02, 0.2, x.size)), "near"
     if lines.size:
         kind = ("column" if product == "vjp" else "row") + "s" * (lines.size > 1)
         listed = ", ".join(map(str, lines[:5])) + f" and {lines.size - 5} more" * (lines.size > 5)
@@ -94,3 +109,7 @@ def probe(backend: Backend, function: Function, product: Product, run: Run) -> N
 def _like(value: Any, example: Any) -> Any:
     library = foreign.library_of(example)
     return foreign.converter(library, example.device)(value) if library else value
+
+
+def _flat(parts: Any) -> Any:
+    return fallbacks.joined([foreign.to_numpy(part) for part in parts], 1, float)[0]
