@@ -11,7 +11,7 @@ import numpy as np
 
 from diffiface.ir import elementwise as e
 from diffiface.ir import linalg
-from diffiface.ir.core import TUPLE, DType, Node, Primitive, Shape, constant, item, items
+from diffiface.ir.core import FLOAT64, TUPLE, DType, Node, Primitive, Shape, constant, item, items
 from diffiface.ir.picking import diagonal
 from diffiface.ir.reductions import prod, sum_
 from diffiface.ir.structure import swap_last, transpose
@@ -27,10 +27,13 @@ def _lapack(name: str, dtype: DType) -> Any:
 
 
 class _Factor(Primitive):
-    """It gives the transpose of the factors, which in C order is how LAPACK wants them, and the pivots."""
+    """It gives the transpose of the factors, which in C order is how LAPACK wants them, and the pivots.
+
+    As in NumPy, the work is done in double precision.
+    """
 
     def __call__(self, a: Node) -> Node:
-        return Node(self, (a,), None, (), TUPLE)
+        return Node(self, (e.cast(a, FLOAT64),), None, (), TUPLE)
 
     def results(self, node: Node) -> list[tuple[Shape, DType]]:
         (a,) = node.args
@@ -51,8 +54,8 @@ class _Solve(Primitive):
 
     def __call__(self, a: Node, *b: Node) -> Node:
         flipped = a.prim is transpose
-        args = *items(_factor(a.args[0] if flipped else a)), *b
-        return Node(self, args, flipped, (b[0] if b else a).shape, a.dtype)
+        args = *items(_factor(a.args[0] if flipped else a)), *[e.cast(side, FLOAT64) for side in b]
+        return e.cast(Node(self, args, flipped, (b[0] if b else a).shape, FLOAT64), a.dtype)
 
     def evaluator(self, node: Node) -> Callable[..., Any]:
         getrs, getri, flipped = _lapack("getrs", node.dtype), _lapack("getri", node.dtype), node.params
@@ -86,6 +89,6 @@ def factored(node: Node) -> Node | None:
         return _solve(*whole.args)
     factors, pivots = items(_factor(a))
     if node.params == 1:
-        return sum_(e.log(e.absolute(diagonal(factors))))
+        return e.cast(sum_(e.log(e.absolute(diagonal(factors)))), a.dtype)
     stays = e.equal(pivots, constant(np.arange(a.shape[0], dtype=_PIVOTS)))
-    return prod(e.where(stays, e.sign(diagonal(factors)), -e.sign(diagonal(factors))))
+    return e.cast(prod(e.where(stays, e.sign(diagonal(factors)), -e.sign(diagonal(factors)))), a.dtype)

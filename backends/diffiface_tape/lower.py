@@ -56,8 +56,10 @@ def _power(base: Node, exponent: float) -> Node | None:
     if not (0 < abs(exponent) <= 6 and half in (0, 0.5)):
         return None
     if exponent < 0:
+        if half:  # the root of -0.0 has a sign, and its power has none
+            return None if whole else 1 / e.absolute(e.sqrt(base))
         # The reciprocal comes first, so that the product overflows only where the power does.
-        return 1 / e.sqrt(base) if exponent == -0.5 else None if half else _power(1 / base, whole)
+        return _power(1 / base, whole)
     factors = [e.square(base)] * int(whole // 2) + [base] * int(whole % 2) + [e.sqrt(base)] * (half > 0)
     return reduce(e.multiply, factors)
 

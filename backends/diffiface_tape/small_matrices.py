@@ -1,7 +1,8 @@
 """Linear algebra on tiny matrices, written out entry by entry so that it fuses and needs no call of LAPACK.
 
 An entry is a node with the shape of the stack, so a stack of matrices runs along the vector lanes. As with
-the primitives themselves, the result is NaN where LAPACK would fail.
+the primitives themselves, the result is NaN where LAPACK would fail. LAPACK rounds differently, so a pivot
+that is mere rounding error counts as a failure too, and NumPy then decides.
 """
 
 from __future__ import annotations
@@ -15,9 +16,11 @@ import numpy as np
 from diffiface.ir import decompositions, linalg
 from diffiface.ir import elementwise as e
 from diffiface.ir import structure as s
-from diffiface.ir.core import TUPLE, Node, full, item
+from diffiface.ir.core import FLOAT64, TUPLE, Node, full, item
 
 _LARGEST = 4
+_NOISE = 2.0**-48  # of the terms whose difference is a pivot
+_CHOLESKY_NOISE = 2.0**-40  # without pivoting, earlier errors grow more
 _PRIMITIVES = linalg.solve, linalg.triangular_solve, linalg.inv, linalg.cholesky, linalg.slogdet
 
 Rows: TypeAlias = list[list[Node]]
@@ -46,7 +49,10 @@ def _like(entry: Node, other: Node) -> Node:
 
 
 def _eliminate(rows: Rows, n: int) -> Node:
-    """Make the first `n` columns triangular in place, with partial pivoting. Gives the permutation's sign."""
+    """Make the first `n` columns triangular in place, with partial pivoting. Gives the permutation's sign.
+
+    The multipliers take the place of the entries that they cancel.
+    """
     sign = full(rows[0][0].shape, 1, rows[0][0].dtype)
     for k in range(n):
         for i in range(k + 1, n):
@@ -56,8 +62,16 @@ def _eliminate(rows: Rows, n: int) -> Node:
             sign = e.where(swap, -sign, sign)
         for i in range(k + 1, n):
             factor = e.where(e.equal(rows[k][k], 0), 0, rows[i][k] / rows[k][k])
-            rows[i] = [a - _like(factor, b) * b for a, b in zip(rows[i], rows[k])]
+            rest = [a - _like(factor, b) * b for a, b in zip(rows[i][k + 1 :], rows[k][k + 1 :])]
+            rows[i] = [*rows[i][:k], factor, *rest]
     return sign
+
+
+def _drop_noise(rows: Rows) -> None:
+    """After elimination, set to zero the pivots that cancellation has left without a digit."""
+    for k in range(1, len(rows)):
+        terms = reduce(e.add, [e.absolute(rows[k][j] * rows[j][k]) for j in range(k)])
+        rows[k][k] = e.where(e.absolute(rows[k][k]) < _NOISE * terms, 0, rows[k][k])
 
 
 def _substitute(a: Rows, b: list[Node], lower: bool) -> Node:
@@ -73,7 +87,8 @@ def _cholesky(a: Rows) -> Node:
     for i, row in enumerate(factor):
         for j in range(i + 1):
             rest = reduce(e.subtract, [row[k] * factor[j][k] for k in range(j)], a[i][j])
-            row[j] = rest / factor[j][j] if j < i else e.sqrt(e.where(rest > 0, rest, math.nan))
+            least = _CHOLESKY_NOISE * e.absolute(a[i][i])
+            row[j] = rest / factor[j][j] if j < i else e.sqrt(e.where(rest > least, rest, math.nan))
     return _matrix(factor)
 
 
@@ -88,19 +103,26 @@ def written_out(node: Node) -> Node | None:
     whole = node.args[0] if node.prim is item else node
     prim = whole.prim
     known = prim in _PRIMITIVES or prim is decompositions.det or prim is decompositions.cofactors
-    if not known or node.dtype is TUPLE or not 0 < (n := whole.args[0].shape[-1]) <= _LARGEST:
+    if not known or node.dtype is TUPLE or not 0 < whole.args[0].shape[-1] <= _LARGEST:
         return None
-    a = _entries(whole.args[0])
+    # NumPy does its linear algebra in double precision.
+    found = _written_out(node, whole, *[e.cast(a, FLOAT64) for a in whole.args])
+    return found and e.cast(found, node.dtype)
+
+
+def _written_out(node: Node, whole: Node, matrix: Node, *sides: Node) -> Node | None:
+    prim, a, n = whole.prim, _entries(matrix), matrix.shape[-1]
     if prim is decompositions.cofactors:
         return _matrix([[_cofactor(a, i, j) for j in range(n)] for i in range(n)]) if n in (2, 3) else None
     if prim is linalg.cholesky:
         return _cholesky(a)
     if prim is linalg.triangular_solve:
-        return _substitute(a, _rows(whole.args[1]), *whole.params)
+        return _substitute(a, _rows(sides[0]), *whole.params)
     if prim is linalg.solve or prim is linalg.inv:
-        b = whole.args[1] if prim is linalg.solve else linalg.repeated(node, np.eye(n))
+        b = sides[0] if prim is linalg.solve else linalg.repeated(matrix, np.eye(n))
         rows = [[*row, side] for row, side in zip(a, _rows(b))]
         _eliminate(rows, n)
+        _drop_noise(rows)
         return _substitute(rows, [row[n] for row in rows], lower=False)
     sign, pivots = _eliminate(a, n), [a[k][k] for k in range(n)]
     if prim is decompositions.det:

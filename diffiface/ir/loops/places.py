@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core import INT, Node, Shape, constant, items, uniform
+from ..core import INT, Node, Shape, constant, full, items, uniform
 from ..picking import Positions, pick, pick_rows
 from ..structure import along, concat, reshape
 
 
 def _blocks(array: Node, starts: Positions, shape: Shape) -> Node:
     size = math.prod(shape)
+    if not size:
+        return full((*starts.shape, *shape), 0, array.dtype)
     if not shape:
         return pick(array, starts)
     if array.size % size or (starts % size).any():
@@ -46,7 +48,9 @@ class Places:
 
     def put(self, nodes: Sequence[Node], array: Node, *, ragged: bool = False) -> None:
         """The values of the nodes lie end to end in the array."""
-        if array.dtype.kind == "O":
+        if not array.size:  # no entries, so no addresses
+            self.own.update((node, full(node.shape, 0, node.dtype)) for node in nodes)
+        elif array.dtype.kind == "O":
             starts = [self.number(result) for result in items(array)]
             self.rows.update((node, (starts, k)) for k, node in enumerate(nodes))
         elif ragged:

@@ -161,7 +161,7 @@ def _form(node: Node) -> Hashable:
     params = node.params
     if node.prim is s.slice_:
         params = node.shape and tuple([type(k) is range and k.step for k in params])
-    return node.shape, node.dtype, params, *[a.shape for a in node.args]
+    return node.shape, node.dtype, params, *[(a.shape, a.dtype) for a in node.args]
 
 
 def _grouped(nodes: list[Node], keys: Iterable[Hashable]) -> list[list[Node]]:

@@ -1,0 +1,71 @@
+"""Corners of loop recovery and of the compiled tape, against plain NumPy."""
+
+import numpy as np
+import pytest
+
+import diffiface as di
+
+
+def differences(f, x, step=1e-6):
+    return np.array([(f(x + d) - f(x - d)) / (2 * step) for d in step * np.eye(x.size)])
+
+
+def assert_follows_numpy(f):
+    first, second = np.random.default_rng(0).uniform(0.3, 1.3, (2, 12))
+    y, g = di.prepare(f, first).value_and_gradient(second)
+    np.testing.assert_allclose(y, f(second), rtol=1e-12)
+    np.testing.assert_allclose(g, differences(f, second), rtol=1e-6, atol=1e-6)
+
+
+def test_one_statement_may_see_several_dtypes():
+    def f(x):
+        total = 0.0
+        for k in range(48):
+            part = x[k % 9 : k % 9 + 3]
+            part = part.astype(np.float32) if k % 2 else part
+            total = total + x[np.argmax(part)] * x[np.argsort(part)[0]]
+        return total
+
+    assert_follows_numpy(f)
+
+
+def test_a_loop_may_carry_and_sum_empty_arrays():
+    def f(x):
+        total, nothing = 0, x[:0]
+        for k in range(24):
+            nothing = nothing * x[k % 12] + 1
+            total = total + np.sum(x[: k % 12] ** 2) * x[k % 12] + np.prod(x[k:]) + nothing.sum()
+        return total
+
+    assert_follows_numpy(f)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [lambda a: np.linalg.solve(a, np.ones(3))[0], lambda a: np.linalg.cholesky(a).sum()],
+    ids=["solve", "cholesky"],
+)
+def test_a_small_singular_matrix_raises_where_numpy_does(f):
+    prep, rng = di.prepare(f, np.eye(3)), np.random.default_rng(0)
+    for b in rng.integers(-4, 5, (60, 3, 2)).astype(float):
+        try:
+            f(b @ b.T)
+        except np.linalg.LinAlgError:
+            with pytest.raises(np.linalg.LinAlgError):
+                prep.gradient(b @ b.T)
+
+
+@pytest.mark.parametrize("n", [3, 5])
+def test_float32_systems_are_solved_as_accurately_as_by_numpy(n):
+    def f(a):
+        return np.linalg.solve(a, np.ones(n, np.float32))[0] + np.linalg.slogdet(a)[1]
+
+    hilbert = (1 / (np.add.outer(np.arange(n), np.arange(n)) + 5)).astype(np.float32)
+    y, g = di.prepare(f, np.eye(n, dtype=np.float32)).value_and_gradient(hilbert)
+    assert y.dtype == g.dtype == np.float32
+    np.testing.assert_allclose(y, f(hilbert), rtol=1e-6)
+
+
+def test_a_root_rises_from_negative_zero():
+    prep = di.prepare(lambda x: np.sum(x**0.5), np.ones(2))
+    np.testing.assert_array_equal(prep.gradient(np.array([0.0, -0.0])), np.inf)
