@@ -66,6 +66,14 @@ class Calculus:
         found = [single(row) for row in zip(*seeds)]
         return *[self.stack([results[k] for results in found]) for k in range(n)], *found[0][n:]
 
+    def linear(self, single: Callable[[Arrays, bool], Arrays], n: int) -> Linear:
+        """`single(seeds, again)` for batches too. A map that called itself would keep its graph alive."""
+
+        def linear(seeds: Arrays, batched: bool = False, again: bool = False) -> Arrays:
+            return self.each(lambda row: single(row, again), seeds, n) if batched else single(seeds, again)
+
+        return linear
+
     def transposed(self, pull: Linear, ys: Arrays, n_x: int) -> Linear:
         """A pullback is linear, so its own pullback, at any point, is forward mode."""
         return self.pullback(lambda *seeds: pull(seeds, again=True), list(map(self.ones, ys)), n_x)[0]
@@ -124,7 +132,7 @@ def _either(ways: Sequence[Callable[[], Run]]) -> Run:
         refusals = []
         for k in [*range(start, len(made)), *range(start)]:
             try:
-                found = made[k]()(*values)
+                found: Arrays = made[k]()(*values)
             except UnsupportedError as refusal:
                 refusals.append(refusal)
             else:

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import copy
-import dis
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import anchor
+from . import anchor, registry
 from .case import Request
-from .errors import InputError, UntraceableError
+from .closures import frozen
+from .errors import BackendError, InputError, UntraceableError
 from .ir.external import Routine
 from .prep import Prep
-from .protocol import Backend
-from .record.callers import Owner, owner_of
 from .record.values import holds_tracers, is_traced, lift_all
 from .record.verify import all_agree
 from .trees import Branch, Setting, Tree, branch_of, flatten
+
+Values: TypeAlias = Sequence[Any]
 
 _LEAF = Tree()
 
@@ -56,13 +54,13 @@ def _zero(like: Any) -> Any:
     return np.zeros_like(like)[()]
 
 
-def _inner(these: Sequence[Any], those: Sequence[Any]) -> Any:
+def inner(these: Values, those: Values) -> Any:
     """Written so that it holds for the arrays of every library."""
     products = [a * b for a, b in zip(these, those) if "float" in str(b.dtype)]
     return sum(product.sum() if getattr(product, "shape", ()) else product for product in products)
 
 
-def _by_columns(linear: Callable[[list[Any]], Any], like: Sequence[Any]) -> list[Any]:
+def _by_columns(linear: Callable[[list[Any]], Any], like: Values) -> list[Any]:
     """The gradient of a linear function, from one call for each entry."""
     found = [np.zeros_like(a) for a in like]
     for k, gradient in enumerate(found):
@@ -73,36 +71,17 @@ def _by_columns(linear: Callable[[list[Any]], Any], like: Sequence[Any]) -> list
     return [gradient[()] for gradient in found]
 
 
-@functools.lru_cache(256)
-def _rebound(code: CodeType) -> set[str]:
-    """The variables that this code, or code inside it, assigns to in a closure."""
-    own = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF"}
-    return own.union(*[_rebound(inner) for inner in code.co_consts if type(inner) is CodeType])
+def _on_tape(f: Callable[..., Any], operator: str) -> Prep[Any]:
+    return Prep(Request(f, registry.backend("tape"), False), (operator,), True, "once")
 
 
-def frozen(value: Any, copies: dict[int, Any] | None = None) -> Any:
-    """A function with its closure as it is now. A step is called again when a loop variable has moved on."""
-    if is_traced(value) and value.recording.open and not value.active:
-        return value.plain("")
-    if type(value) is not FunctionType or not value.__closure__:
-        return value
-    if owner_of(value.__globals__) is Owner.COMPILED:
-        return value
-    copies = {} if copies is None else copies
-    if id(value) not in copies:
-        shared = _rebound(value.__code__)
-        cells = [
-            cell if name in shared else CellType()
-            for name, cell in zip(value.__code__.co_freevars, value.__closure__)
-        ]
-        made = FunctionType(value.__code__, value.__globals__, None, value.__defaults__, tuple(cells))
-        made.__kwdefaults__, made.__dict__ = value.__kwdefaults__, value.__dict__
-        copies[id(value)] = made
-        for new, old in zip(cells, value.__closure__):
-            if new is not old:
-                with suppress(ValueError):  # an empty cell
-                    new.cell_contents = frozen(old.cell_contents, copies)
-    return copies[id(value)]
+def floats_in(values: Values) -> dict[int, Any]:
+    return {k: value for k, value in enumerate(values) if np.result_type(value).kind == "f"}
+
+
+def filled(found: dict[int, Any], like: Values) -> list[Any]:
+    """Derivatives by position, with zeros for the rest."""
+    return [np.array(found.get(k, _zero(a)), np.result_type(a))[()] for k, a in enumerate(like)]
 
 
 class Step(Routine):
@@ -121,15 +100,15 @@ class Step(Routine):
         self.output: Tree | None = None
         self.forms: list[tuple[Any, ...]] = []
 
-    def arguments(self, inputs: Sequence[Any], others: Callable[[Any], Any] = copy.copy) -> Any:
+    def arguments(self, inputs: Values, others: Callable[[Any], Any] = copy.copy) -> Any:
         given = dict(zip(self.places, inputs))
         return self.form.build(given[k] if k in given else others(leaf) for k, leaf in enumerate(self.fixed))
 
-    def result(self, outputs: Sequence[Any]) -> Any:
+    def result(self, outputs: Values) -> Any:
         assert self.output is not None
         return self.output.build(iter(outputs))
 
-    def compute(self, inputs: Sequence[Any]) -> Any:
+    def compute(self, inputs: Values) -> Any:
         return self.function(*self.arguments(list(map(copy.copy, inputs))), **self.options)
 
     def __call__(self, *inputs: Any) -> list[Any]:
@@ -153,7 +132,7 @@ class Step(Routine):
             raise UntraceableError(f"{self.name} returned another form than before. Make it return one form.")
         return outputs
 
-    def check(self, inputs: Sequence[Any], outputs: Sequence[Any], site: Any) -> None:
+    def check(self, inputs: Values, outputs: Values, site: Any) -> None:
         """The derivative is taken after the function has returned, so the step must still be the same."""
         if not all_agree(self(*inputs), outputs):
             raise UntraceableError(
@@ -161,13 +140,28 @@ class Step(Routine):
                 "inputs. It draws random numbers or reads something that changes: pass that as an argument."
             )
 
-    def plain(self, inputs: Sequence[Any], first: Any) -> Any:
+    def plain(self, inputs: Values, first: Any) -> Any:
         """A call outside a recording. Under finite differences, `first` recalls the first call."""
         return self.compute(inputs)
 
-    def jvp(self, inputs: Sequence[Any], outputs: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
+    def jvp(self, inputs: Values, outputs: Values, tangents: Values) -> Values:
         tangents = [np.asarray(tangent) for tangent in tangents]
-        return _by_columns(lambda seeds: _inner(self.vjp(inputs, outputs, seeds), tangents), outputs)
+        return _by_columns(lambda seeds: inner(self.vjp(inputs, outputs, seeds), tangents), outputs)
+
+    def curvature(
+        self, inputs: Values, outputs: Values, seeds: Values, direction: Values, forward: bool
+    ) -> Values:
+        """That of the JVP, from that of the VJP. A subclass supplies the latter."""
+        tangents = [np.asarray(seed) for seed in seeds]
+        return _by_columns(
+            lambda w: inner(self.curvature(inputs, outputs, w, direction, False), tangents), outputs
+        )
+
+    def refusal(self) -> Exception:
+        return UntraceableError(
+            f"{self.name} has its own derivative, which can be differentiated only once more. For a third "
+            "derivative write that step in plain NumPy, or use backend='finite' for the outer derivative."
+        )
 
 
 class Ruled(Step):
@@ -175,22 +169,26 @@ class Ruled(Step):
         super().__init__(*step)
         self.rules = frozen(jvp), frozen(vjp)
 
-    def plain(self, inputs: Sequence[Any], first: Any) -> Any:
+    def plain(self, inputs: Values, first: Any) -> Any:
         if not first:
             return self.compute(inputs)
         step, start, outputs = first(lambda: (self, list(map(copy.copy, inputs)), self(*inputs)))
         moves = [
             np.subtract(a, b) if active else _zero(b) for a, b, active in zip(inputs, start, self.active)
         ]
-        changes = step.jvp(start, outputs, moves) if any(map(np.any, moves)) else map(_zero, outputs)
+        at = start, outputs
+        if (held := anchor.CURRENT.get()) and held.order > 1:  # the slope halfway has the curvature right
+            middle = [a + move / 2 if np.any(move) else a for a, move in zip(start, moves)]
+            at = middle, step(*middle)
+        changes = step.jvp(*at, moves) if any(map(np.any, moves)) else map(_zero, outputs)
         return step.result([output + change for output, change in zip(outputs, changes)])
 
-    def _apply(self, rule: Any, inputs: Sequence[Any], outputs: Sequence[Any], seeds: Any) -> Any:
+    def _apply(self, rule: Any, inputs: Values, outputs: Values, seeds: Any) -> Any:
         return rule(
             self.arguments(list(map(copy.copy, inputs))), self.result(list(map(copy.copy, outputs))), seeds
         )
 
-    def _checked(self, rule: str, found: Sequence[Any], like: Sequence[Any]) -> list[Any]:
+    def _checked(self, rule: str, found: Values, like: Values) -> list[Any]:
         for one, other in zip(found, like):
             if one is not None and np.shape(one) != np.shape(other):
                 raise InputError(
@@ -202,7 +200,7 @@ class Ruled(Step):
             for a, b in zip(found, like)
         ]
 
-    def jvp(self, inputs: Sequence[Any], outputs: Sequence[Any], tangents: Sequence[Any]) -> Sequence[Any]:
+    def jvp(self, inputs: Values, outputs: Values, tangents: Values) -> Values:
         if self.rules[0] is None:
             return super().jvp(inputs, outputs, tangents)
         assert self.output is not None
@@ -211,7 +209,7 @@ class Ruled(Step):
         )
         return self._checked("jvp", list(_matching(self.output, found)), outputs)
 
-    def vjp(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> Sequence[Any]:
+    def vjp(self, inputs: Values, outputs: Values, cotangents: Values) -> Values:
         if self.rules[1] is None:
             return self._transposed(inputs, outputs, cotangents)
         found = self._apply(self.rules[1], inputs, outputs, self.result(list(map(copy.copy, cotangents))))
@@ -226,14 +224,12 @@ class Ruled(Step):
             "vjp", [pulled[k] if a else None for k, a in zip(self.places, self.active)], inputs
         )
 
-    def _transposed(
-        self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]
-    ) -> list[Any]:
+    def _transposed(self, inputs: Values, outputs: Values, cotangents: Values) -> list[Any]:
         zeros = list(map(_zero, inputs))
         active = {k: zero for k, zero in enumerate(zeros) if self.active[k]}
 
         def linear(tangents: dict[int, Any]) -> Any:
-            return _inner(
+            return inner(
                 self.jvp(inputs, outputs, [tangents.get(k, z) for k, z in enumerate(zeros)]), cotangents
             )
 
@@ -245,39 +241,33 @@ class Ruled(Step):
             )
         return [found.get(k, zero) for k, zero in enumerate(zeros)]
 
+    def curvature(
+        self, inputs: Values, outputs: Values, seeds: Values, direction: Values, forward: bool
+    ) -> Values:
+        """The tape differentiates a rule in the inputs and the outputs, and the chain rule joins the two."""
+        if forward and self.rules[0] is None:
+            return super().curvature(inputs, outputs, seeds, direction, forward)
+        n, known = len(inputs), [*inputs, *outputs]
+        point = {k: value for k, value in floats_in(known).items() if k >= n or self.active[k]}
 
-class Handed(Step):
-    """Its VJP is the gradient of the inner product of its result with the cotangent."""
+        def applied(rule: Any, given: Values, moved: dict[int, Any]) -> dict[int, Any]:
+            values = [moved.get(k, value) for k, value in enumerate(known)]
+            return floats_in(rule(values[:n], values[n:], given))
 
-    def __init__(self, backend: Backend, *step: Any) -> None:
-        super().__init__(*step)
-        # Arrays that were not traced go through args too, so that the backend converts them for the step.
-        self.others = [leaf for leaf in self.fixed if leaf is not None]
-        self.backend, self.direct = backend, not backend.wraps_library
-        self.value: Prep[Any] = Prep(Request(self._call, backend, False), ("value",), False, "lazy")
-        self.pull: Prep[Any] = Prep(Request(self._weighted, backend, False), ("gradient",), False, "lazy")
+        def weighted(moved: dict[int, Any]) -> Any:
+            return inner(list(applied(self.jvp, direction, moved).values()), list(floats_in(seeds).values()))
 
-    def _split(self, inputs: Sequence[Any]) -> tuple[dict[int, Any], dict[int, Any], list[Any]]:
-        x = {k: value for k, value in enumerate(inputs) if self.active[k]}
-        rest = {k: value for k, value in enumerate(inputs) if k not in x}
-        return x or {-1: np.float64(0)}, rest, self.others  # x may not be empty
-
-    def _call(self, x: dict[int, Any], rest: dict[int, Any], others: list[Any]) -> Any:
-        given, remaining = {**x, **rest}, iter(others)
-        inputs = self.arguments([given[k] for k in range(len(self.places))], lambda _: next(remaining))
-        return self.function(*inputs, **self.options)
-
-    def _weighted(self, x: Any, rest: Any, others: Any, cotangents: list[Any]) -> Any:
-        return _inner(numbers_in(self._call(x, rest, others), integers=True)[0], cotangents)
-
-    def plain(self, inputs: Sequence[Any], first: Any) -> Any:
-        """This step is never called again, so nothing is worth compiling."""
-        self.value = Prep(Request(self._call, self.backend, False), ("value",), False, "once")
-        return self.compute(inputs)
-
-    def compute(self, inputs: Sequence[Any]) -> Any:
-        return super().compute(inputs) if self.direct else self.value.value(*self._split(inputs))
-
-    def vjp(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangents: Sequence[Any]) -> Sequence[Any]:
-        found = self.pull.gradient(*self._split(inputs), list(cotangents))
-        return [found[k] if k in found else _zero(value) for k, value in enumerate(inputs)]
+        try:
+            if forward or self.rules[1]:
+                moves = [*direction, *self.jvp(inputs, outputs, direction)]
+                rule = functools.partial(applied, self.jvp if forward else self.vjp, seeds)
+                found = _on_tape(rule, "jvp").jvp(point, {k: moves[k] for k in point})
+                return filled(found, outputs if forward else inputs)
+            pulled = filled(_on_tape(weighted, "gradient").gradient(point), known)
+        except (UntraceableError, BackendError) as error:
+            raise UntraceableError(
+                f"A second derivative needs the derivative of the rule of {self.name}, which cannot be "
+                "recorded. Write the rule in NumPy, give what it calls a rule too, or use "
+                f"di.differentiate_with({self.name}, 'finite'). The cause: {error}"
+            ) from error
+        return [a + b for a, b in zip(pulled, self.vjp(inputs, outputs, pulled[n:]))]

@@ -9,13 +9,15 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from . import anchor, foreign, registry
+from .closures import frozen
 from .errors import InputError, UntraceableError
+from .handed import Handed
 from .ir import elementwise
 from .ir.core import BOOL, full
 from .ir.external import external
 from .protocol import Backend, NotNative
 from .record.values import apply, apply_several, is_traced, recording_of, values_of
-from .steps import Handed, Ruled, Step, frozen, numbers_in
+from .steps import Ruled, Step, numbers_in
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -107,6 +109,7 @@ def custom_rule(
 
     `jvp(inputs, output, tangents)` returns the tangent of the output, and `vjp(inputs, output, cotangent)`
     a tuple of cotangents. The tuples have one entry for each positional input; `None` stands for zero.
+    For second derivatives the rule itself is recorded, so it must then be NumPy code.
 
     >>> import diffiface as di, numpy as np
     >>> rounded = di.custom_rule(np.round, vjp=lambda inputs, output, cotangent: (cotangent,))

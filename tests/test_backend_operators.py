@@ -1,11 +1,14 @@
 """Forward mode, second order, batches and nesting on the backends that wrap a library, and on differences."""
 
+import itertools
+
 import autograd
 import autograd.numpy as anp
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.interpolate
 import torch
 from autograd.extend import defjvp, defvjp, primitive
 
@@ -26,6 +29,7 @@ X, V, SEEDS = (
     np.array([1.0, -2.0, 0.5]),
     np.random.default_rng(0).normal(size=(4, 3)),
 )
+DTYPES = pytest.mark.parametrize("dtype", [np.float64, np.float32])
 
 
 def native(f, *examples, n_x=1, y=None, reused=True, **options):
@@ -69,8 +73,9 @@ def p(request):
     return Problem(*request.param)
 
 
-@pytest.mark.parametrize(("dtype", "reused"), [(np.float64, True), (np.float32, False)])
-def test_first_order(p, dtype, reused):
+@DTYPES
+def test_first_order(p, dtype):
+    reused = dtype is np.float64 or p.backend.name == "jax"
     x, a, seeds = X.astype(dtype), V.astype(dtype), SEEDS.astype(dtype)
     function = p.function(lambda x, a: p.sin(x) * a / x + p.spread(p.sum(x)), 2 * x, a, reused=reused)
     y = np.sin(X) * V / X + X.sum()
@@ -86,8 +91,9 @@ def test_first_order(p, dtype, reused):
     p.check(pull(seeds[:1]), SEEDS[:1] @ jacobian, dtype=dtype)
 
 
-@pytest.mark.parametrize(("dtype", "reused"), [(np.float64, True), (np.float32, False)])
-def test_second_order(p, dtype, reused):
+@DTYPES
+def test_second_order(p, dtype):
+    reused = dtype is np.float64 or p.backend.name == "jax"
     x, s, seeds = X.astype(dtype), dtype(2), SEEDS.astype(dtype)
     function = p.function(lambda x, s: p.sum(p.sin(x)) / s, x, s, n_x=2, y=s, reused=reused)
     total = np.sin(X).sum()
@@ -278,3 +284,60 @@ def test_differences_along_entries_of_very_different_sizes():
     jvp = di.backend("finite").jvp(native(np.square, x))
     for size in 1e-30, 1.0, 1e30, 0.0:
         np.testing.assert_allclose(jvp(x, np.full(3, size))[0], 2 * x * size, rtol=1e-8)
+
+
+def step(a, b):
+    return np.exp(np.asarray(a)) * b, 3
+
+
+def step_jvp(inputs, output, tangents):
+    return output[0] * tangents[0] + np.exp(inputs[0]) * tangents[1], None
+
+
+def step_vjp(inputs, output, cotangent):
+    return output[0] * cotangent[0], np.sum(np.exp(inputs[0]) * cotangent[0])
+
+
+STEPS = {
+    "jvp": di.custom_rule(step, jvp=step_jvp),
+    "vjp": di.custom_rule(step, vjp=step_vjp),
+    "finite": di.differentiate_with(step, "finite"),
+    "autograd": di.differentiate_with(lambda a, b: (anp.exp(a) * b, 3), "autograd"),
+}
+
+
+@pytest.mark.parametrize(
+    ("backend", "way"), [("jax", "vjp"), *itertools.product(["tape", "torch", "autograd", "finite"], STEPS)]
+)
+def test_steps_in_forward_mode_and_at_second_order(backend, way):
+    def f(x):
+        y, three = STEPS[way](x[:2], x[2])
+        return three * y**2
+
+    y, slopes = 3 * np.exp(2 * X[:2]) * X[2] ** 2, np.array([[2, 0, 2 / X[2]], [0, 2, 2 / X[2]]])
+    hessian = slopes.T @ (y[:, None] * slopes) - np.diag([0, 0, 2 * y.sum() / X[2] ** 2])
+    found = [
+        (di.jacobian(f, X, backend=backend, mode="forward"), y[:, None] * slopes),
+        (di.hessian(lambda x: f(x).sum(), X, backend=backend), hessian),
+        (di.second_derivative(lambda t: f(X + t * V).sum(), 0.0, backend=backend), V @ hessian @ V),
+    ]
+    for a, b in found:
+        np.testing.assert_allclose(a, b, atol=1e-4 if "finite" in (backend, way) else 1e-11)
+
+
+@pytest.mark.parametrize("backend", ["tape", *LIBRARIES])
+def test_a_rule_that_cannot_be_recorded_has_only_first_derivatives(backend):
+    cosine = scipy.interpolate.CubicSpline(np.linspace(0, 2, 200), np.cos(np.linspace(0, 2, 200)))
+    sine = di.custom_rule(np.sin, vjp=lambda inputs, output, w: (w * cosine(inputs[0]),))
+    found = di.prepare(lambda x: sine(x) ** 2, X, backend=backend, ops="jacobian", mode="forward").jacobian(X)
+    np.testing.assert_allclose(found, np.diag(np.sin(2 * X)), atol=1e-8)
+    with pytest.raises(di.UntraceableError, match=r"rule of sin.*differentiate_with"):
+        di.hessian(lambda x: sine(x).sum(), X, backend=backend)
+
+
+def test_a_third_derivative_of_a_step_is_refused():
+    def curvature(t):
+        return di.second_derivative(lambda t: STEPS["jvp"](t, t)[0], t)
+
+    with pytest.raises(di.UntraceableError, match=r"step .*third"):
+        di.gradient(curvature, 1.0)

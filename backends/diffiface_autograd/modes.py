@@ -27,9 +27,7 @@ class Calculus(calculus.Calculus):
         (outputs, end), level = _traced(call, [start], [VJPNode.new_root()])
         live = [isbox(y) and y._trace == level for y in outputs]
 
-        def pull(seeds: Arrays, batched: bool = False, again: bool = False) -> Arrays:
-            if batched:
-                return self.each(pull, seeds, len(x))
+        def pull(seeds: Arrays, again: bool) -> Arrays:
             if end is None:
                 return list(map(_zeros, x))
             weights = [_like(w, y) for w, y, used in zip(seeds, outputs, live) if used]
@@ -41,7 +39,7 @@ class Calculus(calculus.Calculus):
                 raise UnsupportedError("autograd", f"a rule cannot be differentiated: {error}") from error
             return [_like(found, x[0])] if len(x) == 1 else [_like(found[k], a) for k, a in enumerate(x)]
 
-        return pull, [y._value if used else y for y, used in zip(outputs, live)]
+        return self.linear(pull, len(x)), [y._value if used else y for y, used in zip(outputs, live)]
 
     def jvp(self, f: Flat, x: Arrays, n: int, tangents: Arrays) -> Arrays:
         outputs, level = _traced(f, x, [JVPNode.new_root(_like(v, a)) for v, a in zip(tangents, x)])

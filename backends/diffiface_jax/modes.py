@@ -17,10 +17,7 @@ class Calculus(calculus.Calculus):
     def pullback(self, f: Flat, x: Arrays, n: int) -> tuple[Linear, Arrays]:
         ys, back, outputs = jax.vjp(_with_aux(f, n), *x, has_aux=True)
 
-        def pull(seeds: Arrays, batched: bool = False, again: bool = False) -> Arrays:
-            return self.each(pull, seeds, len(x)) if batched else back(_like(seeds, ys))  # type: ignore[no-any-return]
-
-        return pull, outputs
+        return self.linear(lambda seeds, again: back(_like(seeds, ys)), len(x)), outputs
 
     def jvp(self, f: Flat, x: Arrays, n: int, tangents: Arrays) -> Arrays:
         _, found, outputs = jax.jvp(_with_aux(f, n), list(x), _like(tangents, x), has_aux=True)

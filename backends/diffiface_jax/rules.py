@@ -100,9 +100,17 @@ def _jvp(args: Sequence[Any], tangents: Sequence[Any], *, step: Step) -> Any:
 
 def _batch(args: Sequence[Any], axes: Sequence[int | None], *, step: Step) -> Any:
     mapped = {k: jnp.moveaxis(args[k], axis, 0) for k, axis in enumerate(axes) if axis is not None}
-    found = lax.map(
-        lambda row: _on_numpy.bind(*[row.get(k, a) for k, a in enumerate(args)], step=step), mapped
-    )
+
+    def given(row: dict[int, Any]) -> list[Any]:
+        return [row.get(k, a) for k, a in enumerate(args)]
+
+    count = len(next(iter(mapped.values())))
+    if count and not any(isinstance(a, jax.core.Tracer) for a in args):  # XLA would wrap what a step raises
+        arrays = {k: np.asarray(a) for k, a in mapped.items()}
+        rows = [step.on_numpy(*given({k: a[n] for k, a in arrays.items()})) for n in range(count)]
+        found = [jnp.asarray(np.stack(results)) for results in zip(*rows)]
+    else:
+        found = lax.map(lambda row: _on_numpy.bind(*given(row), step=step), mapped)
     return found, [0] * len(found)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 import functools
 import warnings
 from contextlib import ExitStack, suppress
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -36,16 +37,21 @@ class Calculus(calculus.Calculus):
         live = [k for k in range(n) if getattr(outputs[k], "requires_grad", False)]
         ys = [outputs[k] for k in live]
 
+        def weights(seeds: Arrays) -> Arrays:
+            return [seeds[k].to(outputs[k].dtype) for k in live]
+
+        def filled(found: Arrays, first: Arrays = ()) -> Arrays:
+            pairs = zip_longest(x, found)
+            return [a.new_zeros((*first, *a.shape)) if g is None else g for a, g in pairs]
+
+        def single(seeds: Arrays, again: bool = False) -> Arrays:
+            return filled(_grad(ys, x, weights(seeds), again, self.native) if ys else ())
+
         def pull(seeds: Arrays, batched: bool = False, again: bool = False) -> Arrays:
-            weights = [seeds[k].to(outputs[k].dtype) for k in live]
-            if not ys:
-                found: Arrays = [None] * len(x)
-            elif not batched:
-                found = _grad(ys, x, weights, again, self.native)
-            else:
-                found = _batched_grad(ys, x, weights) or self.each(pull, seeds, len(x))
-            first = seeds[0].shape[:1] if batched else ()
-            return [a.new_zeros((*first, *a.shape)) if g is None else g for a, g in zip(x, found)]
+            if not batched:
+                return single(seeds, again)
+            found = _batched_grad(ys, x, weights(seeds)) if ys else ()
+            return self.each(single, seeds, len(x)) if found is None else filled(found, seeds[0].shape[:1])
 
         return pull, outputs
 
@@ -93,7 +99,9 @@ def _grad(ys: Arrays, x: Arrays, weights: Arrays, again: bool, native: bool) -> 
         if custom := again and native and [node for node in graph(ys) if isinstance(node, BackwardCFunction)]:
             weights = [w if w.requires_grad else w.clone().requires_grad_() for w in weights]
             for node in custom:
-                hooks.enter_context(node.register_hook(functools.partial(_require_graph, node.name())))
+                hooks.enter_context(
+                    node.register_hook(functools.partial(_require_graph, type(node).__name__))
+                )
         try:
             return torch.autograd.grad(
                 ys, x, weights, retain_graph=True, create_graph=again, allow_unused=True
