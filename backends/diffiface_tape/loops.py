@@ -176,6 +176,11 @@ class _Chooser:
             return [axis, *kept, *summed] if shared else [*kept, axis, *summed]
         return [*order, axis]
 
+    def _is_short_and_shares(self, outer: int, inner: int, body: int) -> bool:
+        """Whether a few turns of a loop should be one, so that what they all read is loaded once."""
+        shared = any(view.strides[inner] and not view.strides[outer] for view in self.loads)
+        return outer != inner and shared and self.extents[outer] * max(body, 32) <= 256
+
     def nest(self) -> Nest:
         axis = self._vector_axis()
         lanes = 1 if axis is None else self._lanes(axis)
@@ -201,6 +206,8 @@ class _Chooser:
                 copies[jammed] = max(1, min(budget // copies[inner], 4 if inner in reduced else 8))
             elif inner != order[-1] and order[-1] in reduced:
                 copies[order[-1]] = max(1, min(budget, 4) // copies[inner])
+            elif len(order) == 2 and vectors > 64 and self._is_short_and_shares(order[0], inner, body):
+                copies = {inner: 1, order[0]: self.extents[order[0]]}
         pieces = {
             k: _pieces(self.extents[k], self.edges[k], copies[k], lanes if k == axis else 1) for k in order
         }
