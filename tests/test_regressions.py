@@ -69,3 +69,27 @@ def test_float32_systems_are_solved_as_accurately_as_by_numpy(n):
 def test_a_root_rises_from_negative_zero():
     prep = di.prepare(lambda x: np.sum(x**0.5), np.ones(2))
     np.testing.assert_array_equal(prep.gradient(np.array([0.0, -0.0])), np.inf)
+
+
+def test_a_singular_transpose_raises_where_numpy_does():
+    def f(a):
+        return np.linalg.solve(a.T, np.arange(5.0))[0]
+
+    prep, rng = di.prepare(f, np.eye(5)), np.random.default_rng(0)
+    for b, c in rng.integers(-2, 3, (60, 2, 5, 4)).astype(float):
+        try:
+            f(b @ c.T)
+        except np.linalg.LinAlgError:
+            with pytest.raises(np.linalg.LinAlgError):
+                prep.gradient(b @ c.T)
+
+
+@pytest.mark.parametrize("n", [3, 5])
+def test_a_badly_scaled_matrix_is_not_taken_for_singular(n):
+    def f(a):
+        return np.linalg.slogdet(a)[1]
+
+    scales = np.logspace(-40, 40, n)
+    a = scales[:, None] * (np.eye(n) + 0.1)
+    expected = np.linalg.inv(np.eye(n) + 0.1) / scales[:, None]
+    np.testing.assert_allclose(di.prepare(f, np.eye(n)).gradient(a), expected, rtol=1e-10)

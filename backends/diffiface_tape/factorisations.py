@@ -16,6 +16,8 @@ from diffiface.ir.picking import diagonal
 from diffiface.ir.reductions import prod, sum_
 from diffiface.ir.structure import swap_last, transpose
 
+from .small_matrices import NOISE
+
 _PIVOTS = np.dtype(np.int32)
 
 
@@ -49,6 +51,15 @@ class _Factor(Primitive):
         return factor
 
 
+def _is_singular(factors: Any) -> bool:
+    """Also if a pivot is mere rounding error: NumPy may factor the transpose, and find a zero there."""
+    pivots = np.abs(factors.diagonal())
+    if pivots[pivots.argmin()] > math.sqrt(NOISE) * pivots[pivots.argmax()]:
+        return False
+    terms = np.abs(np.tril(factors * factors.T, -1)).sum(axis=1)
+    return bool((pivots <= NOISE * terms).any())
+
+
 class _Solve(Primitive):
     """From the factors: the solution for a right-hand side, or without one the inverse. NaN if singular."""
 
@@ -62,7 +73,7 @@ class _Solve(Primitive):
         work = 64 * node.shape[0]
 
         def solve(factors: Any, pivots: Any, *b: Any) -> Any:
-            if not factors.diagonal().all():
+            if _is_singular(factors):
                 return np.full(node.shape, math.nan, node.dtype)
             if b:
                 return getrs(factors.T, pivots, *b, trans=int(flipped))[0]

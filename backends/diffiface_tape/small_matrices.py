@@ -19,7 +19,7 @@ from diffiface.ir import structure as s
 from diffiface.ir.core import FLOAT64, TUPLE, Node, full, item
 
 _LARGEST = 4
-_NOISE = 2.0**-48  # of the terms whose difference is a pivot
+NOISE = 2.0**-48  # of the terms whose difference is a pivot
 _CHOLESKY_NOISE = 2.0**-40  # without pivoting, earlier errors grow more
 _PRIMITIVES = linalg.solve, linalg.triangular_solve, linalg.inv, linalg.cholesky, linalg.slogdet
 
@@ -71,7 +71,7 @@ def _drop_noise(rows: Rows) -> None:
     """After elimination, set to zero the pivots that cancellation has left without a digit."""
     for k in range(1, len(rows)):
         terms = reduce(e.add, [e.absolute(rows[k][j] * rows[j][k]) for j in range(k)])
-        rows[k][k] = e.where(e.absolute(rows[k][k]) < _NOISE * terms, 0, rows[k][k])
+        rows[k][k] = e.where(e.absolute(rows[k][k]) < NOISE * terms, 0, rows[k][k])
 
 
 def _substitute(a: Rows, b: list[Node], lower: bool) -> Node:
