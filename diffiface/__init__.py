@@ -1,5 +1,6 @@
 """Exact derivatives of plain NumPy code, through one interface over several backends."""
 
+from .bench.scenario import Scenario
 from .errors import BackendError, DiffifaceError, InputError, PrepMismatchError, UntraceableError
 from .flat import ravel
 from .operators import (
@@ -32,6 +33,7 @@ __all__ = [
     "InputError",
     "Prep",
     "PrepMismatchError",
+    "Scenario",
     "UntraceableError",
     "available_backends",
     "backend",

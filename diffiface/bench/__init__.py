@@ -1,0 +1,1 @@
+"""Time derivatives on several backends, and compare two runs."""
