@@ -1,0 +1,1 @@
+"""Checks of derivatives for users, and of backends for their authors."""
