@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from . import foreign
 from .case import Case, Effort, Request
 from .errors import BackendError, InputError
 from .nesting import has_tracers, inline
-from .operations import ANY_SEED, LAYOUTS, OF_SCALARS, SEEDS
+from .operations import LAYOUTS, OF_SCALARS, any_seed
 from .record import NativeCode
 from .record.recording import WITHIN, Nested, Recording
 from .results import LEAF, Returns, count, stored, targets_in, unshared, y_of
@@ -27,6 +30,8 @@ class Calls:
         self._returns: Returns = "scalar" if scalar else "anything" if operators == ("value",) else "arrays"
         self._first: Signature | None = None
         self._cases: list[Case] = []  # the latest first, and replaced whole, for threads' sake
+        #: x and args, as they were prepared.
+        self._example: tuple[Any, ...] = ()
 
     def _prepare(self, x: Any, args: tuple[Any, ...]) -> None:
         within = WITHIN.get()
@@ -35,12 +40,26 @@ class Calls:
         case, leaves, effort = self._new_case(x, args)
         try:
             for operator in self._operators:
-                case.start(operator, leaves, effort, [ANY_SEED] * (operator in SEEDS))
+                case.start(operator, leaves, effort, any_seed(operator))
         except Nested:
             return
         finally:
             case.trace = None
         self._keep(case)
+        # An optimiser may write into x. The arrays in args are not copied, since they can be large.
+        own = [leaf.copy() if type(leaf) is np.ndarray else leaf for leaf in leaves[: case.signature.n_x]]
+        self._example = self._example or (case.x.build(iter(own)), *args)
+
+    def _case_at(self, x: Any, args: tuple[Any, ...]) -> tuple[Case, list[Any]]:
+        """The case for a report, with the leaves as NumPy's."""
+        for case in self._cases:
+            leaves: list[Any] = []
+            if case.x.read(x, leaves) and case.args.read(args, leaves):
+                return case, list(map(foreign.to_numpy, leaves))
+        if WITHIN.get():
+            raise InputError("A report cannot be made inside a function that is being differentiated.")
+        self._prepare(x, args)
+        return self._case_at(x, args)
 
     def _run(
         self,

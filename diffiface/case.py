@@ -13,7 +13,7 @@ import numpy as np
 from . import foreign, registry
 from .errors import BackendError, DiffifaceError
 from .fallbacks import matrix_dtype
-from .operations import LAYOUTS, Operation, require_room, require_scalar_x, warm_up
+from .operations import LAYOUTS, Operation, any_seed, require_room, require_scalar_x, warm_up
 from .paths import Paths
 from .protocol import Backend, Function, NotNative, Run
 from .record import NativeCode, Recorder, Trace
@@ -21,6 +21,7 @@ from .record.interception import with_stand_ins
 from .record.limit import LIMIT
 from .record.recording import WITHIN
 from .record.verify import verify
+from .reports.stages import Stage
 from .results import LEAF, Returns, count, flatten_result, y_of
 from .signature import Signature
 from .trees import Tree
@@ -77,7 +78,7 @@ class Case:
         elif operator == "hessian" and request.sparse is False:
             size = sum(math.prod(leaf.shape) for leaf in x)
             require_room(operator, size, size, max(leaf.dtype.itemsize for leaf in x))
-        call = Operation(operator, self.x, request.mode, request.sparse), leaves, effort, seed
+        call = self._operation(operator), leaves, effort, seed
         if self.direct or (chosen and (chosen.native or not chosen.records)):
             return self._start_direct(*call)
         if (
@@ -107,6 +108,17 @@ class Case:
                 raise _foreign_code(code, chosen) from None
             self.backend = chosen or registry.backend(code.library)
         return self._start_direct(*call)
+
+    def _operation(self, operator: str) -> Operation:
+        return Operation(operator, self.x, self.request.mode, self.request.sparse)
+
+    def stages(self, operator: str, trace: Trace, leaves: Sequence[Any]) -> tuple[list[Stage], Callable[[], Any] | None]:
+        """How the backend runs a recording, and if it can time that, the call that does."""
+        assert self.backend is not None
+        operation = self._operation(operator)
+        function, y = Paths(self.record, self.backend, operation, self.request.has_aux).function(trace, leaves, True)
+        stages, run = self.backend._stages(function, lambda backend: operation.build(backend, function, y))
+        return stages, run and (lambda: warm_up(run(*leaves, *any_seed(operator))))
 
     def _is_followed_further(self, operator: str, leaves: list[Any]) -> bool:
         """Whether it is NumPy code that takes plain numbers, as `math` does, which cuts torch's graph."""

@@ -19,6 +19,7 @@ from .ir.core import (
     TUPLE,
     Cotangent,
     Node,
+    Primitive,
     Program,
     constant,
     full,
@@ -33,7 +34,9 @@ from .ir.interpret import interpreter
 from .ir.scan import Loop, scan, trim_loops
 from .ir.shield import shielded
 from .ir.simplify import simplify
+from .ir.sites import sites_of
 from .ir.structure import as_slices, concat, embed, reshape, scatter_add
+from .reports.stages import Stage, lines_of
 
 Compute: TypeAlias = Callable[..., Any]
 #: Gives the function from the values of a node's arguments to its value, or `None` to decline that node.
@@ -134,6 +137,8 @@ class Lowering:
     def __init__(self, table: Table) -> None:
         self.table = table
         self._lowered: dict[Hashable, Compute] = {}
+        #: The primitives that NumPy has to compute.
+        self.lacking: set[Primitive] = set()
 
     def function(self, program: Program) -> Compute:
         return interpreter(program.rewrite(_portable), self)
@@ -168,6 +173,7 @@ class Lowering:
             )
         else:
             value = self.callback(step)
+            self.lacking.add(node.prim)
         results: Compute = (
             self.with_rule(step, value) if differentiated else lambda *args: value(*map(self.detach, args))
         )
@@ -243,6 +249,17 @@ class LibraryBackend(protocol.Backend):
         assert function.program is not None
         program = simplify(function.program) if function.reused else function.program
         return self.lowering(self.table).function(shielded(trim_loops(program)))
+
+    def _stages(self, function: protocol.Function, build: Any) -> tuple[list[Stage], None]:
+        assert function.program is not None
+        lowering, program = self.lowering(self.table), trim_loops(simplify(function.program))
+        lowering.function(program)
+        sites = sites_of(program)
+        stages = [
+            Stage(prim.name, "NumPy", lines_of(site for node, site in sites.items() if node.prim is prim))
+            for prim in sorted(lowering.lacking, key=repr)
+        ]
+        return [*stages, Stage(f"all {'else ' * bool(stages)}is done by {self.name}", "native", [])], None
 
 
 def fresh(value: Any, dtype: Any = None) -> Any:

@@ -34,11 +34,15 @@ LAYOUTS = {
 OF_SCALARS = {"gradient", "hessian", "hvp", "hessian_operator"}
 #: For an operator that takes a seed after the inputs: its name, and what it is shaped like.
 SEEDS = {"jvp": ("v", "x"), "hvp": ("v", "x"), "vjp": ("w", "y")}
-#: Stands for the seed in a warm-up call.
-ANY_SEED: Any = object()
+_ANY_SEED: Any = object()
 
 _CHUNK_BYTES = 2**28
 _NATIVE_ARRAYS = 16  # how many arrays the size of x and y a function that was not recorded is taken to make
+
+
+def any_seed(operator: str) -> list[Any]:
+    """For a call whose seed does not matter, if the operator takes one."""
+    return [_ANY_SEED] * (operator in SEEDS)
 
 
 def _memory() -> float:
@@ -185,7 +189,7 @@ class Operation:
         tree, forms = (self.x, function.x_forms) if like == "x" else (y, function.y_forms)
 
         def run(*values: Any) -> Sequence[Any]:
-            if values[-1] is ANY_SEED:
+            if values[-1] is _ANY_SEED:
                 return product(*values[:-1], *[np.ones(shape, dtype)[()] for shape, dtype in forms])
             return product(*values[:-1], *seeds_in(values[-1], tree, forms, name, like, native))
 

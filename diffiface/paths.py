@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from . import collector
-from .operations import ANY_SEED, SEEDS, Operation, warm_up
+from .operations import Operation, any_seed, warm_up
 from .protocol import Backend, Function, Run
 from .record import Recorder, Trace
 from .results import count, y_of
@@ -34,21 +34,25 @@ class Paths:
         self.seen: list[int] = []
         self.misses = 0
 
+    def function(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> tuple[Function, Tree]:
+        """With the form of y."""
+        program = trace.recovered if reused or trace.length > _SHORT else trace.program
+        y = y_of(trace.note, self.has_aux)
+        forms = [(node.shape, node.dtype) for node in program.outputs[: count(y)]]
+        known = {} if reused else trace.values
+        return Function(leaves, self.record.n_x, len(forms), reused, program, known, y_forms=forms), y
+
     def _build(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> Run:
         with collector.paused() if trace.length > collector.LONG else nullcontext():
-            program = trace.recovered if reused or trace.length > _SHORT else trace.program
-            y = y_of(trace.note, self.has_aux)
-            forms = [(node.shape, node.dtype) for node in program.outputs[: count(y)]]
-            known = {} if reused else trace.values
-            function = Function(leaves, self.record.n_x, len(forms), reused, program, known, y_forms=forms)
-            return self.operation.build(self.backend, function, y)
+            return self.operation.build(self.backend, *self.function(trace, leaves, reused))
 
     def compile(self, trace: Trace, leaves: Sequence[Any]) -> None:
         """Keep a path, and make its warm-up call."""
         if trace.path is not None:
             run = self._build(trace, leaves, reused=True)
-            warm_up(run(*leaves, *[ANY_SEED] * (self.operation.name in SEEDS)))
-            self.compiled = [_Path(trace.path, run, trace.note, trace.guarded), *self.compiled[: _KEPT - 1]]
+            warm_up(run(*leaves, *any_seed(self.operation.name)))
+            path = _Path(trace.path, run, trace.note, bool(trace.guards))
+            self.compiled = [path, *self.compiled[: _KEPT - 1]]
 
     def answer(self, trace: Trace, leaves: Sequence[Any], seed: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
         """The results where `trace` was recorded, without compiling."""

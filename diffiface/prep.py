@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
 import numpy as np
@@ -14,6 +15,9 @@ from .case import Request
 from .errors import InputError
 from .operations import LAYOUTS
 from .protocol import Backend
+from .reports.explain import explanation
+from .reports.profile import Profile, profile
+from .reports.stages import Text, columns
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -25,6 +29,9 @@ Y_co = TypeVar("Y_co", covariant=True)
 
 class Prep(Calls, Generic[Y_co]):
     """A prepared function. `diffiface.prepare` makes one. `out` takes an operator's highest derivative."""
+
+    #: What `backend="fastest"` found.
+    _verdicts: Sequence[Sequence[str]] = ()
 
     @property
     def backend(self) -> str:
@@ -147,6 +154,29 @@ class Prep(Calls, Generic[Y_co]):
             "Prepare it at another point."
         )
 
+    def explain(self, *point: Any) -> str:
+        """The loops that were recovered, the guards, the simplified program, and what calls NumPy.
+
+        It is about the path at the point of preparation, unless `point` gives another x and args. The text
+        is for people, and may change.
+
+        >>> print(prepare(lambda x: np.sum(x**2), np.zeros(2)).explain())  # doctest: +ELLIPSIS
+        <Prep of <lambda> on tape for gradient>
+        It was recorded as 2 operations...
+        """
+        if not (point := point or self._example):
+            raise InputError("This was prepared inside a function being differentiated. Pass x and args.")
+        text = explanation(*self._case_at(point[0], point[1:]), self._operators)
+        choice = ["", "Choice of backend", *columns(self._verdicts, 99)] if self._verdicts else []
+        return Text("\n".join([repr(self), text[0], *choice, *text[1:]]))
+
+    def profile(self, x: Any, *args: Any) -> Profile:
+        """The tape's time in each kernel, with the source lines that it serves. Print the result.
+
+        `steps[op]` lists the steps, each with `seconds`, `lines` (a file and a number each) and `what`.
+        """
+        return profile(*self._case_at(x, args), self._operators)
+
 
 def request_for(
     f: Any, backend: str | Backend | None, has_aux: bool, mode: Any = None, sparse: Any = False
@@ -158,7 +188,8 @@ def request_for(
             f"mode is {mode!r}, but it must be 'forward', 'reverse', or None to choose by the sizes."
         )
     sparse = bool(sparse) if sparse is None or isinstance(sparse, np.bool_) else sparse
-    return Request(f, None if backend is None else registry.resolve(backend), has_aux, mode, sparse)
+    chosen = None if backend is None else registry.resolve(backend)
+    return Request(f, None if isinstance(chosen, registry.Fastest) else chosen, has_aux, mode, sparse)
 
 
 def prepare(
@@ -192,6 +223,15 @@ def prepare(
     request = request_for(f, backend, has_aux, mode, sparse)
     if request.sparse is not False and {"jacobian", "hessian"}.isdisjoint(operators):
         raise InputError("sparse is for a matrix. Add 'jacobian' or 'hessian' to ops, or drop it.")
-    prep: Prep[Y] = Prep(request, operators, strict, "prepare")
-    prep._prepare(x, args)
-    return prep
+
+    def prepared(backend: Backend | None) -> Prep[Y]:
+        prep: Prep[Y] = Prep(replace(request, backend=backend), operators, strict, "prepare")
+        prep._prepare(x, args)
+        return prep
+
+    if backend is None or request.backend:
+        return prepared(request.backend)
+    from .fastest import race
+
+    winner, winner._verdicts = race(cast("registry.Fastest", registry.resolve(backend)), prepared, x, args)
+    return cast("Prep[Y]", winner)

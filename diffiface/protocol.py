@@ -16,6 +16,7 @@ import numpy as np
 from . import fallbacks, foreign
 from .errors import BackendError
 from .ir.core import Node, Program
+from .reports.stages import Stage
 
 __all__ = ["VERSION", "Backend", "Function", "NotNative", "Product", "Run"]
 
@@ -135,6 +136,10 @@ class Backend:
         working when the caller has overwritten the inputs.
         """
         return fallbacks.linearized(lambda name: getattr(self, name)(function), function, of_gradient)
+
+    def _stages(self, function: Function, build: Callable[[Backend], Run]) -> tuple[list[Stage], Run | None]:
+        """For reports: the parts of the `Run` that `build` asks for, and perhaps a `Run` that times them."""
+        return [], None
 
     def __repr__(self) -> str:
         options = "".join(f", {name}={value!r}" for name, value in vars(self).items() if name[0] != "_")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from .errors import BackendError
@@ -11,6 +12,17 @@ from .protocol import VERSION, Backend
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
+
+
+class Fastest(Backend):
+    """Not a backend but a choice among them, which `prepare` makes in about `budget` seconds."""
+
+    name = "fastest"
+
+    def __init__(self, *, budget: float = 10.0) -> None:
+        if not (isinstance(budget, Real) and budget > 0):
+            raise BackendError(f"budget is {budget!r}, but it must be a positive number of seconds.")
+        self.budget = float(budget)
 
 
 @functools.cache
@@ -24,7 +36,7 @@ def _entry_points() -> dict[str, EntryPoint]:
 def _load(name: str) -> type[Backend]:
     if name not in _entry_points():
         known = ", ".join(map(repr, sorted(_entry_points())))
-        remedy = f"Choose one of {known}." if known else "None is registered: install diffiface with pip."
+        remedy = f"Choose one of {known}, or 'fastest'." if known else "None is registered: install diffiface with pip."
         raise BackendError(f"There is no backend {name!r}. {remedy}")
     try:
         kind: type[Backend] = _entry_points()[name].load()
@@ -48,7 +60,7 @@ def backend(name: str, **options: Any) -> Backend:
     >>> backend("tape", compile=False).compile
     False
     """
-    kind = _load(name)
+    kind = Fastest if name == Fastest.name else _load(name)
     known = inspect.signature(kind).parameters if options else {}
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
         for option in options.keys() - known.keys():
@@ -57,6 +69,10 @@ def backend(name: str, **options: Any) -> Backend:
                 f"Its options are: {', '.join(known) or 'none'}."
             )
     return kind(**options)
+
+
+def names() -> list[str]:
+    return list(_entry_points())
 
 
 def resolve(choice: str | Backend) -> Backend:

@@ -130,4 +130,6 @@ def differentiate_with(step: F, backend: str | Backend) -> F:
     >>> di.gradient(area, 3.0).round(6)
     np.float64(9.0)
     """
-    return _wrap(step, functools.partial(Handed, registry.resolve(backend)))
+    if isinstance(chosen := registry.resolve(backend), registry.Fastest):
+        raise InputError("'fastest' is a choice that prepare makes. Name the backend that the step needs.")
+    return _wrap(step, functools.partial(Handed, chosen))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable
 from numbers import Integral
+from typing import Any
 
 from diffiface import BackendError, protocol
 from diffiface.ir import derivatives, directions
@@ -11,6 +13,7 @@ from diffiface.ir.core import Program
 from diffiface.ir.scan import trim_loops
 from diffiface.ir.simplify import simplify
 from diffiface.protocol import Function, Product, Run
+from diffiface.reports.stages import Stage
 
 from .linear import linearized
 from .on_numpy import interpreted, once
@@ -24,6 +27,7 @@ class Backend(protocol.Backend):
 
     name = "tape"
     protocol = 1
+    _timed: list[Stage] | None = None
 
     def __init__(self, *, compile: bool = True, cpu: str = "host", threads: int | None = None) -> None:
         if cpu not in ("host", "baseline"):
@@ -68,7 +72,14 @@ class Backend(protocol.Backend):
         from . import executable, lower, threads  # which load LLVM
 
         program = trim_loops(simplify(program, lower.lower))
-        return executable.compile_program(program, self.cpu, int(self.threads or threads.default_count()))
+        return executable.compile_program(program, self.cpu, int(self.threads or threads.default_count()), self._timed)
+
+    def _stages(self, function: Function, build: Callable[[Any], Run]) -> tuple[list[Stage], Run | None]:
+        if not self.compile:
+            return [Stage("every operation, since compile is off", "NumPy", [])], None
+        timing = copy.copy(self)
+        timing._timed = []
+        return timing._timed, build(timing)
 
 
 def _interpreted(program: Program) -> Run:

@@ -51,8 +51,10 @@ class Driver:
             self.addresses[buffer] = self.builder.variable(f"[{buffer.nbytes} x i8], align 64")
         return self.objects.at(self.addresses[buffer], offset)
 
-    def run_all(self, steps: list[Step]) -> None:
-        self._run(steps, holds_gil=True)
+    def run_all(self, groups: Sequence[list[Step]], after_each: Callable[[], None]) -> None:
+        for steps in groups:
+            self._run(steps, holds_gil=True)
+            after_each()
         self.interpreter.finish()
 
     def _run(self, steps: list[Step], holds_gil: bool) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from diffiface.ir.core import FLOAT64, Node, Program, uniform
 from diffiface.protocol import Run
+from diffiface.reports.stages import Stage
 
 from . import cpython, host
 from .assembly import Builder, Module
@@ -18,6 +19,7 @@ from .driver import Driver
 from .fuse import fuse
 from .kernels import Buffer, Call, Step
 from .layout import aligned, plan_scratch
+from .stages import Clock
 from .tuning import tune
 
 
@@ -43,7 +45,7 @@ class _Entry:
         self.addresses: dict[Buffer, str] = {}
         self.held: list[str] = []  # references to drop on the way out
 
-    def write(self, restage: Callable[..., Any]) -> str:
+    def write(self, restage: Callable[..., Any], clock: Clock | None) -> str:
         builder, objects = self.builder, self.objects
         self._take_inputs(restage)
         pool: list[Any] = []  # a call has its scratch memory to itself, so threads can share the function
@@ -56,7 +58,10 @@ class _Entry:
         self.results = self._hold(builder.call("ptr", "PyList_New", f"i64 {len(self.outputs)}"))
         self._make_arrays()
         driver = Driver(objects, self.addresses, base, self._call, self.threads)
-        driver.run_all(self.steps)
+        if clock:
+            driver.run_all([[], [], *clock.groups], lambda: self._call_back(clock.tick))
+        else:
+            driver.run_all([self.steps], lambda: None)
         for k, (node, buffer) in enumerate(zip(self.program.outputs, self.outputs)):
             if buffer and not node.shape:
                 self._set_result(k, self._checked(objects.scalar(driver.address(buffer), node.dtype)))
@@ -140,8 +145,10 @@ class _Entry:
                 self.addresses[buffer] = objects.field(array, cpython.DATA)
 
     def _call(self, calls: Sequence[Call]) -> None:
-        function = self.objects.reference(numpy_step(calls))
-        self.objects.drop(self._checked(self.objects.call(function, "%args", self.results, self.scratch)))
+        self._call_back(numpy_step(calls), "%args", self.results, self.scratch)
+
+    def _call_back(self, function: Callable[..., Any], *args: str) -> None:
+        self.objects.drop(self._checked(self.objects.call(self.objects.reference(function), *args)))
 
 
 def _canonical(node: Node) -> np.dtype[Any]:
@@ -180,13 +187,17 @@ class _Restage:
         return results
 
 
-def compile_program(program: Program, cpu: str, threads: int) -> Run:
-    """For a program that has been lowered."""
+def compile_program(program: Program, cpu: str, threads: int, timed: list[Stage] | None) -> Run:
+    """For a program that has been lowered. With `timed`, each call adds its times to stages that go there."""
     target, restage = host.target(cpu), _Restage(program.inputs)
     entry = _Entry(program, target, threads)
-    name = entry.write(restage)
+    clock = None if timed is None else Clock(program, entry.steps)
+    name = entry.write(restage, clock)
     code = host.load(entry.module.text([name]), target)
     function = restage.entry = cpython.builtin(code.address(name), (code, entry.objects.owned))
+    if clock and timed is not None:
+        timed += clock.stages
+        return clock.timing(function)
     run: Any = functools.partial(function)  # unlike a built-in function, it can have an attribute
     run.into = lambda arrays, *inputs: function(*inputs, *arrays)
     return run  # type: ignore[no-any-return]

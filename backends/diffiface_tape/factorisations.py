@@ -19,6 +19,9 @@ from diffiface.ir.structure import swap_last, transpose
 from .small_matrices import NOISE
 
 _PIVOTS = np.dtype(np.int32)
+#: Sizes at which OpenBLAS factors on several threads, gains nothing, and takes up to a hundred times as long
+#: while NumPy's own threads are spinning. Solving for one column gives the same factors on one thread.
+_ON_ONE_THREAD = range(100, 600)
 
 
 @functools.cache
@@ -42,10 +45,11 @@ class _Factor(Primitive):
         return [(a.shape, a.dtype), (a.shape[:1], _PIVOTS)]
 
     def evaluator(self, node: Node) -> Callable[..., Any]:
-        getrf = _lapack("getrf", node.args[0].dtype)
+        size = node.args[0].shape[0]
+        getrf, gesv, side = _lapack("getrf", FLOAT64), _lapack("gesv", FLOAT64), np.zeros((size, 1))
 
         def factor(a: Any) -> Any:
-            factors, pivots, _ = getrf(a)
+            factors, pivots, *_ = gesv(a, side) if size in _ON_ONE_THREAD else getrf(a)
             return factors.T, pivots
 
         return factor

@@ -77,6 +77,7 @@ class _Planner:
             self._note_needs(node)
         for node in program.nodes:
             if node.prim is not placeholder and node.prim is not item:
+                self.schedule.node = node
                 self._place(node)
         taken = set(self.homes.values())
         for node, home in wanted:

@@ -86,6 +86,8 @@ class Store:
     rows: tuple[Expr, int, int] | None = None
     #: For an accumulation: the loop along which each running total is written.
     running: int | None = None
+    #: What it computes, for reports.
+    node: Node | None = None
 
     @property
     def reduced(self) -> list[int]:

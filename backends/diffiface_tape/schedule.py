@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from diffiface.ir.core import Shape
+from diffiface.ir.core import Node, Shape
 
 from .kernels import Buffer, Call, Kernel, Repeat, Step, Store, reachable
 
@@ -20,6 +20,7 @@ class Schedule:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self.written: dict[Buffer, int] = {}  # the last step that writes each
+        self.node: Node | None = None  # what the next stores compute
 
     def call(self, call: Call | Repeat) -> None:
         self.written.update(dict.fromkeys(call.writes(), len(self.steps)))
@@ -51,6 +52,7 @@ class Schedule:
             position, kernel = len(self.steps), Kernel(store.extent, closed=alone)
             self.steps.append(kernel)
         kernel.stores.append(store)
+        store.node = self.node
         if whole_value:
             kernel.computed[store.target] = store.value
         buffer = store.target.buffer

@@ -35,9 +35,13 @@ class Site(NamedTuple):
     code: CodeType
     offset: int
 
-    def __str__(self) -> str:
+    @property
+    def line(self) -> int:
         lines = (line for start, end, line in self.code.co_lines() if start <= self.offset < end)
-        return f"{self.code.co_filename}:{next(lines, None) or self.code.co_firstlineno}"
+        return next(lines, None) or self.code.co_firstlineno
+
+    def __str__(self) -> str:
+        return f"{self.code.co_filename}:{self.line}"
 
 
 def _operator(name: str, *, swap: bool = False) -> Callable[[Node, Operand], Node]:

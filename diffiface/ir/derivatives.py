@@ -33,7 +33,9 @@ def push_forward(seeds: Mapping[Node, Node], outputs: Sequence[Node]) -> list[No
     for node in between(seeds, outputs):
         given = [tangents.get(a) for a in node.args]
         if any(given):
-            tangents[node] = node.prim.jvp(node, given)
+            tangents[node] = pushed = node.prim.jvp(node, given)
+            if type(pushed) is Node:
+                pushed.site = pushed.site or node.site
     return [tangents.get(output) for output in outputs]
 
 
@@ -94,6 +96,7 @@ def pull_back(
             wanted = [k for k, a in enumerate(node.args) if a in active]
             for k, pulled in zip(wanted, _pull(node, cotangent, wanted)):
                 if pulled:
+                    pulled.value.site = pulled.value.site or node.site
                     sweep.add(node.args[k], pulled)
     return [sweep.pop(source, masked) for source in sources]
 

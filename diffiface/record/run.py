@@ -38,7 +38,7 @@ class Trace:
     note: Any
     #: What the function saw, by node.
     values: dict[Node, Any]
-    guarded: bool
+    guards: list[Node]
     #: Tells paths apart, or is `None` for one that is good for this call only.
     path: int | None
     #: The refusal that is due if the program disagrees with a plain call, where one is known.
@@ -176,11 +176,12 @@ class Recorder:
         path = None if recording.volatile else recording.path
         program = Program(inputs, (*outputs, holds))
         delicate = reach.intercepts or bool(recording.written)
+        guards, recording.guards = recording.guards, []
         return Trace(
             program,
             note,
             values,
-            bool(recording.guards),
+            guards,
             path,
             recording.last_resort,
             delicate,

@@ -1,0 +1,1 @@
+"""What a preparation can say about itself."""
