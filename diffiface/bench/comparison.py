@@ -1,0 +1,106 @@
+"""Two runs side by side, to catch a regression."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from numbers import Real
+
+from ..errors import InputError
+from .pages import Page, Section
+from .results import Results, load
+from .row import Row, beyond_noise, relative, title
+from .sources import File
+from .text import duration, printable
+
+THRESHOLD = 0.1
+
+
+@dataclass(frozen=True)
+class Change:
+    """A row in either run or in both."""
+
+    old: Row | None
+    new: Row | None
+    #: "slower", "broken", "faster", "same", "noisy", "mended", "untimed", "only old" or "only new".
+    verdict: str
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Page):
+    """What `compare` found. It prints as tables."""
+
+    changes: tuple[Change, ...]
+    threshold: float
+    #: Reasons for caution, such as another kind of machine.
+    notes: tuple[str, ...]
+
+    @property
+    def regressions(self) -> tuple[Change, ...]:
+        """The rows that are slower, and those that were right and no longer are."""
+        return tuple(change for change in self.changes if change.verdict in ("slower", "broken"))
+
+    def _sections(self) -> list[Section]:
+        tables: dict[str, list[list[str]]] = {}
+        reasons: dict[str, list[str]] = {}
+        for change in self.changes:
+            old, new, regressed = change.old, change.new, change in self.regressions
+            row = new or old
+            assert row
+            times = [(duration(side.time) or side.status) if side else "" for side in (old, new)]
+            percent = f"{relative(new, old) - 1:+z.0%}" if old and new and old.runs and new.runs else ""
+            verdict = change.verdict.upper() if regressed else change.verdict
+            tables.setdefault(title(row), []).append([row.backend, verdict, *times, percent])
+            if change.verdict == "broken":
+                reasons.setdefault(title(row), []).append(f"{row.backend}: {row.message}")
+        head = ["backend", "verdict", "old", "new", "change"]
+        counts = ", ".join(
+            f"{n} {verdict}" for verdict, n in Counter(c.verdict for c in self.changes).items()
+        )
+        outcome = "Regression" if self.regressions else "No regression"
+        return [
+            *(Section(name, [head, *lines], reasons.get(name, ())) for name, lines in tables.items()),
+            Section(
+                "", notes=[*self.notes, f"{outcome} at a threshold of {100 * self.threshold:g}%: {counts}."]
+            ),
+        ]
+
+
+def compare(old: Results | File, new: Results | File, threshold: float = THRESHOLD) -> Comparison:
+    """Match the rows of two runs, or of their JSON files, by scenario, operator, size and backend.
+
+    A row is among the `regressions` if it is slower beyond both the noise and `threshold`, where 0.1 means
+    10%, or if it was right and now is wrong or gives no answer.
+    """
+    if not isinstance(threshold, Real) or not 0 <= threshold < math.inf:
+        raise InputError(f"threshold is {threshold!r}, but it must be a fraction, such as 0.1 for 10%.")
+    old, new = (side if isinstance(side, Results) else load(side) for side in (old, new))
+    before, after = ({(r.scenario, r.op, r.size, r.backend): r for r in side.rows} for side in (old, new))
+    if before.keys().isdisjoint(after):
+        raise InputError("The two runs have no row in common. Run the same scenarios, sizes and backends.")
+    pairs = [(before.get(key), after.get(key)) for key in before | after]
+    notes = [
+        printable(f"The runs differ in {name}: {old.about[name]}, then {new.about[name]}.")
+        for name in old.about
+        if name != "date" and new.about.get(name, old.about[name]) != old.about[name]
+    ]
+    notes += [
+        f"The {name} run was interrupted." for name, side in (("old", old), ("new", new)) if side.interrupted
+    ]
+    if any(len(row.runs) == 1 for row in old.rows + new.rows):
+        notes.append("Some times come from one process, as with --quick, so their noise is understated.")
+    return Comparison(
+        tuple(Change(*pair, _verdict(*pair, threshold)) for pair in pairs), threshold, tuple(notes)
+    )
+
+
+def _verdict(old: Row | None, new: Row | None, threshold: float) -> str:
+    if old is None or new is None:
+        return "only old" if old else "only new"
+    if not (old.runs and new.runs):
+        return "broken" if old.runs else "mended" if new.runs else "untimed"
+    ratio = relative(new, old)
+    if max(ratio, 1 / ratio) <= 1 + threshold:
+        return "same"
+    return "noisy" if not beyond_noise(old, new) else "slower" if ratio > 1 else "faster"

@@ -1,0 +1,151 @@
+"""One measurement, in a process that does nothing else."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from .. import operators
+from ..errors import BackendError
+from ..flat import ravel
+from ..operations import SEEDS
+from ..prep import prepare
+from ..protocol import Backend
+from ..registry import resolve
+from . import memory
+from .scenario import Scenario
+from .sources import Place, defined_in
+from .waiting import first_call
+
+_VALUES = 5
+_PATIENCE = 2.0  # seconds of values, beyond which a slow call gets only two
+#: What is kept of pyperf's metadata. The rest names the host and its paths.
+_MACHINE = ("cpu_count", "cpu_model_name", "platform", "python_implementation", "python_version")
+
+
+@dataclass(frozen=True)
+class Job:
+    scenario: Scenario | Place
+    size: int | None
+    #: With `baseline`, the name of one of the scenario's.
+    backend: str | Backend
+    baseline: bool
+    quick: bool
+    #: Whether an earlier process has checked the answer and timed one-off calls.
+    repeated: bool
+
+
+def measure(job: Job) -> Iterator[dict[str, Any]]:
+    """Yields the findings as they come, with the `stage` that is next, so that a crash loses little."""
+    from ..testing.reference import mismatch
+
+    place = job.scenario
+    family = defined_in(place.file)[place.index] if isinstance(place, Place) else place
+    if not job.baseline:
+        try:
+            _start_up(resolve(job.backend), family)
+        except BackendError as error:
+            yield {"status": "missing", "message": str(error)}
+            return
+    for library in ("jax", "torch") if job.baseline else ():
+        if sys.modules.get(library):
+            _start_up(resolve(library), family)
+    clock = _Clock(0.02 if job.quick else 0.05)
+
+    yield {"stage": "making x"}
+    scenario = family.at(job.size)
+    f, x, args, op = scenario.f, scenario.x, scenario.args, scenario.op
+    flat, unravel = ravel(x)  # for copies of x, which plain code may overwrite
+    yield {"stage": "calling f"}
+    y, plain = first_call(partial(f, unravel(flat), *args))
+    seeds = [_seed(x if SEEDS[op][1] == "x" else y)] if op in SEEDS else []
+    options = {} if scenario.sparse is False else {"sparse": scenario.sparse}
+    inputs = (unravel(flat) if job.baseline else x), *seeds, *args
+
+    yield {"stage": "preparing"}
+    base, start = memory.reset_peak(), perf_counter()
+    if job.baseline:
+        call = first_call(partial((scenario.baselines or {})[str(job.backend)], *inputs))[1]
+        prepare_time = perf_counter() - start
+    else:
+        prep = prepare(f, x, *args, backend=job.backend, ops=op, **options)
+        prepare_time = perf_counter() - start
+        call = first_call(partial(getattr(prep, op), *inputs))[1]
+    found = call()
+    peak_memory = max(memory.peak() - base, 0)
+
+    yield {"stage": "checking the answer"}
+    seed = seeds[0] if seeds else None
+    if not job.repeated and (wrong := mismatch(f, x, args, op, found, seed=seed, expected=scenario.expected)):
+        yield {"status": "wrong", "message": wrong}
+        return
+    del found
+
+    yield {"stage": "timing"}
+    values = clock.values(call)
+    yield {
+        "status": "ok",
+        "values": values,
+        "prepare_time": prepare_time,
+        "peak_memory": peak_memory,
+        "machine": clock.machine,
+        "stage": "timing f",
+    }
+    if job.repeated:
+        return
+    yield {"function_time": statistics.median(clock.values(plain)), "stage": "timing one-off calls"}
+    if not job.baseline:
+        once = first_call(partial(getattr(operators, op), f, *inputs, backend=job.backend, **options))[1]
+        yield {"one_off_time": statistics.median(clock.values(once))}
+
+
+def _seed(like: Any) -> Any:
+    flat, unravel = ravel(like)
+    return unravel(np.random.default_rng(0).standard_normal(flat.size))
+
+
+def _start_up(backend: Backend, scenario: Scenario) -> None:
+    """A program pays for imports and for starting a compiler once, so they are no part of preparing."""
+    scalar, sparse = scenario.op.endswith("derivative"), scenario.sparse is not False
+    f: Any = (lambda x: x * x * x) if scalar else (lambda x: (x * x * x).sum())
+    with contextlib.suppress(Exception):  # the scenario itself will show what the backend cannot do
+        prepare(f, 1.0 if scalar else np.ones(40), backend=backend, ops=scenario.op, sparse=sparse)
+
+
+class _Clock:
+    """pyperf's worker, which calibrates a loop and then takes values. A process can have only one."""
+
+    def __init__(self, least_time: float) -> None:
+        import pyperf
+
+        self.runner = pyperf.Runner(min_time=least_time)
+        self.options = self.runner.parse_args(["--worker", "--loops=1", "--warmups=0", "--values=1"])
+        self.count = 0
+        self.machine: dict[str, Any] = {}
+
+    def values(self, call: Callable[[], Any]) -> list[float]:
+        loops, each = self._run(call, calibrate_loops=True, values=1).warmups[-1]
+        count = _VALUES if _VALUES * loops * each < _PATIENCE else 2
+        return list(self._run(call, calibrate_loops=False, loops=loops, values=count).values)
+
+    def _run(self, call: Callable[[], Any], **options: Any) -> Any:
+        def timed(loops: int) -> float:
+            start = perf_counter()
+            for _ in repeat(None, loops):
+                call()
+            return perf_counter() - start
+
+        vars(self.options).update(options)
+        self.count += 1
+        (run,) = self.runner.bench_time_func(str(self.count), timed).get_runs()
+        self.machine = {name: value for name, value in run.get_metadata().items() if name in _MACHINE}
+        return run

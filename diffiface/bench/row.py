@@ -1,0 +1,102 @@
+"""What was measured for one scenario, at one size, on one backend."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from .text import printable
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One measurement. Times are in seconds, and what was not measured is `None`.
+
+    `status` is `"ok"` for a right answer, and only such a row has times. Otherwise it is `"wrong"`,
+    `"missing"`, `"failed"`, `"crashed"`, `"timeout"` or `"skipped"`, and `message` says why.
+    """
+
+    scenario: str
+    op: str
+    #: `None` unless the scenario is a family.
+    size: int | None
+    #: The name of the backend or of the baseline.
+    backend: str
+    status: str
+    message: str = ""
+    baseline: bool = False
+    #: pyperf's values for a prepared call, by process.
+    runs: tuple[tuple[float, ...], ...] = ()
+    prepare_time: float | None = None
+    one_off_time: float | None = None
+    #: A plain call of `f`.
+    function_time: float | None = None
+    #: In bytes: how far resident memory rose while preparing and calling.
+    peak_memory: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("scenario", "op", "backend", "status", "message"):
+            object.__setattr__(self, name, printable(getattr(self, name)))
+
+    @property
+    def time(self) -> float | None:
+        """The median time of a prepared call."""
+        return statistics.median(sum(self.runs, ())) if self.runs else None
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation of the values behind `time`."""
+        return statistics.pstdev(sum(self.runs, ())) if self.runs else None
+
+    @property
+    def ratio(self) -> float | None:
+        """`time` over `function_time`."""
+        return self.time / self.function_time if self.time and self.function_time else None
+
+    @property
+    def break_even(self) -> int | None:
+        """The number of calls from which preparing beats one-off calls, or `None` if it never does."""
+        if not (self.time and self.prepare_time and self.one_off_time and self.one_off_time > self.time):
+            return None
+        return math.ceil(self.prepare_time / (self.one_off_time - self.time))
+
+
+def title(row: Row) -> str:
+    return f"{row.scenario}: {row.op}" + ("" if row.size is None else f", n={row.size:,}")
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    groups: dict[Key, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return groups
+
+
+def ranked(rows: Iterable[Row]) -> list[Row]:
+    """The right ones, fastest first."""
+    return sorted((row for row in rows if row.time), key=lambda row: row.time or 0)
+
+
+def relative(row: Row, other: Row) -> float:
+    assert row.time and other.time
+    return row.time / other.time
+
+
+def beyond_noise(row: Row, other: Row) -> bool:
+    """Whether two times are more than three standard errors apart."""
+    return abs(math.log(relative(row, other))) > 3 * math.hypot(_error(row), _error(other))
+
+
+def _error(row: Row) -> float:
+    """Values from one process share its luck, so where there are several, each process counts once."""
+    logs = [list(map(math.log, run)) for run in row.runs]
+    if len(logs) > 1:
+        return statistics.stdev(map(statistics.median, logs)) / math.sqrt(len(logs))
+    # From the median deviation, so that one value that was held up cannot hide a real difference.
+    middle = statistics.median(logs[0])
+    return 1.4826 * statistics.median(abs(value - middle) for value in logs[0]) / math.sqrt(len(logs[0]))

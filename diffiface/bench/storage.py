@@ -1,0 +1,106 @@
+"""Results as files: pyperf's JSON, and CSV."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import io
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyperf
+
+from ..errors import InputError
+from .growth import fitted
+from .row import Row, title
+from .sources import File
+from .text import described, unused
+
+FORMAT = 1
+_COLUMNS = (
+    *("scenario", "op", "size", "backend", "baseline", "status", "time", "spread", "ratio", "function_time"),
+    *("prepare_time", "one_off_time", "break_even", "peak_memory", "message"),
+)
+_NUMBERS = ("size", "prepare_time", "one_off_time", "function_time", "peak_memory")
+
+
+def write(path: File, content: bytes, mode: str = "wb") -> None:
+    """The content is made first, so that no failure in making it costs an existing file."""
+    try:
+        with open(path, mode) as file:
+            file.write(content)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def as_json(rows: Sequence[Row], about: Mapping[str, Any], interrupted: bool) -> bytes:
+    """pyperf has no place for a row without values, so all rows are listed under a key that it ignores."""
+    benchmarks: dict[str, Any] = {}
+    listed = []
+
+    def add(name: str, runs: Sequence[Sequence[float]], warmups: Any = None) -> None:
+        metadata = {**about, "name": name, "unit": "second"}
+        benchmarks[name] = pyperf.Benchmark([pyperf.Run(run, warmups, metadata, False) for run in runs])
+
+    for row in rows:
+        fields = dataclasses.asdict(row)
+        if runs := fields.pop("runs"):
+            fields["benchmark"] = unused(f"{title(row)} [{row.backend}]".strip(), benchmarks)
+            add(fields["benchmark"], runs)
+        listed.append(fields)
+    if not benchmarks:
+        add("nothing was timed", [()], [(1, 0.0)])  # pyperf refuses an empty suite
+    pyperf.BenchmarkSuite(list(benchmarks.values())).dump(file := io.StringIO())
+    ours = {"format": FORMAT, "about": dict(about), "interrupted": interrupted, "rows": listed}
+    return json.dumps(json.loads(file.getvalue()) | {"diffiface": ours}, indent=1).encode() + b"\n"
+
+
+def from_json(path: File) -> tuple[tuple[Row, ...], dict[str, Any], bool]:
+    try:
+        text = Path(path).read_text(encoding="utf-8")
+        ours = json.loads(text)["diffiface"]
+        if ours["format"] <= FORMAT:
+            suite = pyperf.BenchmarkSuite.loads(text)
+            return (
+                tuple(_row(fields, suite) for fields in ours["rows"]),
+                dict(ours["about"]),
+                ours["interrupted"],
+            )
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is damaged, or was not written by `diffiface bench --json` ({described(error)})."
+        ) from None
+    raise InputError(
+        f"{path} has format {ours['format']}, but the newest known here is {FORMAT}. Upgrade diffiface."
+    )
+
+
+def _row(fields: dict[str, Any], suite: Any) -> Row:
+    runs = suite.get_benchmark(fields.pop("benchmark")).get_runs() if fields["status"] == "ok" else []
+    row = Row(**fields, runs=tuple(run.values for run in runs))
+    numbers = [*sum(row.runs, ()), *(getattr(row, name) or 0 for name in _NUMBERS)]
+    if not all(row.runs) or not all(0 <= value < math.inf for value in numbers):
+        raise ValueError(f"{title(row)} has a number that cannot be a measurement")
+    return row
+
+
+def as_csv(rows: Sequence[Row]) -> bytes:
+    growth = {
+        (g.scenario, g.op, g.backend): (g.exponent, g.function_exponent, g.flagged) for g in fitted(rows)
+    }
+    writer = csv.writer(file := io.StringIO())
+    writer.writerow([*_COLUMNS, "exponent", "function_exponent", "flagged"])
+    for row in rows:
+        cells = [_inert(getattr(row, name)) for name in _COLUMNS]
+        writer.writerow([*cells, *growth.get((row.scenario, row.op, row.backend), [None] * 3)])
+    return file.getvalue().encode()
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that starts as a formula does."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
