@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from itertools import repeat
 from time import perf_counter
 from typing import Any
@@ -21,6 +22,7 @@ from ..operations import SEEDS
 from ..prep import prepare
 from ..protocol import Backend
 from ..registry import resolve
+from ..testing.reference import mismatch
 from . import memory
 from .scenario import Scenario
 from .sources import Place, defined_in
@@ -28,6 +30,7 @@ from .waiting import first_call
 
 _VALUES = 5
 _PATIENCE = 2.0  # seconds of values, beyond which a slow call gets only two
+_IMPORT = 0.002  # seconds that a module typically takes
 #: What is kept of pyperf's metadata. The rest names the host and its paths.
 _MACHINE = ("cpu_count", "cpu_model_name", "platform", "python_implementation", "python_version")
 
@@ -42,12 +45,15 @@ class Job:
     quick: bool
     #: Whether an earlier process has checked the answer and timed one-off calls.
     repeated: bool
+    #: The modules that preparing was seen to import, once it has been.
+    imports: Sequence[str] | None = None
 
 
 def measure(job: Job) -> Iterator[dict[str, Any]]:
     """Yields the findings as they come, with the `stage` that is next, so that a crash loses little."""
-    from ..testing.reference import mismatch
-
+    for name in job.imports or ():
+        with contextlib.suppress(Exception):  # some are made by others, under names that cannot be imported
+            import_module(name)
     place = job.scenario
     family = defined_in(place.file)[place.index] if isinstance(place, Place) else place
     if not job.baseline:
@@ -72,7 +78,7 @@ def measure(job: Job) -> Iterator[dict[str, Any]]:
     inputs = (unravel(flat) if job.baseline else x), *seeds, *args
 
     yield {"stage": "preparing"}
-    base, start = memory.reset_peak(), perf_counter()
+    loaded, base, start = set(sys.modules), memory.reset_peak(), perf_counter()
     if job.baseline:
         call = first_call(partial((scenario.baselines or {})[str(job.backend)], *inputs))[1]
         prepare_time = perf_counter() - start
@@ -82,6 +88,10 @@ def measure(job: Job) -> Iterator[dict[str, Any]]:
         call = first_call(partial(getattr(prep, op), *inputs))[1]
     found = call()
     peak_memory = max(memory.peak() - base, 0)
+    imports = [name for name in list(sys.modules) if name not in loaded]
+    if job.imports is None and len(imports) * _IMPORT > 0.05 * prepare_time:
+        yield {"imports": imports}  # they have spoiled the time and the peak, so another process must try
+        return
 
     yield {"stage": "checking the answer"}
     seed = seeds[0] if seeds else None
@@ -95,6 +105,7 @@ def measure(job: Job) -> Iterator[dict[str, Any]]:
     yield {
         "status": "ok",
         "values": values,
+        "loops": clock.options.loops,
         "prepare_time": prepare_time,
         "peak_memory": peak_memory,
         "machine": clock.machine,

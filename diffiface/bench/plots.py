@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MARKERS = "osD^vP*X"
+_BACKING = {"color": "white", "pad": 0}
 
 
 def checked_format(path: File | None) -> str:
@@ -129,7 +130,12 @@ def _dots(axes: Axes, family: list[Row], order: dict[str, int]) -> None:
             times += [time for time, _ in points]
     for place, row in enumerate(timed):
         axes.annotate(
-            duration(row.time), (row.time or 0, place), (0, 8), textcoords="offset points", ha="center"
+            duration(row.time),
+            (row.time or 0, place),
+            (0, 8),
+            textcoords="offset points",
+            ha="center",
+            bbox=_BACKING,
         )
     if plain := timed[0].function_time:
         axes.axvline(plain, linestyle=":", color="black", label="f itself")

@@ -25,8 +25,10 @@ def sections(rows: Sequence[Row], interrupted: bool) -> Iterator[Section]:
         yield from map(_table, by_size)
         if growth := fitted(family):
             yield _growth(f"{name}: {op}, growth with n", growth)
-        largest = next((rivals for rivals in reversed(by_size) if ranked(rivals)), by_size[-1])
-        advice.append(f"{title(largest[0])}. " * (len(families) > 1 or len(by_size) > 1) + _advice(largest))
+        backends = [ranked(row for row in rivals if not row.baseline) for rivals in by_size]
+        largest = next((rivals for rivals, b in zip(by_size[::-1], backends[::-1]) if b), by_size[-1])
+        where = f"{title(largest[0])}. " * (len(families) > 1 or len(by_size) > 1)
+        advice.append(" ".join([where + _advice(largest), *_cautions(family, backends, growth)]))
     if ranked(rows):
         yield Section("", notes=[_KEY])
     if interrupted:
@@ -68,7 +70,9 @@ def _growth(heading: str, growth: Sequence[Growth]) -> Section:
         [g.backend, "OUTGROWS f" * g.flagged, f"n^{g.exponent:z.1f}", f"n^{g.function_exponent:z.1f}"]
         for g in growth
     ]
-    return Section(heading, [("backend", "", "per call", "f"), *lines])
+    flat = all(g.function_exponent < 0.5 for g in growth)
+    note = "f hardly grows at these sizes, so fixed costs may hide the growth. Try larger ones."
+    return Section(heading, [("backend", "", "per call", "f"), *lines], [note] * flat)
 
 
 def _advice(rivals: list[Row]) -> str:
@@ -94,6 +98,20 @@ def _advice(rivals: list[Row]) -> str:
     if right[0].baseline and beyond_noise(right[0], best):
         said += f" The baseline {right[0].backend} is {_lead(right[0], best)}."
     return said
+
+
+def _cautions(family: list[Row], by_size: list[list[Row]], growth: Sequence[Growth]) -> Iterator[str]:
+    """`by_size` ranks the backends at each size."""
+    timed = [rivals for rivals in by_size if rivals]
+    winner = timed[-1][0].backend if timed else None
+    for first, *others in reversed(timed):
+        if any(row.backend == winner and beyond_noise(first, row) for row in others):
+            yield f"At n={first.size:,}, {first.backend} is faster."
+            break
+    if any(g.flagged and g.backend == winner for g in growth):
+        yield f"The time on {winner} outgrows that of f, so try the size that you need."
+    if wrong := dict.fromkeys(row.backend for row in family if row.status == "wrong"):
+        yield f"WRONG answers came from {', '.join(wrong)}."
 
 
 def _lead(row: Row, other: Row) -> str:

@@ -32,6 +32,8 @@ class Row:
     baseline: bool = False
     #: pyperf's values for a prepared call, by process.
     runs: tuple[tuple[float, ...], ...] = ()
+    #: For each process, the number of calls that one of its values averages.
+    loops: tuple[int, ...] = ()
     prepare_time: float | None = None
     one_off_time: float | None = None
     #: A plain call of `f`.

@@ -67,9 +67,7 @@ def run(
                     if turn and slot.row.status != "ok":
                         continue
                     meter.show(slot.row, turn, processes)
-                    about |= slot.take(
-                        _foregone(slot, slots) or findings(replace(slot.job, repeated=turn > 0), timeout)
-                    )
+                    about |= slot.take(_foregone(slot, slots) or slot.measure(timeout))
     except KeyboardInterrupt:
         interrupted = True
     finally:
@@ -86,6 +84,11 @@ class _Slot:
     row: Row
     prepare_times: tuple[float, ...] = ()
 
+    def measure(self, timeout: float) -> dict[str, Any]:
+        while "imports" in (found := findings(replace(self.job, repeated=bool(self.row.runs)), timeout)):
+            self.job = replace(self.job, imports=found["imports"])
+        return found
+
     def take(self, found: dict[str, Any]) -> dict[str, Any]:
         """Add one process's findings, and return those about the machine."""
         row = self.row
@@ -100,6 +103,7 @@ class _Slot:
             status="ok",
             message=row.message or found["message"],
             runs=(*row.runs, tuple(found["values"])),
+            loops=(*row.loops, found["loops"]),
             prepare_time=statistics.median(self.prepare_times),
             one_off_time=row.one_off_time or found.get("one_off_time"),
             function_time=row.function_time or found.get("function_time"),

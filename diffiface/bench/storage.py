@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import dataclasses
 import io
 import json
 import math
@@ -41,18 +40,16 @@ def as_json(rows: Sequence[Row], about: Mapping[str, Any], interrupted: bool) ->
     benchmarks: dict[str, Any] = {}
     listed = []
 
-    def add(name: str, runs: Sequence[Sequence[float]], warmups: Any = None) -> None:
-        metadata = {**about, "name": name, "unit": "second"}
-        benchmarks[name] = pyperf.Benchmark([pyperf.Run(run, warmups, metadata, False) for run in runs])
+    def run(name: str, loops: int, values: Sequence[float], warmups: Any = None) -> Any:
+        return pyperf.Run(values, warmups, {**about, "name": name, "unit": "second", "loops": loops}, False)
 
     for row in rows:
-        fields = dataclasses.asdict(row)
-        if runs := fields.pop("runs"):
-            fields["benchmark"] = unused(f"{title(row)} [{row.backend}]".strip(), benchmarks)
-            add(fields["benchmark"], runs)
-        listed.append(fields)
-    if not benchmarks:
-        add("nothing was timed", [()], [(1, 0.0)])  # pyperf refuses an empty suite
+        listed.append({key: value for key, value in vars(row).items() if key not in ("runs", "loops")})
+        if row.runs:
+            name = listed[-1]["benchmark"] = unused(f"{title(row)} [{row.backend}]".strip(), benchmarks)
+            benchmarks[name] = pyperf.Benchmark([run(name, *pair) for pair in zip(row.loops, row.runs)])
+    if not benchmarks:  # pyperf refuses an empty suite
+        benchmarks[""] = pyperf.Benchmark([run("nothing was timed", 1, (), [(1, 0.0)])])
     pyperf.BenchmarkSuite(list(benchmarks.values())).dump(file := io.StringIO())
     ours = {"format": FORMAT, "about": dict(about), "interrupted": interrupted, "rows": listed}
     return json.dumps(json.loads(file.getvalue()) | {"diffiface": ours}, indent=1).encode() + b"\n"
@@ -82,7 +79,7 @@ def from_json(path: File) -> tuple[tuple[Row, ...], dict[str, Any], bool]:
 
 def _row(fields: dict[str, Any], suite: Any) -> Row:
     runs = suite.get_benchmark(fields.pop("benchmark")).get_runs() if fields["status"] == "ok" else []
-    row = Row(**fields, runs=tuple(run.values for run in runs))
+    row = Row(**fields, runs=tuple(run.values for run in runs), loops=tuple(run.get_loops() for run in runs))
     numbers = [*sum(row.runs, ()), *(getattr(row, name) or 0 for name in _NUMBERS)]
     if not all(row.runs) or not all(0 <= value < math.inf for value in numbers):
         raise ValueError(f"{title(row)} has a number that cannot be a measurement")

@@ -32,7 +32,7 @@ _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from diffiface.bench.worker 
 
 
 def findings(job: Job, timeout: float) -> dict[str, Any]:
-    """What `measure` found. There is always a `status`, and a `message` if it was cut short."""
+    """What `measure` found. There is a `status`, or else the `imports` to make before another try."""
     try:
         pickled = _pickled(job)
     except Exception as error:
@@ -138,12 +138,14 @@ def serve() -> None:
         (folder / "next").write_text(json.dumps(found))
         (folder / "next").replace(folder / "findings")
 
+    job = None
     try:
-        for news in measure(pickle.loads((folder / "job").read_bytes())):
+        for news in measure(job := pickle.loads((folder / "job").read_bytes())):
             report(news)
     except (Exception, SystemExit) as error:
         message = f"While {found.get('stage', 'starting')}: {described(error)}"
-        report({"status": found.get("status", "failed"), "message": message})
+        absent = isinstance(error, ModuleNotFoundError) and job is not None and job.baseline
+        report({"status": found.get("status", "missing" if absent else "failed"), "message": message})
     report({"done": True})
     os._exit(0)  # the scenario's threads must not keep the process alive
 
