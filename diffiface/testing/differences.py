@@ -11,6 +11,7 @@ import numpy as np
 WIDEST = 0.11
 _RATIO = math.e  # irrational, so that neither a period nor the grid of floats can fit every step
 _MOST = 64  # steps
+_CHUNK = 4096  # components at a time, since each takes a dozen columns of work
 
 
 class Estimate(NamedTuple):
@@ -19,10 +20,13 @@ class Estimate(NamedTuple):
     value: Any
     error: Any
     #: The derivatives from either side. Where they differ, `kinked` is set and `error` spans both.
-    sides: tuple[Any, Any]
+    below: Any
+    above: Any
     kinked: Any
     #: How far the curve moves over the widest step.
     change: Any
+    #: For a second derivative, the part of `change` that is even in the step.
+    bend: Any
 
 
 def _extrapolated(quotients: Any, powers: tuple[int, ...]) -> tuple[Any, Any]:
@@ -43,12 +47,13 @@ def _limit(quotients: Any, powers: tuple[int, ...], gain: Any, noise: Any, claim
     # Wide steps can agree with each other because all of them pass over a narrow feature.
     low = np.fmax.accumulate((values - 4 * errors)[::-1])[::-1]
     high = np.fmin.accumulate((values + 4 * errors)[::-1])[::-1]
-    ranks = np.where((values + errors >= low) & (values - errors <= high), errors, np.inf)
+    outvoted = (values + errors < low) | (values - errors > high)
+    ranks = np.where(outvoted, np.inf, errors)
     best = np.argmin(ranks, axis=0)[None]
     value, error = (np.take_along_axis(a, best, 0)[0] for a in (values, ranks))
     # Fine steps can be lost inside the function, so a run of steps that gives the claim's digits counts too.
     steady = np.maximum(spread[1:], spread[:-1])
-    borne_out = np.any((steady < 1e-4 * abs(claim)) & (abs(values[1:] - claim) <= steady), axis=0)
+    borne_out = np.any(outvoted[1:] & (steady < 1e-4 * abs(claim)) & (abs(values[1:] - claim) <= steady), 0)
     return np.where(borne_out & np.isfinite(error), claim, value), error
 
 
@@ -63,12 +68,24 @@ def estimate(
     count = min(_MOST, math.ceil(math.log(WIDEST / (grain * eps**0.7), _RATIO) + 2))
     steps = WIDEST / _RATIO ** np.arange(count)[:, None]
     right, left = (np.array([curve(sign * h) for h in steps[:, 0].tolist()]) for sign in (1, -1))
+    parts = [slice(k, k + _CHUNK) for k in range(0, len(claim), _CHUNK)]
+    found = [
+        _from_samples(steps, right[:, k], left[:, k], order, grain, eps, size[k], claim[k]) for k in parts
+    ]
+    return Estimate(*map(np.concatenate, zip(*found)))
+
+
+def _from_samples(
+    steps: Any, right: Any, left: Any, order: int, grain: float, eps: float, size: Any, claim: Any
+) -> Estimate:
     with np.errstate(all="ignore"):
         moved = np.fmax(abs(right), abs(left))
         moved = np.where(np.isfinite(moved), moved, 0)
-        change = np.take_along_axis(moved, np.argmax(moved > 0, axis=0)[None], 0)[0]
+        widest = np.argmax(moved > 0, axis=0)[None]
+        even = moved if order == 1 else np.fmin(moved, abs(right + left))
+        change, bend = (np.take_along_axis(a, widest, 0)[0] for a in (moved, even))
         # x is rounded too, which moves the curve by its slope.
-        slope = np.ma.median(np.ma.masked_equal(moved / steps, 0), axis=0).filled(0)
+        slope = np.ma.median(np.ma.masked_equal(moved / steps, 0), axis=0).filled(0)  # type: ignore[no-untyped-call]
         noise, gain = eps * (size + grain * slope), steps**-order
         if order == 1:
             central, one_sided = (right - left) / (2 * steps), [-left / steps, right / steps]
@@ -84,4 +101,4 @@ def estimate(
         error = np.where(
             kinked, error + low + high + np.maximum(abs(above - value), abs(below - value)), error
         )
-    return Estimate(value, error, (below, above), kinked, change)
+    return Estimate(value, error, below, above, kinked, change, bend)

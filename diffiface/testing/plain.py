@@ -88,14 +88,18 @@ class Plain:
                     errors.append(error)
         raise errors[0]
 
-    def _call(self, flat: Any) -> tuple[list[Any], Tree]:
+    def arguments(self, flat: Any) -> tuple[Any, ...]:
+        """Fresh copies of x, with these numbers, and of args."""
         leaves = [*split(flat, self.x.forms), *map(copy.copy, self.args)]
         if self.library:
             convert = foreign.converter(self.library, getattr(self.signature.foreign, "device", None))
             leaves = [leaf if type(leaf) is float else convert(leaf) for leaf in leaves]
+        return self.signature.build(leaves)
+
+    def _call(self, flat: Any) -> tuple[list[Any], Tree]:
         jax = sys.modules.get("jax")
         with jax.enable_x64(True) if jax else nullcontext(), np.errstate(all="ignore"):
-            y, form = flatten_result(self.f(*self.signature.build(leaves)), False, "arrays")
+            y, form = flatten_result(self.f(*self.arguments(flat)), False, "arrays")
         return list(map(foreign.to_numpy, y)), form
 
     def change(self, step: Any) -> Any:

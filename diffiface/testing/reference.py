@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -51,6 +52,7 @@ class _Judge:
         # Both leave room for the error of plain central differences, which are a backend too.
         self.rtol = [[2e-5, 2e-4], [1e-2, 5e-2]][single][self.order - 1]
         self.rounding = 4 * plain.eps ** (2 / 3 if self.order == 1 else 1 / 2)
+        self.blur = 0.1 if single else 1e-3  # an error beyond this share leaves an entry unjudged
         self.wide = np.maximum(1, abs(plain.x.flat))
         self.own = np.where(plain.x.flat == 0, 1, abs(plain.x.flat))
         self.size = abs(self.seed) @ abs(plain.y.flat)[:, None] if op == "vjp" else abs(plain.y.flat)
@@ -90,7 +92,7 @@ class _Judge:
         if not (math.prod(found.shape) and len(self.wide)):
             return None
         spans = [range(k, k + 1) for k in range(n)] if n <= _FEW else [range(n)]
-        boxes = [(a, b) for a in spans for b in spans] if self.op == "hessian" else [(a,) for a in spans]
+        boxes = itertools.product(spans, repeat=2 if self.op == "hessian" else 1)
         # An entry of x may be small because the function varies on that scale, or by chance.
         scales = [self.wide, self.own] if n > _FEW else [self.wide]
         waiting = [(box, scale) for box in boxes for scale in scales]
@@ -148,17 +150,16 @@ class _Judge:
         grain = max(1e-30, np.min(self.own / np.maximum(abs(u), abs(v)), initial=1))
         near = estimate(curve, self.order, grain, self.plain.eps, self.size, claim)
         natural = near.change / WIDEST**self.order
-        bend = np.minimum(natural / WIDEST**2, 1e6)  # stands for the next derivative but one
-        rounding = np.minimum(self.rounding * (self.rough * self.size + bend), 0.05 * natural)
-        room = (
-            near.error
-            + math.sqrt(count) * rounding
-            + self.rtol * abs(terms) * (1 if count == 1 else 1e-3 / count)
-        )
+        bend = np.minimum(near.bend / WIDEST ** (self.order + 2), 1e6)  # stands for a higher derivative
+        size = math.sqrt(count) * self.rough * self.size + np.minimum(near.change / WIDEST, 1e6)
+        room = near.error + np.minimum(self.rounding * (size + bend), 0.05 * natural)
+        room += self.rtol * abs(terms) * (1 if count == 1 else 1e-3 / count)
         if op == "jvp":  # the smallest entries of v are lost when they are added to x
             room += self.rounding * np.max(abs(claim))
         excess = np.nan_to_num(abs(claim - near.value) / room)
-        blurred = ~(near.error <= 0.1 * np.maximum(abs(terms), natural)) & ((near.change > 0) | (terms != 0))
+        blurred = ~(near.error <= self.blur * np.maximum(abs(terms), natural)) & (
+            (near.change > 0) | (terms != 0)
+        )
         wrong, doubtful = np.max(excess) > 1, near.kinked | blurred | np.isinf(near.error)
         if not (wrong or doubtful.any()):
             return None
@@ -166,9 +167,11 @@ class _Judge:
         row, column = box[0][0] if op == "hessian" else k, box[-1][0]
         unit = 1 if op == "jvp" else u[column]
         unit *= v[box[0][0]] if op in ("hessian", "second_derivative") else 1 / reach
-        ours, theirs, error, left, right = (a[k] / unit for a in (claim, near.value, near.error, *near.sides))
+        ours, theirs, error, left, right = (
+            a[k] / unit for a in (claim, near.value, near.error, near.below, near.above)
+        )
         if near.kinked[k]:
-            told = f"y has a kink there: differences give {left:.6g} from one side and {right:.6g} from the other"
+            told = f"y has a kink there, with {left:.6g} on one side and {right:.6g} on the other"
         elif wrong:
             told = f"differences give {theirs:.9g} (within {error:.1g})"
         else:

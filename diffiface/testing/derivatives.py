@@ -1,0 +1,73 @@
+"""The check of a function's derivatives that users put into their own tests."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..operations import SEEDS
+from ..prep import prepare
+from ..protocol import Backend
+from .plain import Plain
+from .reference import OPS, examine
+
+
+def check_derivatives(
+    f: Callable[..., Any],
+    x: Any,
+    *args: Any,
+    backend: str | Backend | None = None,
+    ops: str | Iterable[str] = "gradient",
+    has_aux: bool = False,
+    sparse: Any = False,
+    by_hand: Callable[..., Any] | None = None,
+) -> None:
+    """Compare the derivatives of `f(x, *args)` with extrapolated differences of plain calls.
+
+    Raises `AssertionError` for an entry that differs, and `InputError` for one that differences cannot judge,
+    as at a kink. The options are those of `prepare`. `by_hand` is checked in place of a backend. It takes
+    `(x, *args)`, or `(x, v, *args)` for jvp, vjp and hvp, and returns what the one operator in `ops` would.
+
+    >>> check_derivatives(lambda x: np.sum(x**3), [1.0, 2.0], ops=["gradient", "hessian"])
+    >>> check_derivatives(lambda x: x**3, 2.0, by_hand=lambda x: 3 * x)  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    AssertionError: The gradient at x is 6, but differences give 12 (within ...).
+    """
+    __tracebackhide__ = True
+    names = [ops] if isinstance(ops, str) else list(ops)
+    if not names or not set(names) <= set(OPS):
+        raise InputError(f"ops is {ops!r}, but it must be one or more of {', '.join(map(repr, OPS))}.")
+    if by_hand is None:
+        prep = prepare(f, x, *args, backend=backend, ops=names, has_aux=has_aux, sparse=sparse)
+    elif not (callable(f) and callable(by_hand)) or len(names) > 1 or backend is not None:
+        raise InputError(
+            "by_hand must be a function that gives one derivative of the function f. Name that one in ops, "
+            "and leave backend out."
+        )
+    plain = Plain((lambda *given: f(*given)[0]) if has_aux else f, x, args)
+    rng, doubt = np.random.default_rng(0), None
+    for op in names:
+        seeds = []
+        if op in SEEDS:
+            like = getattr(plain, SEEDS[op][1])
+            # These weights are exact in float32. A tangent in proportion to x lets every entry be felt.
+            weights = rng.choice([-1, 1], like.flat.size) * rng.integers(128, 256, like.flat.size) / 256
+            seeds = [
+                like.build(weights if op == "vjp" else np.ldexp(weights, np.frexp(like.flat)[1].clip(-20)))
+            ]
+        if by_hand is None:
+            found = getattr(prep, op)(x, *seeds, *args)
+        else:
+            point, *rest = plain.arguments(plain.x.flat)
+            found = by_hand(point, *copy.deepcopy(seeds), *rest)
+        rough = by_hand is None and prep.backend == "finite"
+        finding = examine(plain, op, found, seeds[0] if seeds else None, rough=rough)
+        if finding and finding.wrong:
+            raise AssertionError(finding.text)
+        doubt = doubt or finding
+    if doubt:
+        raise InputError(f"Differences cannot decide at this x. {doubt.text} Check at another point.")
