@@ -1,17 +1,13 @@
 """The workloads. Each is written once, against the namespace `xp` of whichever library runs it."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from peers import baseline
 
-
-class Workload(NamedTuple):
-    f: Callable[..., Any]
-    #: Takes a random generator, and gives x followed by args.
-    inputs: Callable[[np.random.Generator], list[Any]]
-    peers: tuple[str, ...] = ("jax.jit", "torch", "autograd")
-    op: str = "gradient"
+import diffiface as di
 
 
 def curve_fit(xp: Any, p: Any, t: Any, observed: Any) -> Any:
@@ -75,30 +71,48 @@ def valley(xp: Any, x: Any) -> Any:
     return xp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (x[:-1] - 1) ** 2)
 
 
-def _matrix(f: Callable[..., Any], op: str, n: int) -> Workload:
-    return Workload(f, lambda r: [r.random(n)], ("jax.jit",), op)
+def workload(
+    name: str,
+    f: Callable[..., Any],
+    inputs: Callable[[np.random.Generator], list[Any]],
+    peers: tuple[str, ...] = ("jax.jit", "torch", "autograd"),
+    op: str = "gradient",
+) -> di.Scenario:
+    """`inputs` takes a random generator, and gives x followed by args."""
+    x, *args = inputs(np.random.default_rng(0))
+    baselines = {peer: baseline(peer, f, op) for peer in peers}
+    return di.Scenario(functools.partial(f, np), x, tuple(args), op, name, baselines=baselines)
+
+
+def _matrices(name: str, f: Callable[..., Any], op: str) -> list[di.Scenario]:
+    def of_size(n: int) -> di.Scenario:
+        return workload(f"{name}, {n}", f, lambda r: [r.random(n)], ("jax.jit",), op)
+
+    return [of_size(10), of_size(1000)]
 
 
 # jax.jit would take minutes to compile a loop, and CasADi's scalars do not stand for NumPy's arrays.
 EAGER = ("torch", "autograd")
 
-WORKLOADS = {
-    "curve fit, 200 points": Workload(curve_fit, lambda r: [r.random(4), r.random(200), r.random(200)]),
-    "spring chain, 10000": Workload(spring_chain, lambda r: [r.random(10_000)]),
-    "Poisson regression, 1000 x 20": Workload(
-        poisson_regression, lambda r: [r.random(20) / 9, r.random((1000, 20)), r.poisson(2, 1000) * 1.0]
+scenarios = [
+    workload("curve fit, 200 points", curve_fit, lambda r: [r.random(4), r.random(200), r.random(200)]),
+    workload("spring chain, 10000", spring_chain, lambda r: [r.random(10_000)]),
+    workload(
+        "Poisson regression, 1000 x 20",
+        poisson_regression,
+        lambda r: [r.random(20) / 9, r.random((1000, 20)), r.poisson(2, 1000) * 1.0],
     ),
-    "denoising, 256 x 256": Workload(denoising, lambda r: [r.random((256, 256)), r.random((256, 256))]),
-    "gravity, 100 bodies": Workload(gravity, lambda r: [r.random((100, 3))]),
-    "autoencoder, 32 x 16 x 8": Workload(autoencoder, lambda r: [r.random((16, 8)) / 4, r.random((32, 16))]),
-    "Rosenbrock loop, 1000 steps": Workload(valley_loop, lambda r: [r.random(1000)], (*EAGER, "CasADi")),
-    "GARCH loop, 1000 steps": Workload(
-        volatility, lambda r: [r.random(3) / 2, r.random(1000)], (*EAGER, "CasADi")
+    workload("denoising, 256 x 256", denoising, lambda r: [r.random((256, 256)), r.random((256, 256))]),
+    workload("gravity, 100 bodies", gravity, lambda r: [r.random((100, 3))]),
+    workload("autoencoder, 32 x 16 x 8", autoencoder, lambda r: [r.random((16, 8)) / 4, r.random((32, 16))]),
+    workload("Rosenbrock loop, 1000 steps", valley_loop, lambda r: [r.random(1000)], (*EAGER, "CasADi")),
+    workload(
+        "GARCH loop, 1000 steps", volatility, lambda r: [r.random(3) / 2, r.random(1000)], (*EAGER, "CasADi")
     ),
-    "hidden Markov loop, 300 x 5": Workload(
-        hidden_states, lambda r: [r.random((5, 5)), r.random((300, 5))], EAGER
+    workload(
+        "hidden Markov loop, 300 x 5", hidden_states, lambda r: [r.random((5, 5)), r.random((300, 5))], EAGER
     ),
-    **{f"Jacobian of diffusion, {n}": _matrix(diffusion, "jacobian", n) for n in (10, 1000)},
-    **{f"Hessian of Rosenbrock, {n}": _matrix(valley, "hessian", n) for n in (10, 1000)},
-    **{f"HVP of Rosenbrock, {n}": _matrix(valley, "hvp", n) for n in (10, 1000)},
-}
+    *_matrices("Jacobian of diffusion", diffusion, "jacobian"),
+    *_matrices("Hessian of Rosenbrock", valley, "hessian"),
+    *_matrices("HVP of Rosenbrock", valley, "hvp"),
+]

@@ -1,7 +1,5 @@
-"""Fit one NumPy model with SciPy, taking its gradient from each backend in turn."""
+"""Fit one NumPy model with SciPy, taking its gradient from each backend in turn, and then time them."""
 
-import time
-import timeit
 from typing import Any
 
 import numpy as np
@@ -11,6 +9,7 @@ from rich.table import Table
 from scipy.optimize import minimize
 
 import diffiface as di
+from diffiface import bench
 
 Array = NDArray[np.float64]
 
@@ -25,6 +24,8 @@ READINGS = np.array([
     -0.223, -0.343, -0.203,  0.053,  0.114,  0.212,  0.198,  0.128,  0.158,  0.066,
 ])
 # fmt: on
+START = np.array([1.0, 0.1, 2.3, 0.0])
+BACKENDS = ["tape", "jax", "torch", "autograd"]
 
 
 def loss(p: Array, t: Array, observed: Array) -> Any:
@@ -33,32 +34,29 @@ def loss(p: Array, t: Array, observed: Array) -> Any:
     return np.sum((predicted - observed) ** 2)
 
 
-def fit(name: str) -> list[str]:
-    """One row of the table."""
-    start = np.array([1.0, 0.1, 2.3, 0.0])
-    backend = di.backend(name)  # imports its library, which is no part of preparing
-
-    began = time.perf_counter()
-    prep = di.prepare(loss, start, TIMES, READINGS, backend=backend)
-    preparing = time.perf_counter() - began
-
-    result = minimize(prep.value_and_gradient, start, args=(TIMES, READINGS), jac=True, method="BFGS")
-    calls = timeit.repeat(lambda: prep.value_and_gradient(start, TIMES, READINGS), number=100, repeat=5)
-    times = [f"{preparing * 1e3:.0f} ms", f"{min(calls) / 100 * 1e6:.1f} µs"]
-    return [name, *times, *(f"{value:.5f}" for value in result.x)]
+def fit(backend: str) -> Array:
+    prep = di.prepare(loss, START, TIMES, READINGS, backend=backend)
+    return minimize(prep.value_and_gradient, START, args=(TIMES, READINGS), jac=True, method="BFGS").x
 
 
-def main() -> None:
-    table = Table("backend", title="A damped oscillator, fitted by scipy.optimize.minimize")
-    for heading in "prepare", "per call", *NAMES:
+def show_fits() -> None:
+    table = Table("backend", title="A damped oscillator, fitted by SciPy")
+    for heading in NAMES:
         table.add_column(heading, justify="right")
     available = di.available_backends()
-    for name in "tape", "jax", "torch", "autograd":
-        table.add_row(*(fit(name) if name in available else [name, "missing"]))
+    for name in BACKENDS:
+        table.add_row(name, *([f"{value:.5f}" for value in fit(name)] if name in available else ["missing"]))
     table.add_section()
-    table.add_row("truth", "", "", *(f"{value:.5f}" for value in TRUTH))
+    table.add_row("truth", *(f"{value:.5f}" for value in TRUTH))
     Console().print(table)
 
 
+def show_times(backends: list[str]) -> None:
+    print("\nChecking and timing the gradient on each backend, in a process of its own.\n", flush=True)
+    scenario = di.Scenario(loss, START, (TIMES, READINGS), name="oscillator")
+    print(bench.run(scenario, backends=backends, quick=True))
+
+
 if __name__ == "__main__":
-    main()
+    show_fits()
+    show_times(BACKENDS)

@@ -42,8 +42,13 @@ def test_page(page):
 
 def test_the_demo_recovers_its_parameters_on_every_backend(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "120")
-    demo = runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
-    rows = [line for line in capsys.readouterr().out.splitlines() if " ms" in line]
+    demo = runpy.run_path(str(ROOT / "examples" / "demo.py"))
+    demo["show_fits"]()
+    rows = [
+        line for line in capsys.readouterr().out.splitlines() if re.search("|".join(demo["BACKENDS"]), line)
+    ]
     fitted = [[float(number) for number in re.findall(r"\d\.\d{5}", row)] for row in rows]
     assert_allclose(fitted, [demo["TRUTH"]] * 4, atol=0.05)
     assert_allclose(fitted, [fitted[0]] * 4, atol=2e-5)
+    demo["show_times"](["autograd"])
+    assert re.search(r"autograd +right", capsys.readouterr().out)
