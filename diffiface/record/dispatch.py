@@ -51,7 +51,7 @@ del ELEMENTWISE[np.logical_and], ELEMENTWISE[np.logical_or], ELEMENTWISE[np.logi
 NAMESPACES = ["numpy", "numpy.linalg", "math"]
 METHODS: dict[tuple[type, str], Any] = {}
 #: Modules of definitions, each imported once the module that it serves has been.
-OPTIONAL: dict[str, str] = {}
+OPTIONAL: dict[str, str] = {"numpy": "diffiface.record.functions"}
 
 _ON_BOOLEANS = {
     **dict.fromkeys([e.add, e.maximum, e.bitwise_or], e.logical_or),
@@ -83,8 +83,8 @@ def implements_method(kind: type, *names: str, exact: bool = False) -> Callable[
 
 
 def load_definitions() -> None:
-    for served, module in list(OPTIONAL.items()):
-        if served in sys.modules:
+    while due := [pair for pair in list(OPTIONAL.items()) if pair[0] in sys.modules]:  # each may add more
+        for served, module in due:
             token = CURRENT.set(None)
             try:
                 importlib.import_module(module)
