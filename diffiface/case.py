@@ -112,11 +112,15 @@ class Case:
     def _operation(self, operator: str) -> Operation:
         return Operation(operator, self.x, self.request.mode, self.request.sparse)
 
-    def stages(self, operator: str, trace: Trace, leaves: Sequence[Any]) -> tuple[list[Stage], Callable[[], Any] | None]:
+    def stages(
+        self, operator: str, trace: Trace, leaves: Sequence[Any]
+    ) -> tuple[list[Stage], Callable[[], Any] | None]:
         """How the backend runs a recording, and if it can time that, the call that does."""
         assert self.backend is not None
         operation = self._operation(operator)
-        function, y = Paths(self.record, self.backend, operation, self.request.has_aux).function(trace, leaves, True)
+        function, y = Paths(self.record, self.backend, operation, self.request.has_aux).function(
+            trace, leaves, True
+        )
         stages, run = self.backend._stages(function, lambda backend: operation.build(backend, function, y))
         return stages, run and (lambda: warm_up(run(*leaves, *any_seed(operator))))
 

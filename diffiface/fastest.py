@@ -8,7 +8,7 @@ import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,13 +20,14 @@ from .operations import SEEDS, any_seed
 from .protocol import Backend
 from .testing.reference import OPS, mismatch
 
+P = TypeVar("P", bound=Calls)
 _TIMING = 0.05  # seconds, for each operator on each backend
 
 
 @dataclass
 class _Entrant:
     name: str
-    prep: Calls
+    prep: Any
     #: The value and the derivatives, flat.
     answers: list[Any]
     seconds: float
@@ -40,8 +41,8 @@ def _numbers(result: Any) -> Any:
 
 
 def _agree(these: list[Any], those: list[Any]) -> bool:
-    floats = [a.dtype for a in these if a.dtype.kind == "f"]
-    tolerance = max(np.finfo(dtype).eps for dtype in [np.dtype(float), *floats]) ** 0.5
+    floats: list[Any] = [a.dtype for a in these if a.dtype.kind == "f"]
+    tolerance = max([np.finfo(dtype).eps for dtype in floats], default=0) ** 0.5
 
     def close(a: Any, b: Any) -> bool:
         scale = np.max(np.abs(a * 1.0), where=np.isfinite(a), initial=0)
@@ -57,7 +58,8 @@ def _seconds(call: Callable[[], Any]) -> float:
 
 
 def _enter(name: str, prep: Calls, x: Any, args: tuple[Any, ...]) -> _Entrant:
-    answers, seconds = [], 0.0
+    answers: list[Any] = []
+    seconds = 0.0
     for operator in prep._operators:
         call = partial(prep._run, operator, x, args, None, any_seed(operator))
         results = call()[1][:-1]
@@ -71,7 +73,7 @@ def _enter(name: str, prep: Calls, x: Any, args: tuple[Any, ...]) -> _Entrant:
 def _is_right(prep: Calls, x: Any, args: tuple[Any, ...]) -> bool:
     """As far as differences of plain calls can tell."""
     whole, has_aux = prep._request.f, prep._request.has_aux
-    f = (lambda *given: whole(*given)[0]) if has_aux else whole
+    f: Callable[..., Any] = (lambda *given: whole(*given)[0]) if has_aux else whole
     for op in set(prep._operators).intersection(OPS):
         seeds = []
         if op in SEEDS:
@@ -83,11 +85,11 @@ def _is_right(prep: Calls, x: Any, args: tuple[Any, ...]) -> bool:
 
 
 def race(
-    options: registry.Fastest,
-    prepared: Callable[[Backend | None], Calls],
+    budget: float,
+    prepared: Callable[[Backend | None], P],
     x: Any,
     args: tuple[Any, ...],
-) -> tuple[Any, list[list[str]]]:
+) -> tuple[P, list[list[str]]]:
     """The winner, and what became of each backend."""
     began = time.perf_counter()
     default = prepared(None)
@@ -97,14 +99,14 @@ def race(
     entrants = [_enter("tape", default, x, args)]
     verdicts = dict.fromkeys(["tape", *[name for name in registry.names() if name != "finite"]], "")
     for name in list(verdicts)[1:]:
-        if time.perf_counter() - began + preparing > options.budget:
-            verdicts[name] = f"not tried: the budget of {options.budget:g} s was too short"
+        if time.perf_counter() - began + preparing > budget:
+            verdicts[name] = f"not tried: the budget of {budget:g} s was too short"
             continue
         try:
             entrants.append(_enter(name, prepared(registry.backend(name)), x, args))
         except Exception as error:  # the function itself has just worked
             ours = isinstance(error, DiffifaceError)
-            verdicts[name] = f"dropped: {'' if ours else type(error).__name__ + ': '}{error}".splitlines()[0]
+            verdicts[name] = f"dropped: {error if ours else repr(error)}".splitlines()[0]
     trusted = entrants[0]
     if not all(_agree(trusted.answers, other.answers) for other in entrants):
         # A majority can be wrong, as the wrapped libraries are together where `where` discards a NaN.

@@ -19,8 +19,8 @@ from .ir.core import (
     TUPLE,
     Cotangent,
     Node,
-    Primitive,
     Program,
+    ancestors,
     constant,
     full,
     item,
@@ -34,7 +34,7 @@ from .ir.interpret import interpreter
 from .ir.scan import Loop, scan, trim_loops
 from .ir.shield import shielded
 from .ir.simplify import simplify
-from .ir.sites import sites_of
+from .ir.sites import every_node, sites_of
 from .ir.structure import as_slices, concat, embed, reshape, scatter_add
 from .reports.stages import Stage, lines_of
 
@@ -137,8 +137,6 @@ class Lowering:
     def __init__(self, table: Table) -> None:
         self.table = table
         self._lowered: dict[Hashable, Compute] = {}
-        #: The primitives that NumPy has to compute.
-        self.lacking: set[Primitive] = set()
 
     def function(self, program: Program) -> Compute:
         return interpreter(program.rewrite(_portable), self)
@@ -158,6 +156,14 @@ class Lowering:
     def row(self, rows: Mapping[str, Row], node: Node) -> Compute | None:
         return rows[node.prim.name](node) if node.prim.name in rows else None
 
+    def needs_numpy(self, node: Node) -> bool:
+        """Whether `lower` ends in a callback."""
+        if not node.args or node.prim in (item, scan, embed) or any(self.row(t, node) for t in self.table):
+            return False
+        alone = node.with_args(placeholder(a.shape, a.dtype) for a in node.args)
+        expansion = node.prim.expand(alone)
+        return not expansion or any(map(self.needs_numpy, ancestors([expansion])))
+
     def lower(self, node: Node) -> Compute:
         if node.prim is scan:
             return self.loop(node.params, self.function(node.params.body))
@@ -173,7 +179,6 @@ class Lowering:
             )
         else:
             value = self.callback(step)
-            self.lacking.add(node.prim)
         results: Compute = (
             self.with_rule(step, value) if differentiated else lambda *args: value(*map(self.detach, args))
         )
@@ -253,11 +258,10 @@ class LibraryBackend(protocol.Backend):
     def _stages(self, function: protocol.Function, build: Any) -> tuple[list[Stage], None]:
         assert function.program is not None
         lowering, program = self.lowering(self.table), trim_loops(simplify(function.program))
-        lowering.function(program)
-        sites = sites_of(program)
+        sites, called = sites_of(program), list(filter(lowering.needs_numpy, every_node(program)))
         stages = [
-            Stage(prim.name, "NumPy", lines_of(site for node, site in sites.items() if node.prim is prim))
-            for prim in sorted(lowering.lacking, key=repr)
+            Stage(prim.name, "NumPy", lines_of(sites.get(node) for node in called if node.prim is prim))
+            for prim in dict.fromkeys(node.prim for node in called)
         ]
         return [*stages, Stage(f"all {'else ' * bool(stages)}is done by {self.name}", "native", [])], None
 

@@ -162,7 +162,7 @@ class Prep(Calls, Generic[Y_co]):
 
         >>> print(prepare(lambda x: np.sum(x**2), np.zeros(2)).explain())  # doctest: +ELLIPSIS
         <Prep of <lambda> on tape for gradient>
-        It was recorded as 2 operations...
+        It was recorded as 3 operations...
         """
         if not (point := point or self._example):
             raise InputError("This was prepared inside a function being differentiated. Pass x and args.")
@@ -233,5 +233,6 @@ def prepare(
         return prepared(request.backend)
     from .fastest import race
 
-    winner, winner._verdicts = race(cast("registry.Fastest", registry.resolve(backend)), prepared, x, args)
-    return cast("Prep[Y]", winner)
+    winner, verdicts = race(cast("registry.Fastest", registry.resolve(backend)).budget, prepared, x, args)
+    winner._verdicts = verdicts
+    return winner

@@ -22,7 +22,7 @@ class Fastest(Backend):
     def __init__(self, *, budget: float = 10.0) -> None:
         if not (isinstance(budget, Real) and budget > 0):
             raise BackendError(f"budget is {budget!r}, but it must be a positive number of seconds.")
-        self.budget = float(budget)
+        self.budget: float = float(budget)
 
 
 @functools.cache
@@ -36,7 +36,11 @@ def _entry_points() -> dict[str, EntryPoint]:
 def _load(name: str) -> type[Backend]:
     if name not in _entry_points():
         known = ", ".join(map(repr, sorted(_entry_points())))
-        remedy = f"Choose one of {known}, or 'fastest'." if known else "None is registered: install diffiface with pip."
+        remedy = (
+            f"Choose one of {known}, or 'fastest'."
+            if known
+            else "None is registered: install diffiface with pip."
+        )
         raise BackendError(f"There is no backend {name!r}. {remedy}")
     try:
         kind: type[Backend] = _entry_points()[name].load()

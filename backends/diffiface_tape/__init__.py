@@ -72,7 +72,9 @@ class Backend(protocol.Backend):
         from . import executable, lower, threads  # which load LLVM
 
         program = trim_loops(simplify(program, lower.lower))
-        return executable.compile_program(program, self.cpu, int(self.threads or threads.default_count()), self._timed)
+        return executable.compile_program(
+            program, self.cpu, int(self.threads or threads.default_count()), self._timed
+        )
 
     def _stages(self, function: Function, build: Callable[[Any], Run]) -> tuple[list[Stage], Run | None]:
         if not self.compile:

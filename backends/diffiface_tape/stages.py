@@ -14,6 +14,7 @@ from diffiface.ir.sites import sites_of
 from diffiface.protocol import Run
 from diffiface.reports.stages import Stage, lines_of
 
+from .indices import VIEWS
 from .kernels import Call, Kernel, Repeat, Step, leaves
 from .lower import COMBINERS
 
@@ -25,6 +26,12 @@ def _is_interpreted(step: Step) -> bool:
 def _results(steps: list[Step]) -> set[Node]:
     parts: list[Any] = [p for s in leaves(steps) for p in (s.stores if isinstance(s, Kernel) else [s])]
     return {part.node for part in parts if part.node}
+
+
+def _computed(own: set[Node], stored: set[Node]) -> list[Node]:
+    """What a step works out on the way to its own results."""
+    reached = ancestors(own, lambda node: node in stored and node not in own)
+    return [node for node in reached if node.prim not in VIEWS or node in own]
 
 
 def _size(shape: Sequence[int]) -> str:
@@ -52,12 +59,13 @@ class Clock:
     def __init__(self, program: Program, steps: list[Step]) -> None:
         self.groups: list[list[Step]] = []
         for interpreted, alike in itertools.groupby(steps, _is_interpreted):
-            self.groups += [list(alike)] if interpreted else [[step] for step in alike]
+            stretch = list(alike)
+            self.groups += [stretch] if interpreted else [[step] for step in stretch]
         sites, stored = sites_of(program), _results(steps)
         self.stages = []
         for group in self.groups:
             own = _results(group)
-            computed = ancestors(own, lambda node: node in stored and node not in own)  # noqa: B023
+            computed = _computed(own, stored)
             calls = any(isinstance(leaf, Call) for leaf in leaves(group))
             runs = "NumPy" if isinstance(group[0], Call) else "both" if calls else "native"
             self.stages.append(Stage(_what(group), runs, lines_of(map(sites.get, computed))))

@@ -219,7 +219,9 @@ def simplify(program: Program, lower: Callable[[Node], Node | None] | None = Non
                 args = tuple([settled[a] for a in new.args])
                 new.site = new.site or node.site
                 settled[new] = settle(new if args == new.args else new.with_args(args))
-            table[identity] = settled[better] if better else node
+            table[identity] = kept = settled[better] if better else node
+            if kept.args and not kept.site:
+                kept.site = node.site
             settled[node] = table[identity]  # which also keeps a large constant, known by its id, alive
         return table[identity]
 

@@ -25,4 +25,7 @@ def sites_of(program: Program) -> dict[Node, Site]:
         if node.args and (site := node.site or found.get(node)):
             found[node] = site
             found.update({a: site for a in node.args if a.args})
+    for node in program.nodes:  # such as the sum of a gradient's parts, which nothing uses
+        if node not in found and (given := [found[a] for a in node.args if a in found]):
+            found[node] = given[-1]
     return found

@@ -50,10 +50,11 @@ def profile(case: Case, leaves: Sequence[Any], operators: Sequence[str]) -> Prof
         stages, call = case.stages(operator, trace, leaves) if trace else ([], None)
         if call is None:
             raise BackendError(
-                f"profile times the kernels of the compiled tape, but this preparation runs on {case.backend}. "
+                f"profile times the compiled tape, but this preparation runs on {case.backend}. "
                 "Prepare NumPy code with backend='tape', or use that library's own profiler."
             )
-        totals, end = [], time.perf_counter() + _SECONDS
+        totals: list[list[float]] = []
+        end = time.perf_counter() + _SECONDS
         while len(totals) <= _FEWEST_CALLS or (len(totals) < _MOST_CALLS and time.perf_counter() < end):
             call()
             totals.append([stage.seconds for stage in stages])

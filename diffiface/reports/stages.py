@@ -50,6 +50,9 @@ def source(line: Line) -> str:
 def columns(rows: Sequence[Sequence[str]], most: int, right: int = 0) -> list[str]:
     """Indented lines. The first `right` columns hold numbers."""
     widths = [max(map(len, column)) for column in zip(*rows[:most])]
-    padded = [[c.rjust(w) if k < right else c.ljust(w) for k, (c, w) in enumerate(zip(r, widths))] for r in rows[:most]]
+    padded = [
+        [c.rjust(w) if k < right else c.ljust(w) for k, (c, w) in enumerate(zip(r, widths))]
+        for r in rows[:most]
+    ]
     more = [f"  ... and {len(rows) - most:,} more"] * (len(rows) > most)
     return ["  " + "  ".join(row).rstrip() for row in padded] + more
