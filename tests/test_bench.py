@@ -126,7 +126,7 @@ def test_a_hung_backend_is_killed_with_its_children_and_the_rest_go_on(tmp_path)
     rows = bench.run(family, backends=[Hung(), di.backend("finite", step=1e-5)], quick=True, timeout=4).rows
     assert [row.status for row in rows] == ["timeout", "ok", "skipped", "ok"]
     assert "preparing" in rows[0].message
-    assert rows[1].backend == "finite(step=1e-05)"
+    assert rows[1].backend == "finite (step=1e-05)"
     assert all(has_ended(int(pid)) for pid in (tmp_path / "pids").read_text().split())
 
 

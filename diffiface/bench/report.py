@@ -122,7 +122,10 @@ def _for_few_calls(best: Row, backends: list[Row]) -> str:
     """What costs less in all, for as long as the preparation of `best` has not paid."""
     time, start = best.time or 0, best.prepare_time or 0
     ways = [(f"{row.backend} costs", row.prepare_time or 0, row.time) for row in backends]
-    ways += [(f"one-off calls on {row.backend} cost", 0, row.one_off_time) for row in backends]
+    ways += [
+        (f"one-off calls{f' on {row.backend}' * (row is not best)} cost", 0, row.one_off_time)
+        for row in backends
+    ]
     crossings = [((start - setup) / (each - time), way) for way, setup, each in ways if each and each > time]
     calls, way = max(crossings, default=(0, ""))
     return f" Below {math.ceil(calls):,} calls, {way} less in all." if calls > 1 else ""

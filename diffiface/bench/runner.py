@@ -167,7 +167,7 @@ def _labelled(backends: str | Backend | Iterable[str | Backend] | None) -> dict[
             for name, parameter in inspect.signature(type(backend)).parameters.items()
             if repr(value := getattr(backend, name, parameter.default)) != repr(parameter.default)
         )
-        label = f"{backend.name}({anonymous(options)})" if options else backend.name
+        label = f"{backend.name} ({anonymous(options)})" if options else backend.name
         labelled[unused(printable(label), labelled)] = choice
     return labelled
 
