@@ -100,6 +100,11 @@ def test_the_errors_of_plain_differences_are_let_through(f, x):
     check_derivatives(f, x, backend="finite", ops=["gradient", "hessian", "hvp", "jvp", "vjp"])
 
 
+def test_a_slope_that_is_rounded_into_stairs_raises_no_alarm():
+    f, x = (lambda x: np.tanh(x + 1e3 - 1e3)), uniform(3).astype("float32") / 1000
+    assert mismatch(f, x, (), "jacobian", di.jacobian(f, x)) is None
+
+
 def test_a_derivative_of_the_wrong_form_is_a_mismatch():
     f, x = (lambda p: np.sum(p["a"] ** 2)), {"a": np.ones(2)}
     assert "x['a'][1] is NaN" in mismatch(f, x, (), "gradient", {"a": np.array([2, np.nan])})

@@ -13,62 +13,21 @@ from typing import Any
 import numpy as np
 
 from .. import operators, registry
-from ..errors import BackendError, DiffifaceError, InputError
-from ..prep import Prep, prepare
+from ..errors import DiffifaceError, InputError
 from ..protocol import Backend
 from ..ways_out import custom_rule, stop_gradient
 from .problem import MIX, POINT, START, V, W, answers, arguments, function
 from .reference import OPS
+from .subject import Subject, require
 
 _LONGEST = {
     "hessian": "value_gradient_and_hessian",
     "hvp": "gradient_and_hvp",
     "second_derivative": "value_derivative_and_second_derivative",
 }
-#: The method of `Backend` without which each operator of the second order must be refused.
-_NEEDS = {"hessian": "hvp", "hvp": "hvp", "hessian_operator": "hvp", "second_derivative": "second"}
 
 
-def _require(condition: Any, fault: str) -> None:
-    if not condition:  # an assert statement would vanish under python -O
-        raise AssertionError(fault)
-
-
-@dataclass(frozen=True)
-class _Subject:
-    backend: Backend
-    exact: bool
-
-    def prepare(self, f: Callable[..., Any], x: Any, *args: Any, **options: Any) -> Prep[Any]:
-        return prepare(f, x, *args, backend=self.backend, **options)
-
-    def same(self, found: Any, expected: Any, dtype: Any = float, op: str = "gradient") -> None:
-        """`found` must be a result as the interface promises them, and right to within the rounding."""
-        kind = np.ndarray if np.ndim(expected) else np.generic
-        _require(
-            isinstance(found, kind), f"A result is a {type(found).__name__}, not a numpy.{kind.__name__}."
-        )
-        form, wanted = (
-            f"{np.dtype(d)} of shape {np.shape(a)}" for a, d in [(found, found.dtype), (expected, dtype)]
-        )
-        _require(form == wanted, f"A result is {form}, not {wanted}.")
-        _require(not found.ndim or found.flags.carray, "A result is read-only, or is not C-contiguous.")
-        eps = float(np.finfo(dtype).eps)
-        room = 100 * eps if self.exact else 20 * eps ** (1 / 2 if op in _NEEDS else 2 / 3)
-        close = np.allclose(found, expected, rtol=room, atol=room)
-        _require(close, f"A result is {found.tolist()}, not {np.asarray(expected).tolist()}.")
-
-    def refuses(self, op: str, attempt: Callable[[], Any]) -> bool:
-        """Whether the backend lacks the operator, in which case `attempt` must say so."""
-        if op not in _NEEDS or getattr(type(self.backend), _NEEDS[op]) is not getattr(Backend, _NEEDS[op]):
-            return False
-        with suppress(BackendError):
-            attempt()
-            raise AssertionError(f"The backend does not define {_NEEDS[op]}, and yet {op} was not refused.")
-        return True
-
-
-def _operator(op: str, dtype: Any, subject: _Subject) -> None:
+def _operator(op: str, dtype: Any, subject: Subject) -> None:
     """Prepared at one point and called at others, with other args, and then one-off."""
     f, name, mix = function(op), _LONGEST.get(op, f"value_and_{op}"), MIX.astype(dtype)
     start = arguments(op, START.astype(dtype), mix)[0]
@@ -90,28 +49,28 @@ def _operator(op: str, dtype: Any, subject: _Subject) -> None:
         given = arguments(op, x.astype(dtype), data.copy())
         found = call(*given)
         untouched = map(np.array_equal, given, arguments(op, x.astype(dtype), data))
-        _require(all(untouched), "x, the seed or args were changed.")
+        require(all(untouched), "x, the seed or args were changed.")
         kept += zip(found, answers(op, x, data), strict=True)
         arrays += [*given, *found]
     shared = any(np.shares_memory(a, b) for a, b in itertools.combinations(arrays, 2))
-    _require(not shared, "A result shares memory with an input or another result.")
+    require(not shared, "A result shares memory with an input or another result.")
     for result, expected in kept:
         subject.same(result, expected, dtype, op)
 
 
-def _modes(subject: _Subject) -> None:
+def _modes(subject: Subject) -> None:
     for mode in "forward", "reverse":
         prep = subject.prepare(function("jacobian"), START, MIX, ops="jacobian", mode=mode)
         subject.same(prep.jacobian(POINT, MIX), answers("jacobian", POINT, MIX)[1])
 
 
-def _sparse(subject: _Subject) -> None:
+def _sparse(subject: Subject) -> None:
     pattern, x = np.eye(3, 4) + np.eye(3, 4, 1), np.append(POINT, 2.0)
     prep = subject.prepare(lambda x: x[:-1] * x[1:], x + 1, ops="jacobian", sparse=pattern)
     subject.same(prep.jacobian(x).toarray(), np.eye(3, 4) * x[1:, None] + np.eye(3, 4, 1) * x[:-1, None])
 
 
-def _linear_operator(op: str, matrix: str, subject: _Subject) -> None:
+def _linear_operator(op: str, matrix: str, subject: Subject) -> None:
     make = functools.partial(subject.prepare, function(matrix), START, MIX, ops=op)
     if subject.refuses(op, make):
         return
@@ -131,7 +90,7 @@ class _Model:
     extras: dict[str, Any]
 
 
-def _structures(subject: _Subject) -> None:
+def _structures(subject: Subject) -> None:
     def f(m: _Model) -> Any:
         return {"powers": m.weights**m.degree * m.extras["scale"], "fixed": (np.ones(2), m.extras["scale"])}
 
@@ -150,7 +109,7 @@ def _structures(subject: _Subject) -> None:
     subject.same(pulled.extras["empty"], np.zeros((0, 2)))
 
 
-def _args(subject: _Subject) -> None:
+def _args(subject: Subject) -> None:
     def f(x: Any, picks: Any, scale: float, degree: int) -> Any:
         return scale * np.sum(x[picks] ** degree)
 
@@ -160,22 +119,22 @@ def _args(subject: _Subject) -> None:
         subject.same(prep.gradient(POINT, np.array([2, 0, 2]), -0.5, degree), expected)
 
 
-def _aux(subject: _Subject) -> None:
+def _aux(subject: Subject) -> None:
     prep = subject.prepare(lambda x: (np.sum(x**2), {"twice": 2 * x, "name": "kept"}), START, has_aux=True)
     (y, aux), gradient = prep.value_and_gradient(POINT)
     subject.same(y, POINT @ POINT)
     subject.same(gradient, 2 * POINT)
     subject.same(aux["twice"], 2 * POINT)
-    _require(aux["name"] == "kept", "A string in aux was lost.")
+    require(aux["name"] == "kept", "A string in aux was lost.")
 
 
-def _branches(subject: _Subject) -> None:
+def _branches(subject: Subject) -> None:
     prep = subject.prepare(lambda x: np.sum(x**2) if x[1] > 0 else np.sum(np.sin(x)), START)
     for x in POINT, START, POINT, POINT, START:  # a path is compiled when it recurs
         subject.same(prep.gradient(x), 2 * x if x[1] > 0 else np.cos(x))
 
 
-def _loop(subject: _Subject) -> None:
+def _loop(subject: Subject) -> None:
     def f(x: Any) -> Any:
         total = 0.0
         for k in range(len(x)):
@@ -186,17 +145,17 @@ def _loop(subject: _Subject) -> None:
     subject.same(subject.prepare(f, np.ones(24)).gradient(x), 2 * x * 0.5 ** np.arange(24)[::-1])
 
 
-def _layouts(subject: _Subject) -> None:
+def _layouts(subject: Subject) -> None:
     prep = subject.prepare(lambda x, c: np.sum(c * x**2), MIX + 1, MIX + 1)
     strided, read_only = MIX.repeat(2, 1)[:, ::2], np.broadcast_to(POINT, MIX.shape)
     for x in np.asfortranarray(MIX), strided, MIX[::-1, ::-1], read_only:
         subject.same(prep.gradient(x, x), 2 * x**2)
     out = np.empty(MIX.shape, order="F")
-    _require(prep.gradient(MIX, MIX, out=out) is out, "The result is not the array that was given as out.")
+    require(prep.gradient(MIX, MIX, out=out) is out, "The result is not the array that was given as out.")
     subject.same(out.copy("C"), 2 * MIX**2)
 
 
-def _identity(subject: _Subject) -> None:
+def _identity(subject: Subject) -> None:
     """Here a backend is most tempted to hand back what it was given."""
     prep, x, seed = subject.prepare(lambda x: x, START, ops=["jvp", "vjp"]), POINT.copy(), V.copy()
     results = [prep.value(x), *prep.value_and_jvp(x, seed), *prep.value_and_vjp(x, seed)]
@@ -229,7 +188,7 @@ def _doubled(x: Any) -> Any:
     return np.sum(step(x))
 
 
-def _right_or_refused(subject: _Subject) -> None:
+def _right_or_refused(subject: Subject) -> None:
     """Code that a backend need not follow, and that loses a derivative in silence if it is careless."""
     cases: dict[str, tuple[Callable[[Any], Any], Any]] = {
         "abs": (lambda x: np.sum(abs(x)), np.sign(POINT)),
@@ -248,12 +207,12 @@ def _right_or_refused(subject: _Subject) -> None:
         try:
             with suppress(DiffifaceError):
                 subject.same(operators.gradient(f, x, backend=subject.backend), expected)
-            _require(np.array_equal(x, POINT), "x was changed.")
+            require(np.array_equal(x, POINT), "x was changed.")
         except AssertionError as error:
             raise AssertionError(f"With {name}: {error}") from error
 
 
-_CHECKS: dict[str, Callable[[_Subject], None]] = {
+_CHECKS: dict[str, Callable[[Subject], None]] = {
     **{f"{op}-{d}": functools.partial(_operator, op, d) for op in OPS for d in ("float64", "float32")},
     "linearize": functools.partial(_linear_operator, "linearize", "jacobian"),
     "hessian_operator": functools.partial(_linear_operator, "hessian_operator", "hessian"),
@@ -291,7 +250,7 @@ def check_backend(
     names = [only] if isinstance(only, str) else list(only)
     if not names or not set(names) <= _CHECKS.keys():
         raise InputError(f"only is {only!r}, but it must be one or more of {', '.join(map(repr, _CHECKS))}.")
-    subject, failures = _Subject(registry.resolve(backend), exact), {}
+    subject, failures = Subject(registry.resolve(backend), exact), {}
     for name in names:
         try:
             _CHECKS[name](subject)

@@ -87,6 +87,9 @@ def _from_samples(
         # x is rounded too, which moves the curve by its slope.
         slope = np.ma.median(np.ma.masked_equal(moved / steps, 0), axis=0).filled(0)  # type: ignore[no-untyped-call]
         noise, gain = eps * (size + grain * slope), steps**-order
+        # A curve that is flat nearby, against the claim, may be a slope that is rounded into stairs.
+        stair = np.min(moved, axis=0, initial=np.inf, where=moved > 0)
+        noise = np.where((moved[-1] == 0) & (change > 0) & (claim != 0), np.maximum(noise, stair), noise)
         if order == 1:
             central, one_sided = (right - left) / (2 * steps), [-left / steps, right / steps]
         else:
@@ -95,6 +98,8 @@ def _from_samples(
         value, error = _limit(central, (2, 4), gain, noise, claim)
         (below, low), (above, high) = (_limit(q, (1, 2, 3), 4 * gain, noise, np.nan) for q in one_sided)
         kinked = abs(above - below) > 4 * (low + high) + 1e-3 * (abs(above) + abs(below))
+        # Sides that disagree less clearly may be those of a kink that rounding hides.
+        error = np.where(~kinked & (abs(above - below) > (low + high) / 4), error + abs(above - below), error)
         edge = np.isinf(error)  # of the domain, so that only one side has values
         value = np.where(edge, np.where(low < high, below, above), value)
         error = np.where(edge, 4 * np.minimum(low, high), error)

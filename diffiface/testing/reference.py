@@ -151,9 +151,12 @@ class _Judge:
         near = estimate(curve, self.order, grain, self.plain.eps, self.size, claim)
         natural = near.change / WIDEST**self.order
         bend = np.minimum(near.bend / WIDEST ** (self.order + 2), 1e6)  # stands for a higher derivative
-        size = math.sqrt(count) * self.rough * self.size + np.minimum(near.change / WIDEST, 1e6)
-        room = near.error + np.minimum(self.rounding * (size + bend), 0.05 * natural)
+        size = self.rough * self.size + np.minimum(near.change / WIDEST, 1e6)
+        room = np.minimum(self.rounding * (size + bend), 0.05 * natural) / math.sqrt(count)
         room += self.rtol * abs(terms) * (1 if count == 1 else 1e-3 / count)
+        # An error that is a large share of the value is itself unsure.
+        room += near.error * np.where(near.kinked | (near.error < 0.05 * abs(near.value)), 1, 4)
+        room[near.change == 0] += 100 * self.plain.eps  # terms that cancel in y need not in its derivative
         if op == "jvp":  # the smallest entries of v are lost when they are added to x
             room += self.rounding * np.max(abs(claim))
         excess = np.nan_to_num(abs(claim - near.value) / room)
