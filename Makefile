@@ -25,5 +25,5 @@ install: $(STAMP)
 # Entry points live in the installed metadata, so a change of pyproject.toml installs again too.
 $(STAMP): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[jax,torch,autograd,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[jax,torch,autograd,dask,dev]'
 	touch $@
