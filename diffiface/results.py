@@ -11,7 +11,7 @@ import numpy as np
 from . import foreign
 from .errors import InputError
 from .protocol import Form
-from .record.values import holds_tracers, lift_all
+from .record.values import LABELLED, holds_tracers, lift_all
 from .signature import is_number, name_of, setting
 from .trees import Branch, Record, Setting, Tree, branch_of, flatten
 
@@ -31,6 +31,8 @@ def _is_real_array(value: Any) -> bool:
 def _classify(value: Any, path: str, leaves: list[Any]) -> Tree:
     if type(value) is np.ndarray and holds_tracers(value):
         value = lift_all(value)[0]
+    elif type(value).__module__.startswith(LABELLED) and hasattr(value, "to_numpy"):
+        value = value.to_numpy()
     if _is_real_array(value):
         leaves.append(value)
         return LEAF

@@ -473,3 +473,19 @@ def test_fresh_globals_at_every_call_end_in_a_refusal():
 def test_code_that_tells_tracers_from_arrays_is_refused():
     with pytest.raises(di.UntraceableError, match="tells traced values"):
         di.gradient(lambda x: math.exp(x[0]) * (2 if type(x) is np.ndarray else 1), FIRST)
+
+
+@pytest.mark.parametrize("start", [0.0, 1.5])
+def test_pandas_data_is_followed_unless_its_own_rules_matter(start):
+    import pandas as pd
+
+    a, gappy = pd.Series([1.0, 2, 4]), pd.Series([1.0, 5, np.nan], index=[2, 1, 0])
+    for gradient in di.gradient, lambda f, x: di.prepare(f, x).gradient(x):
+        assert gradient(lambda x: np.sum((x * a - a) ** 2), start) == 42 * (start - 1)
+        for f in (
+            lambda x: np.sum((x * a - a[::-1]) ** 2),
+            lambda x: (x * a).std(),
+            lambda x: np.sum(x * gappy),
+        ):
+            with pytest.raises(di.UntraceableError, match=r"test_interception.py:\d+ .* \.to_numpy\(\)"):
+                gradient(f, start)

@@ -79,6 +79,8 @@ class Recording:
         self.lent: list[tuple[Any, Any, Site | None]] = []
         #: Set once NumPy has been handed tracers as an array of objects: the refusal, should that go wrong.
         self.last_resort: UntraceableError | None = None
+        #: Set once pandas data has been taken for a plain array: the refusal, should that matter.
+        self.labelled: UntraceableError | None = None
         #: To be called once the function has returned. Each may refuse.
         self.checks: list[Callable[[], None]] = []
         self._paused_for = ""

@@ -45,6 +45,8 @@ class Trace:
     doubt: UntraceableError | None
     #: Whether it took more than NumPy's dispatch, so that even a one-off call is compared with a plain one.
     delicate: bool
+    #: Whether it met pandas data, so that it is compared at a second point too.
+    labelled: bool
     #: In operations.
     length: int
 
@@ -175,7 +177,7 @@ class Recorder:
         values, recording.values = recording.values, {}  # a tracer that was kept must not keep them all
         path = None if recording.volatile else recording.path
         program = Program(inputs, (*outputs, holds))
-        delicate = reach.intercepts or bool(recording.written)
+        delicate = reach.intercepts or bool(recording.written or recording.labelled)
         guards, recording.guards = recording.guards, []
         return Trace(
             program,
@@ -183,8 +185,9 @@ class Recorder:
             values,
             guards,
             path,
-            recording.last_resort,
+            recording.last_resort or recording.labelled,
             delicate,
+            bool(recording.labelled),
             recording.count,
         )
 

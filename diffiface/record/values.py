@@ -20,6 +20,8 @@ from .recording import CURRENT, Nested, Recording, Unsupported
 from .tracer import ArrayTracer, Tracer
 
 TRACERS = {Tracer, ArrayTracer}
+#: Libraries whose arrays mostly compute as NumPy's do.
+LABELLED = ("pandas", "xarray")
 
 
 def is_traced(value: Any) -> bool:
@@ -152,6 +154,12 @@ def lift(recording: Recording, value: Any) -> Any:
             recording.found_native(library)
         if isinstance(value, np.ma.MaskedArray | np.matrix) or hasattr(value, "units"):
             raise Unsupported(f"a {type(value).__name__}, whose arithmetic is not that of a plain array")
+        if library in LABELLED:
+            recording.labelled = recording.labelled or recording.refusal(
+                f"computes with a {type(value).__name__}, which is followed as a plain array. But the "
+                f"function relies on what {library} does beyond that, such as matching labels or skipping NaN",
+                "Convert the data with .to_numpy() first.",
+            )
     array = np.asarray(value)
     if array.dtype.kind == "O" and all(isinstance(item, numbers.Real) for item in array.flat):
         array = array.astype(float)

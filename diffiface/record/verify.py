@@ -17,9 +17,21 @@ from .run import Recorder, Trace, private, quiet
 
 def verify(record: Recorder, trace: Trace, leaves: Sequence[Any], reused: bool) -> None:
     """Refuse a recording that does not stand for the function. One that is used once may be a random draw."""
-    if not reused and not trace.delicate:
-        return
+    if reused or trace.delicate:
+        _compare(record, trace, leaves, reused)
+    if trace.labelled:  # a start of zeros or ones hides which entries were matched with which
+        rng = np.random.default_rng(0)
+        moved = [(x + rng.uniform(0.01, 0.02, np.shape(x))).astype(x.dtype)[()] for x in leaves[: record.n_x]]
+        moved += leaves[record.n_x :]
+        try:
+            with np.errstate(all="ignore"):
+                _compare(record, record(moved), moved, False)
+        except Exception as error:  # which may be the function's own, at a point that nobody asked for
+            if isinstance(error, UntraceableError):
+                raise
 
+
+def _compare(record: Recorder, trace: Trace, leaves: Sequence[Any], reused: bool) -> None:
     def plain_call() -> list[Any]:
         *arrays, form = record.call(*map(private, leaves))
         return _numbers(arrays, form)
