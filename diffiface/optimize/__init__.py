@@ -1,0 +1,8 @@
+"""SciPy's optimisers with exact derivatives, and the same derivatives for any other optimiser."""
+
+from .equations import least_squares, root
+from .fitting import curve_fit
+from .minimizing import minimize
+from .objective import Objective
+
+__all__ = ["Objective", "curve_fit", "least_squares", "minimize", "root"]

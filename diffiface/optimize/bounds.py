@@ -1,0 +1,88 @@
+"""Bounds in the structure of x0, as two flat vectors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.optimize import Bounds
+
+from .. import foreign
+from ..errors import InputError
+from ..signature import Array, is_number, name_of
+from ..trees import Branch, Tree, branch_of
+from .variables import Variables, Vector
+
+
+def _size(tree: Tree) -> int:
+    return sum(math.prod(part.shape) for _, part in tree.walk("") if isinstance(part, Array))
+
+
+def _is_pair(value: Any) -> bool:
+    """Of two numbers, either of which may be `None`."""
+    listed = type(value) in (list, tuple) or (type(value) is np.ndarray and value.ndim == 1)
+    return listed and len(value) == 2 and all(limit is None or is_number(limit) for limit in value)
+
+
+def _two_arrays(value: Any) -> bool:
+    return type(value) is not np.ndarray and list(map(type, value)) == [np.ndarray] * 2
+
+
+def _children(tree: Tree, value: Any, path: str) -> list[tuple[Tree, Any, str]] | None:
+    """If the value is a container like the tree. A dict may leave keys out."""
+    branch = branch_of(value)
+    if not isinstance(tree, Branch) or branch is None:
+        return None
+    if branch.kind in (list, tuple) and (tree.kind not in (list, tuple) or branch.keys != tree.keys):
+        return None
+    for key in set(branch.keys) - set(tree.keys):
+        raise InputError(f"{path} has {key!r}, which is none of {list(tree.keys)}.")
+    return [
+        (child, branch.child(value, key) if key in branch.keys else None, path + tree.step.format(key))
+        for key, child in zip(tree.keys, tree.children)
+    ]
+
+
+def side(tree: Tree, value: Any, path: str, absent: float) -> Vector:
+    """One number for each entry. A single one holds for all below it, and `None` stands for `absent`."""
+    size = _size(tree)
+    if value is None or not size:
+        return np.full(size, absent)
+    if (children := _children(tree, value, path)) is not None:
+        return np.concatenate([side(*child, absent) for child in children])
+    try:
+        given = np.array(foreign.to_numpy(value), object)
+        limits = np.where(np.equal(given, np.array(None)), absent, given).astype(float)
+        shape = (size,) if limits.shape == (size,) else tuple(getattr(tree, "shape", (size,)))
+        return np.broadcast_to(limits, shape).flatten()
+    except (TypeError, ValueError):
+        raise InputError(f"{path} is {name_of(value)}, but it must be one number, or like {tree}.") from None
+
+
+def _limits(tree: Tree, value: Any, path: str, pairs: bool) -> tuple[Vector, Vector]:
+    """`pairs` settles what two pairs mean: one for each of two entries, or the lower and the upper limits."""
+    size, listed = _size(tree), type(value) in (list, tuple)
+    if value is None or not size:
+        value = None, None
+    elif (pairs or not listed) and not _is_pair(value) and (children := _children(tree, value, path)):
+        lower, upper = zip(*[_limits(*child, pairs=True) for child in children])
+        return np.concatenate(lower), np.concatenate(upper)
+    elif not (listed or (type(value) is np.ndarray and value.ndim)):
+        raise InputError(f"{path} is {name_of(value)}, but it must be a pair (lower, upper), or None.")
+    elif pairs and len(value) == size and all(map(_is_pair, value)) and not _two_arrays(value):
+        value = [pair[0] for pair in value], [pair[1] for pair in value]
+    if len(value) != 2:
+        raise InputError(
+            f"{path} must be a pair (lower, upper), or one such pair for each of {size} numbers."
+        )
+    return side(tree, value[0], path, -math.inf), side(tree, value[1], path, math.inf)
+
+
+def flat_bounds(variables: Variables, bounds: Any, *, pairs: bool) -> Bounds:
+    """`pairs` is the convention of `minimize`, and otherwise that of `least_squares` holds."""
+    feasible = False
+    if isinstance(bounds, Bounds):  # which wraps a structure in an array of one object
+        sides = [a.item() if a.shape == (1,) else a for a in (bounds.lb, bounds.ub)]
+        bounds, pairs, feasible = sides, False, bounds.keep_feasible.squeeze()
+    return Bounds(*_limits(variables.tree, bounds, "bounds", pairs), feasible)

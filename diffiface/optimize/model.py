@@ -1,0 +1,155 @@
+"""A user's function of structures, as a function of the solver's vector with float64 derivatives."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.linalg.blas import dasum
+
+from ..prep import Prep, prepare
+from ..protocol import Backend
+from ..reports.origin import origin
+from .variables import Variables, Vector, as_float64, as_vector, warn
+
+Args = tuple[Any, ...]
+
+
+def _on_vector(f: Callable[..., Any], variables: Variables, scalar: bool, vector: Any, *args: Any) -> Any:
+    y = f(variables.argument(vector), *args)
+    if scalar and type(y) in (list, tuple) and len(y) == 1:
+        (y,) = y
+    shape = getattr(y, "shape", ())
+    return y.reshape(()) if scalar and shape and math.prod(shape) == 1 else y  # SciPy takes those too
+
+
+def as_args(args: Any) -> Args:
+    return args if isinstance(args, tuple) else (args,)
+
+
+class Model:
+    """Each operator is prepared where it is first asked for, and those in `ops` share one recording.
+
+    A `scalar` model has a gradient as its first derivative, and any other a Jacobian.
+    """
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        variables: Variables,
+        backend: str | Backend | None,
+        ops: Sequence[str] = (),
+        *,
+        scalar: bool = True,
+        sparse: Any = False,
+    ) -> None:
+        self.f = functools.partial(_on_vector, f, variables, scalar)
+        self.variables, self.backend, self.ops, self.sparse = variables, backend, tuple(ops), sparse
+        self.first = "gradient" if scalar else "jacobian"
+        self._as_value: Callable[[Any], Any] = float if scalar else as_vector
+        self._preps: dict[str, Prep[Any]] = {}
+        self._spare: list[Any] = []  # the half of the last evaluation that has not been asked for yet
+        self._reported = False
+
+    def prep(self, op: str, x: Vector, args: Args) -> Prep[Any]:
+        if op not in self._preps:
+            ops = self.ops if op in self.ops else (op,)
+            sparse = self.sparse if "jacobian" in ops or "hessian" in ops else False
+            point = self.variables.converted(x)
+            prep = prepare(self.f, point, *args, backend=self.backend, ops=ops, sparse=sparse)
+            self._preps.update(dict.fromkeys(ops, prep))
+        return self._preps[op]
+
+    def evaluate(self, op: str, x: Vector, args: Args, *seed: Vector) -> tuple[Any, Any]:
+        """The value and the derivative for a first derivative, and else `None` and the derivative."""
+        prep, convert = self._preps.get(op) or self.prep(op, x, args), self.variables.converted
+        if op == "gradient":
+            y, found = prep.value_and_gradient(convert(x), *args)
+        elif op == "jacobian":
+            y, found = prep.value_and_jacobian(convert(x), *args)
+        elif op == "value":
+            return self._as_value(prep.value(convert(x), *args)), None
+        else:
+            return None, as_float64(getattr(prep, op)(convert(x), *map(convert, seed), *args))
+        return self._as_value(y), found if type(found) is np.ndarray and found.dtype == float else as_float64(
+            found
+        )
+
+    def value(self, x: Any, *args: Any) -> Any:
+        """For a solver that seldom wants the derivative. Unless a backend is named, this is a plain call."""
+        x = self.variables.vector(x)
+        if self.backend is None and (not self.ops or self.prep(self.first, x, args).backend == "tape"):
+            y = self.f(self.variables.converted(x.copy()), *args)
+            return self._as_value(as_float64(y) if self.first == "gradient" else y)
+        return self.evaluate("value", x, args)[0]
+
+    def both(self, x: Any, *args: Any) -> tuple[Any, Any]:
+        x = self.variables.vector(x)
+        y, found = self.evaluate(self.first, x, args)
+        return y, self._checked(found, self.first, x, args)
+
+    def _half(self, wanted: int, x: Vector, args: Args) -> Any:
+        """The other half is kept for one call only, so that it cannot outlive a change in the data."""
+        point, spare, self._spare = x.tobytes(), self._spare, []
+        if spare and spare[0] == wanted and spare[1] == point and all(map(_same, spare[2], args)):
+            return spare[3]
+        pair = self.evaluate(self.first, x, args)
+        self._spare = [1 - wanted, point, args, pair[1 - wanted]]
+        return pair[wanted]
+
+    def shared_value(self, x: Any, *args: Any) -> Any:
+        """For a solver that usually wants the derivative at the same point next."""
+        return self._half(0, self.variables.vector(x), args)
+
+    def derivative(self, x: Any, *args: Any) -> Any:
+        x = self.variables.vector(x)
+        return self._checked(self._half(1, x, args), self.first, x, args)
+
+    def hessian(self, x: Any, *args: Any) -> Any:
+        x = self.variables.vector(x)
+        return self._checked(self.evaluate("hessian", x, args)[1], "hessian", x, args)
+
+    def hvp(self, x: Any, p: Any, *args: Any) -> Any:
+        x, p = self.variables.vector(x), self.variables.vector(np.ravel(p))
+        found = self.evaluate("hvp", x, args, p)[1]
+        return self._checked(found, "hvp", x, args) if np.isfinite(p).all() else found
+
+    def _checked(self, found: Any, op: str, x: Vector, args: Args) -> Any:
+        entries = found.ravel() if type(found) is np.ndarray else found.data
+        # The sum is several times as quick as np.isfinite, but it can overflow.
+        if self._reported or not entries.size or dasum(entries) < math.inf or np.isfinite(entries).all():
+            return found
+        self._reported = True
+        point = np.array2string(x, separator=", ", threshold=20, precision=17, max_line_width=10**6)
+        where = self.origin(op, x, args)
+        cause = f"{where} first produced that" if where else "The tape can name the line, for NumPy code"
+        warn(
+            f"The {op} is not finite at x = {point}. {cause}. Start elsewhere, or keep the solver away from "
+            "there with bounds. This is reported once.",
+            RuntimeWarning,
+        )
+        return found
+
+    def origin(self, op: str, x: Vector, args: Args) -> str | None:
+        """The line at which the derivative stops being finite, if that can be found."""
+        with np.errstate(all="ignore"):
+            case, leaves = self._preps[op]._case_at(self.variables.converted(x), args)
+            site = origin(case, leaves, second=op != self.first)
+        return site and str(site)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is float and a == b)
+
+
+def dense(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a solver that takes no sparse matrix. Finding the entries still takes fewer products."""
+
+    def densified(*args: Any, **options: Any) -> Any:
+        matrix = function(*args, **options)
+        return matrix.toarray() if hasattr(matrix, "toarray") else matrix
+
+    return densified

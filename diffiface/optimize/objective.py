@@ -1,0 +1,100 @@
+"""A function and its derivatives on flat float64 vectors, for any optimiser."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+from ..errors import DiffifaceError
+from ..protocol import Backend
+from .model import Model, as_args, dense
+from .variables import Variables, Vector
+
+if TYPE_CHECKING:
+    from iminuit import Minuit
+
+X = TypeVar("X")
+
+
+class Objective(Generic[X]):
+    """`f(x, *args)` as a function of the flat vector `x0`, in the order of `diffiface.ravel`.
+
+    The gradient is prepared at once, and second derivatives when they are first asked for. Every result is
+    a float or a fresh float64 array. `sparse` is for `hess`, as in `diffiface.prepare`.
+
+    >>> objective = Objective(lambda p: (p["a"] - 3) ** 2 + p["b"] ** 2, {"a": 0.0, "b": 1.0})
+    >>> objective.fun_and_jac(objective.x0)
+    (10.0, array([-6.,  2.]))
+    >>> objective.unravel([3, 0])
+    {'a': np.float64(3.0), 'b': np.float64(0.0)}
+    """
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        x0: X,
+        args: Any = (),
+        backend: str | Backend | None = None,
+        *,
+        sparse: Any = False,
+    ) -> None:
+        self._start(
+            Model(f, Variables(x0, as_scipy=False), backend, ["gradient"], sparse=sparse), as_args(args)
+        )
+        self._model.prep("gradient", self.x0, self._args)
+
+    def _start(self, model: Model, args: tuple[Any, ...]) -> None:
+        self._model, self._args = model, args
+
+    @property
+    def x0(self) -> Vector:
+        """The start, as a new flat vector."""
+        return self._model.variables.x0.copy()
+
+    def unravel(self, x: Any) -> X:
+        """A flat vector in the structure of the start."""
+        return cast("X", self._model.variables.unravel(x))
+
+    def fun(self, x: Any) -> float:
+        """The value. A call of `jac` at the same point right after it, or before it, costs nothing more."""
+        return self._model.shared_value(x, *self._args)  # type: ignore[no-any-return]
+
+    def jac(self, x: Any) -> Vector:
+        """The gradient."""
+        return self._model.derivative(x, *self._args)  # type: ignore[no-any-return]
+
+    def fun_and_jac(self, x: Any) -> tuple[float, Vector]:
+        """The value and the gradient."""
+        return self._model.both(x, *self._args)
+
+    def hess(self, x: Any) -> Any:
+        """The Hessian."""
+        return self._model.hessian(x, *self._args)
+
+    def hessp(self, x: Any, p: Any) -> Vector:
+        """The Hessian times the flat vector `p`."""
+        return self._model.hvp(x, p, *self._args)  # type: ignore[no-any-return]
+
+    def _value(self, x: Any) -> float:
+        return float(self._model.evaluate("value", self._model.variables.vector(x), self._args)[0])
+
+    def nlopt(self, x: Any, grad: Any) -> float:
+        """The callback for NLopt's `set_min_objective`, and for its scalar constraints."""
+        if not grad.size:
+            return self._value(x)
+        y, grad[:] = self.fun_and_jac(x)
+        return y
+
+    def minuit(self, errordef: float = 1.0) -> Minuit:
+        """An `iminuit.Minuit` at the start, with the gradient, the Hessian and the names of the parameters.
+
+        `errordef` is 1 for a sum of squares, and 0.5 for a negative log-likelihood.
+        """
+        try:
+            from iminuit import Minuit
+        except ImportError as error:
+            raise DiffifaceError("This needs iminuit. Install it with: pip install iminuit") from error
+        names = self._model.variables.names()
+        minuit = Minuit(self._value, self.x0, grad=self.jac, hessian=dense(self.hess), name=names)
+        minuit.errordef = errordef
+        return minuit
