@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import statistics
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from itertools import repeat
 from time import perf_counter
 from typing import Any
 
@@ -24,15 +23,12 @@ from ..protocol import Backend
 from ..registry import resolve
 from ..testing.reference import mismatch
 from . import memory
+from .clock import Clock
 from .scenario import Scenario
 from .sources import Place, defined_in
 from .waiting import first_call
 
-_VALUES = 5
-_PATIENCE = 2.0  # seconds of values, beyond which a slow call gets only two
 _IMPORT = 0.002  # seconds that a module typically takes
-#: What is kept of pyperf's metadata. The rest names the host and its paths.
-_MACHINE = ("cpu_count", "cpu_model_name", "platform", "python_implementation", "python_version")
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ def measure(job: Job) -> Iterator[dict[str, Any]]:
     for library in ("jax", "torch") if job.baseline else ():
         if sys.modules.get(library):
             _start_up(resolve(library), family)
-    clock = _Clock(0.02 if job.quick else 0.05)
+    clock = Clock(0.02 if job.quick else 0.05)
 
     yield {"stage": "making x"}
     scenario = family.at(job.size)
@@ -130,33 +126,3 @@ def _start_up(backend: Backend, scenario: Scenario) -> None:
     f: Any = (lambda x: x * x * x) if scalar else (lambda x: (x * x * x).sum())
     with contextlib.suppress(Exception):  # the scenario itself will show what the backend cannot do
         prepare(f, 1.0 if scalar else np.ones(40), backend=backend, ops=scenario.op, sparse=sparse)
-
-
-class _Clock:
-    """pyperf's worker, which calibrates a loop and then takes values. A process can have only one."""
-
-    def __init__(self, least_time: float) -> None:
-        import pyperf
-
-        self.runner = pyperf.Runner(min_time=least_time)
-        self.options = self.runner.parse_args(["--worker", "--loops=1", "--warmups=0", "--values=1"])
-        self.count = 0
-        self.machine: dict[str, Any] = {}
-
-    def values(self, call: Callable[[], Any]) -> list[float]:
-        loops, each = self._run(call, calibrate_loops=True, values=1).warmups[-1]
-        count = _VALUES if _VALUES * loops * each < _PATIENCE else 2
-        return list(self._run(call, calibrate_loops=False, loops=loops, values=count).values)
-
-    def _run(self, call: Callable[[], Any], **options: Any) -> Any:
-        def timed(loops: int) -> float:
-            start = perf_counter()
-            for _ in repeat(None, loops):
-                call()
-            return perf_counter() - start
-
-        vars(self.options).update(options)
-        self.count += 1
-        (run,) = self.runner.bench_time_func(str(self.count), timed).get_runs()
-        self.machine = {name: value for name, value in run.get_metadata().items() if name in _MACHINE}
-        return run

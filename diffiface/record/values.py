@@ -157,7 +157,7 @@ def lift(recording: Recording, value: Any) -> Any:
         if library in LABELLED:
             recording.labelled = recording.labelled or recording.refusal(
                 f"computes with a {type(value).__name__}, which is followed as a plain array. But the "
-                f"function relies on what {library} does beyond that, such as matching labels or skipping NaN",
+                f"function relies on what {library} does besides, such as matching labels or skipping NaN",
                 "Convert the data with .to_numpy() first.",
             )
     array = np.asarray(value)
