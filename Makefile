@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: demo test lint bench install
+.PHONY: demo test lint bench install ipopt
 
 demo: $(STAMP)
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,18 @@ bench: $(STAMP)
 	$(BIN)/python benchmarks/optimiser.py
 
 install: $(STAMP)
+
+# The import comes first because the tests are skipped without it, and a skip must not pass here.
+ipopt: .ipopt/.installed
+	.ipopt/bin/python -c 'import cyipopt'
+	.ipopt/bin/python -m pytest --noconftest tests/test_ipopt.py $(ARGS)
+
+# PyPI has no build of Ipopt, so it gets an environment of its own from conda-forge.
+.ipopt/.installed: pyproject.toml constraints.txt
+	@command -v micromamba >/dev/null || { echo "make ipopt needs micromamba on the PATH. Install it and try again." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.ipopt" --override-channels -c conda-forge python=3.11 pip cyipopt
+	.ipopt/bin/python -m pip install --quiet --constraint constraints.txt --editable . pytest
+	touch $@
 
 # Entry points live in the installed metadata, so a change of pyproject.toml installs again too.
 $(STAMP): pyproject.toml constraints.txt

@@ -2,7 +2,8 @@
 
 from .equations import least_squares, root
 from .fitting import curve_fit
+from .ipopt import ConstrainedProblem
 from .minimizing import minimize
 from .objective import Objective
 
-__all__ = ["Objective", "curve_fit", "least_squares", "minimize", "root"]
+__all__ = ["ConstrainedProblem", "Objective", "curve_fit", "least_squares", "minimize", "root"]

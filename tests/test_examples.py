@@ -1,0 +1,54 @@
+"""The examples of optimisation run as scripts, and their numbers agree with other methods."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+from numpy.testing import assert_allclose
+from scipy import integrate, optimize
+
+import diffiface as di
+
+
+def run(name):
+    return runpy.run_path(str(Path(__file__).parent.parent / "examples" / name), run_name="__main__")
+
+
+def test_maximum_likelihood_agrees_with_the_normal_equations():
+    example = run("maximum_likelihood.py")
+    features, observed = example["simulate"]()
+    design, n = np.column_stack([np.ones(len(observed)), features]), len(observed)
+    coefficients, (squares,), *_ = np.linalg.lstsq(design, observed)
+    variances = [*np.diag(np.linalg.inv(design.T @ design)) * squares / n, 1 / (2 * n)]
+    assert_allclose(di.ravel(example["best"])[0], [*coefficients, np.log(squares / n) / 2], atol=1e-6)
+    assert_allclose(di.ravel(example["errors"])[0], np.sqrt(variances), rtol=1e-6)
+
+
+def test_the_ode_fit_agrees_with_scipy_alone():
+    example = run("fit_ode.py")
+    counts, times = example["counts"], example["INTERVAL"] * np.arange(1, example["READINGS"] + 1)
+
+    def residuals(p):
+        def slope(t, y):
+            return y * [p[0] - p[1] * y[1], p[2] * y[0] - p[3]]
+
+        path = integrate.odeint(slope, p[4:], [0, *times], tfirst=True, rtol=1e-11, atol=1e-11)
+        return np.log(path[1:] / counts).ravel()
+
+    truth, found = (np.append(p["rates"], p["populations"]) for p in (example["TRUTH"], example["best"]))
+    assert_allclose(found, optimize.least_squares(residuals, truth, diff_step=1e-6).x, rtol=1e-4)
+    assert_allclose(found, truth, rtol=0.05)
+
+
+def test_the_control_agrees_with_pontryagins_principle():
+    example = run("sparse_constrained.py")
+    path, t = example["result"].x, np.linspace(0, 1, example["STEPS"] + 1)
+    exact = integrate.solve_bvp(  # for y and u, which is minus the costate
+        lambda t, z: [z[1] - z[0] ** 3, z[0] + 3 * z[0] ** 2 * z[1]],
+        lambda first, last: [first[0] - 1, last[0]],
+        t[::100],
+        np.zeros((2, len(t[::100]))),
+        tol=1e-8,
+    ).sol
+    assert_allclose(path["y"], exact(t)[0], atol=1e-6)
+    assert_allclose(path["u"], exact((t[1:] + t[:-1]) / 2)[1], atol=1e-6)
