@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: demo test lint bench install ipopt
+.PHONY: demo test fuzz lint bench install ipopt
 
 demo: $(STAMP)
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,9 @@ bench: $(STAMP)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt casadi
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(BIN)/python benchmarks/optimiser.py
+
+fuzz: $(STAMP)
+	cd tests && ../$(BIN)/python -m fuzz $(ARGS)
 
 install: $(STAMP)
 

@@ -1,0 +1,82 @@
+"""Run many trials in worker processes, so that a crash costs one trial and is reported with its seed."""
+
+import argparse
+import faulthandler
+import gc
+import multiprocessing
+import os
+import sys
+import traceback
+import warnings
+from collections import Counter
+from multiprocessing.connection import wait
+
+_EACH = 500  # trials in one process, after which JAX's caches have grown large
+
+
+def work(seeds, jax_every, pipe):
+    import conftest  # noqa: F401 (which makes XLA compile sooner)
+
+    from .compare import compare
+
+    faulthandler.enable()
+    gc.freeze()
+    warnings.simplefilter("error")
+    for seed in seeds:
+        try:
+            own = compare(seed, with_jax := seed % jax_every == 0)
+            kinds = [
+                own.op,
+                own.cpu,
+                own.forced,
+                own.fenced and "fenced",
+                own.single and "float32",
+                with_jax and "JAX",
+            ]
+            pipe.send(([kind for kind in kinds if kind], None))
+        except Exception:
+            pipe.send(([], traceback.format_exc(-4)))
+
+
+def outcomes(seeds, jobs, jax_every):
+    """For each seed, what its trial covered and how it failed."""
+    waiting, running = [list(seeds[k : k + _EACH]) for k in range(0, len(seeds), _EACH)], {}
+    while waiting or running:
+        while waiting and len(running) < jobs:
+            (ours, theirs), batch = multiprocessing.Pipe(False), waiting.pop(0)
+            process = multiprocessing.Process(target=work, args=(batch, jax_every, theirs), daemon=True)
+            process.start()
+            theirs.close()
+            running[ours] = process, batch
+        for pipe in wait(running):
+            process, batch = running[pipe]
+            try:
+                outcome = pipe.recv()
+            except EOFError:
+                process.join()
+                del running[pipe]
+                if not batch:
+                    continue
+                outcome, waiting = ([], f"The process died with {process.exitcode}."), [batch[1:], *waiting]
+            yield batch.pop(0), *outcome
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="fuzz", description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--count", type=int, default=20_000)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--jax-every", type=int, default=1, help="JAX takes two thirds of a trial's time")
+    options, counts = parser.parse_args(), Counter()
+    seeds = range(options.first, options.first + options.count)
+    for seed, kinds, fault in outcomes(seeds, options.jobs, options.jax_every):
+        counts.update(["trials", *kinds, *["failed"] * bool(fault)])
+        if fault:
+            print(f"Seed {seed} failed.\n{fault}", flush=True)
+        if counts["trials"] % _EACH == 0 or counts["trials"] == options.count:
+            print(", ".join(f"{n} {kind}" for kind, n in counts.most_common()), flush=True)
+    sys.exit(bool(counts["failed"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""One trial: the compiled tape against plain NumPy, the interpreted tape and JAX."""
+
+import copy
+import random
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import diffiface as di
+from diffiface_tape import tuning
+
+from .fences import Fences
+from .programs import laid_out, trial
+
+FORCED = {
+    "chunks": {"_WORTH_THREADS": 0, "_CYCLES_PER_CHUNK": 10},
+    "bytecode": {"_MOST_COMPILED": 0, "_TINY": 300},
+}
+METHODS = {"hvp": "gradient_and_hvp", "hessian": "value_gradient_and_hessian"}
+
+
+def leaves(value):
+    if isinstance(value, tuple | list):
+        return [leaf for item in value for leaf in leaves(item)]
+    return [value.toarray() if hasattr(value, "toarray") else value]
+
+
+def mapped(function, value):
+    return tuple(mapped(function, item) for item in value) if type(value) is tuple else function(value)
+
+
+def assert_close(found, expected, tolerance, what):
+    for one, other in zip(leaves(found), leaves(expected), strict=True):
+        assert (one.shape, one.dtype) == (other.shape, other.dtype), what
+        assert np.isfinite(other).all(), what
+        scale = np.max(np.abs(other), initial=0)
+        assert_allclose(
+            one, other, rtol=0, atol=tolerance * (scale + (0.01 if other.ndim else 1)), err_msg=what
+        )
+
+
+def compare(seed, with_jax=True):
+    """Returns the trial."""
+    own, pick, rng = trial(seed), random.Random(seed), np.random.default_rng(seed)
+    tolerance, (x, *args) = 1e-3 if own.single else 1e-9, own.point
+    calls = []
+
+    def f(*given):
+        calls.append(None)
+        scalar, array = own.f(*given)
+        return (array.ravel()[:40], scalar) if own.op in ("jacobian", "vjp") else (scalar, array)
+
+    plain = f(*copy.deepcopy(own.point))
+    like = {"jvp": x, "hvp": x, "vjp": plain[0]}.get(own.op)
+    seeds = () if like is None else (mapped(lambda a: rng.normal(size=a.shape).astype(a.dtype), like),)
+    inputs, method = (x, *seeds, *args), METHODS.get(own.op, f"value_and_{own.op}")
+
+    def prepared(backend, start, sparse=False):
+        return getattr(
+            di.prepare(f, *start, backend=backend, ops=own.op, has_aux=True, sparse=sparse), method
+        )
+
+    fences = Fences(at_end=pick.random() < 0.6)
+    backend = di.backend("tape", cpu=own.cpu, threads=2 if own.forced else 1)
+    given = mapped(fences.copy if own.fenced else lambda a: laid_out(pick, copy.copy(a)), inputs)
+    for start in own.start, own.point:
+        with pytest.MonkeyPatch.context() as patch, fences.compiling() if own.fenced else nullcontext():
+            for name, value in FORCED.get(own.forced, {}).items():
+                patch.setattr(tuning, name, value)
+            compiled = prepared(backend, start, own.sparse)
+        calls.clear()
+        found = compiled(*given)
+        if not calls:  # else the point is on another path, and the answer did not come from machine code
+            break
+    for after, before in zip(leaves(given), leaves(inputs)):
+        assert_array_equal(after, before, err_msg="an input was changed")
+    for again, first in zip(leaves(compiled(*inputs)), leaves(found)):
+        assert_allclose(
+            again, first, tolerance, tolerance * np.max(np.abs(first), initial=0), err_msg="called again"
+        )
+    if own.op != "hvp":
+        assert_close(found[0], plain, tolerance, "plain NumPy")
+    assert_close(found, getattr(di, method)(f, *inputs, has_aux=True), tolerance, "the interpreted tape")
+    if with_jax:
+        assert_close(found, prepared("jax", own.point)(*inputs), tolerance, "JAX")
+    return own
