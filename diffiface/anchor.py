@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from .record.cleanup import isolated
+
 CURRENT: contextvars.ContextVar[Anchor | None] = contextvars.ContextVar("anchor", default=None)
 
 
@@ -22,13 +24,10 @@ class Anchor:
     def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def anchored(*args: Any) -> Any:
             self._counts.clear()
-            token = CURRENT.set(self)
-            try:
-                return function(*args)
-            finally:
-                CURRENT.reset(token)
+            CURRENT.set(self)
+            return function(*args)
 
-        return anchored
+        return isolated(anchored)
 
     def first(self, place: Hashable, make: Callable[[], Any]) -> Any:
         """What `make` gave at this visit to this place in the first call that got so far."""

@@ -15,6 +15,7 @@ from .errors import BackendError
 from .fallbacks import joined, sides, size_of, split
 from .lowering import LibraryBackend
 from .protocol import Function, Product, Run
+from .record.cleanup import isolated
 
 Arrays: TypeAlias = Sequence[Any]
 #: A function of x alone, on the library's arrays. With it goes `n`, the number of differentiated outputs.
@@ -161,7 +162,7 @@ def _by_entries(other: Run, function: Function, product: Product, batched: bool)
             products = list(map(foreign.converter(library, found[0].device), products))
         return *products, *found[len(seeds) :]
 
-    return run
+    return isolated(run)
 
 
 class DifferentiatingBackend(LibraryBackend):

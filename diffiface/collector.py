@@ -10,25 +10,44 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .record.cleanup import fork_safe_lock, in_forked_child
+
 LONG = 10_000  # nodes
 
-_lock = threading.Lock()
-_pausing: set[object] = set()
+_lock = fork_safe_lock()
+#: Who wants the collector off, and in which thread.
+_pausing: dict[object, int] = {}
+
+
+def pause(owner: object) -> None:
+    with _lock:
+        if _pausing or gc.isenabled():
+            _pausing[owner] = threading.get_ident()
+            gc.disable()
+
+
+def resume(owner: object) -> None:
+    """The last to leave turns the collector on again, if it was on."""
+    if owner in _pausing:
+        with _lock:
+            if len(_pausing) == 1:
+                gc.enable()
+            del _pausing[owner]
 
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """The last thread to leave turns the collector on again, if it was on."""
-    own = object()
     try:
-        with _lock:
-            if _pausing or gc.isenabled():
-                _pausing.add(own)
-                gc.disable()
+        pause(own := object())
         yield
     finally:
-        with _lock:
-            if own in _pausing:
-                _pausing.remove(own)
-                if not _pausing:
-                    gc.enable()
+        resume(own)
+
+
+def _forget_other_threads() -> None:
+    for owner, thread in list(_pausing.items()):
+        if thread != threading.get_ident():
+            resume(owner)
+
+
+in_forked_child(_forget_other_threads)

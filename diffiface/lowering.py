@@ -36,6 +36,7 @@ from .ir.shield import shielded
 from .ir.simplify import simplify
 from .ir.sites import every_node, sites_of
 from .ir.structure import as_slices, concat, embed, reshape, scatter_add
+from .record.cleanup import isolated
 from .reports.stages import Stage, lines_of
 
 Compute: TypeAlias = Callable[..., Any]
@@ -76,6 +77,7 @@ class Step:
         self._lowering, self._evaluate = lowering, node.prim.evaluator(self.node)
         self._rules: dict[Hashable, tuple[Compute, list[bool]]] = {}
 
+    @isolated
     def on_numpy(self, *args: Any) -> list[Any]:
         """The results as fresh arrays, from NumPy arguments."""
         with np.errstate(all="ignore"):
@@ -250,7 +252,7 @@ class LibraryBackend(protocol.Backend):
     def forward(self, function: protocol.Function) -> Compute:
         """The function on the library's arrays."""
         if function.call:
-            return function.call
+            return isolated(function.call)
         assert function.program is not None
         program = simplify(function.program) if function.reused else function.program
         return self.lowering(self.table).function(shielded(trim_loops(program)))

@@ -15,6 +15,7 @@ from .closures import frozen
 from .errors import BackendError, InputError, UntraceableError
 from .ir.external import Routine
 from .prep import Prep
+from .record.cleanup import isolated
 from .record.values import holds_tracers, is_traced, lift_all
 from .record.verify import all_agree
 from .trees import Branch, Setting, Tree, branch_of, flatten
@@ -111,12 +112,10 @@ class Step(Routine):
     def compute(self, inputs: Values) -> Any:
         return self.function(*self.arguments(list(map(copy.copy, inputs))), **self.options)
 
+    @isolated
     def __call__(self, *inputs: Any) -> list[Any]:
-        token = anchor.CURRENT.set(None)
-        try:
-            leaves, form = numbers_in(self.compute(inputs), integers=True)
-        finally:
-            anchor.CURRENT.reset(token)
+        anchor.CURRENT.set(None)
+        leaves, form = numbers_in(self.compute(inputs), integers=True)
         outputs = [np.array(leaf)[()] for leaf in leaves]
         settings = [tree.value for _, tree in form.walk("") if isinstance(tree, Setting)]
         if any(value is not None and type(value) is not str for value in settings):
@@ -127,7 +126,7 @@ class Step(Routine):
             )
         forms = [*[(output.shape, output.dtype) for output in outputs], tuple(settings)]
         if self.output is None:
-            self.output, self.forms = form, forms
+            self.forms, self.output = forms, form
         elif forms != self.forms:
             raise UntraceableError(f"{self.name} returned another form than before. Make it return one form.")
         return outputs

@@ -12,6 +12,7 @@ from diffiface import calculus
 from diffiface.calculus import Linear, Operator
 from diffiface.lowering import fresh
 from diffiface.protocol import Function, Run
+from diffiface.record.cleanup import isolated
 
 from .modes import Calculus
 from .rules import Lowering
@@ -67,4 +68,4 @@ def _adapted(run: Run, native: bool) -> Run:
         with np.errstate(all="ignore"):
             return run(*[np.float64(a) if type(a) is float else a for a in values])
 
-    return quiet
+    return isolated(quiet)

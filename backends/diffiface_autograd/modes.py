@@ -14,6 +14,8 @@ from diffiface import calculus
 from diffiface.calculus import Arrays, Flat, Linear, UnsupportedError
 from diffiface.errors import BackendError, DiffifaceError
 
+_ROOM = 2**12  # levels
+
 
 class Calculus(calculus.Calculus):
     def pullback(self, f: Flat, x: Arrays, n: int) -> tuple[Linear, Arrays]:
@@ -56,8 +58,13 @@ class Calculus(calculus.Calculus):
 
 
 def _traced(f: Callable[..., Any], x: Arrays, roots: Arrays) -> tuple[Any, int]:
-    """`f` on new boxes, and their level. Autograd's `trace` leaves the level raised after an exception."""
-    level = trace_stack.top = trace_stack.top + 1
+    """`f` on new boxes, and their level.
+
+    All threads share autograd's count of levels, and one that lowered it could give an inner derivative the
+    level of an outer one. So only the highest lowers it, and there is room around for autograd's own traces.
+    """
+    top = trace_stack.top = trace_stack.top + 2 * _ROOM
+    level = top - _ROOM
     try:
         return f(*[new_box(a, level, root) for a, root in zip(x, roots)]), level
     except NotImplementedError as error:
@@ -65,7 +72,8 @@ def _traced(f: Callable[..., Any], x: Arrays, roots: Arrays) -> tuple[Any, int]:
             raise
         raise MissingRuleError("autograd", error) from error
     finally:
-        trace_stack.top -= 1
+        if trace_stack.top == top:
+            trace_stack.top = top - 2 * _ROOM
 
 
 class MissingRuleError(UnsupportedError, NotImplementedError):

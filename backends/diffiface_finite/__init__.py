@@ -13,6 +13,7 @@ from diffiface import foreign, protocol
 from diffiface.anchor import Anchor
 from diffiface.errors import BackendError
 from diffiface.protocol import Function, Product, Run
+from diffiface.record.cleanup import isolated
 
 
 class Backend(protocol.Backend):
@@ -83,7 +84,7 @@ class Backend(protocol.Backend):
             near = _Near(lambda x: anchored(*x, *args), values[:n_x], function.n_y, self.step)
             return *derive(near, values[n_inputs:]), *near.outputs
 
-        return run
+        return isolated(run)
 
 
 class _Near:

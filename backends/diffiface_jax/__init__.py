@@ -18,6 +18,7 @@ from diffiface.protocol import Function, NotNative, Run
 
 from .modes import Calculus, products, residuals
 from .rules import Lowering
+from .state import guarded, is_interrupt
 from .table import TABLE
 
 _NEEDS_VALUES = (
@@ -77,8 +78,8 @@ class Backend(calculus.DifferentiatingBackend):
             multiply = compiled if function.reused and shared.call != shared.eager else products
 
             def product(transposed: bool, *seeds: Any) -> Sequence[Any]:
-                with jax.enable_x64(shared.x64):
-                    return _as_numpy(multiply(jaxpr, transposed, found[n:], [np.array(s) for s in seeds]))
+                given = jaxpr, transposed, found[n:], [np.array(s) for s in seeds]
+                return guarded(shared.x64, lambda: _as_numpy(multiply(*given)))
 
             push, pull = _refusing(partial(product, False)), _refusing(partial(product, True))
             return push, pull, *finish(found[:n]), *notes
@@ -125,10 +126,7 @@ class _Operator:
         given = [self.own(a) if type(a) is np.ndarray else a for a in inputs]
         if not self.native:
             given = [np.float64(a) if type(a) is float else a for a in given]
-        if jax.enable_x64.value is self.x64:
-            return self.call(given)
-        with jax.enable_x64(self.x64):
-            return self.call(given)
+        return guarded(self.x64, partial(self.call, given))
 
     def compute(self, notes: list[Any], *values: Any) -> Sequence[Any]:
         """JAX lets only arrays through, so what native code returns last goes into `notes`."""
@@ -190,8 +188,8 @@ class _Operator:
         def call(inputs: list[Any]) -> list[Any]:
             try:
                 return self.finish(compiled(*large, *inputs)) + notes
-            except (jax.errors.JaxRuntimeError, ValueError):
-                if self.native:
+            except (jax.errors.JaxRuntimeError, ValueError) as error:
+                if self.native or is_interrupt(error):
                     raise
             return self.eager(inputs)  # which raises what a callback raised, without XLA's wrapping
 

@@ -4,7 +4,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -47,7 +49,7 @@ class Lowering(lowering.Lowering):
         return lax.stop_gradient(array)
 
     def callback(self, step: Step) -> Compute:
-        return lambda *args: _on_numpy.bind(*args, step=step)
+        return lambda *args: _bind(args, step)
 
     def with_rule(self, step: Step, value: Compute) -> Compute:
         function = jax.custom_jvp(lambda *args: list(value(*args)))
@@ -62,6 +64,15 @@ class Lowering(lowering.Lowering):
 
         function.defjvp(jvp, symbolic_zeros=True)
         return function
+
+
+def _bind(args: Sequence[Any], step: Step) -> Any:
+    """JAX's caches would keep thousands of dropped steps and their data, so only the lowering owns one."""
+    return _on_numpy.bind(*args, step=functools.partial(weakref.ref(step)))  # JAX refuses a bare one
+
+
+def _with_step(rule: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, step: rule(*args, step=step())
 
 
 def _call_back(*args: Any, step: Step) -> list[Any]:
@@ -90,7 +101,7 @@ def _transpose(cotangents: Sequence[Any], *args: Any, step: Step) -> list[Any]:
 
 def _jvp(args: Sequence[Any], tangents: Sequence[Any], *, step: Step) -> Any:
     """For when JAX has dropped the rule around the callback, as it does in what it has linearised."""
-    results = _on_numpy.bind(*args, step=step)
+    results = _bind(args, step)
     found = step.jvp(args, results, [None if type(t) is ad.Zero else t for t in tangents])
     return results, [
         ad.Zero(jax.typeof(result).to_tangent_aval()) if tangent is None else tangent
@@ -110,16 +121,16 @@ def _batch(args: Sequence[Any], axes: Sequence[int | None], *, step: Step) -> An
         rows = [step.on_numpy(*given({k: a[n] for k, a in arrays.items()})) for n in range(count)]
         found = [jnp.asarray(np.stack(results)) for results in zip(*rows)]
     else:
-        found = lax.map(lambda row: _on_numpy.bind(*given(row), step=step), mapped)
+        found = lax.map(lambda row: _bind(given(row), step), mapped)
     return found, [0] * len(found)
 
 
 # JAX gets reverse mode by transposing a JVP, which it cannot do through a bare `pure_callback`.
 _on_numpy = Primitive("diffiface_on_numpy")
 _on_numpy.multiple_results = True
-_on_numpy.def_impl(lambda *args, step: [jnp.asarray(result) for result in step.on_numpy(*args)])
-_on_numpy.def_abstract_eval(lambda *_, step: [jax.core.ShapedArray(r.shape, r.dtype) for r in step.results])
-mlir.register_lowering(_on_numpy, mlir.lower_fun(_call_back, multiple_results=True))
-ad.primitive_transposes[_on_numpy] = _transpose
-ad.primitive_jvps[_on_numpy] = _jvp
-batching.primitive_batchers[_on_numpy] = _batch
+_on_numpy.def_impl(lambda *args, step: [jnp.asarray(result) for result in step().on_numpy(*args)])
+_on_numpy.def_abstract_eval(lambda *_, step: [jax.core.ShapedArray(r.shape, r.dtype) for r in step().results])
+mlir.register_lowering(_on_numpy, mlir.lower_fun(_with_step(_call_back), multiple_results=True))
+ad.primitive_transposes[_on_numpy] = _with_step(_transpose)
+ad.primitive_jvps[_on_numpy] = _with_step(_jvp)
+batching.primitive_batchers[_on_numpy] = _with_step(_batch)

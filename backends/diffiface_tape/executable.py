@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from diffiface.ir.core import FLOAT64, Node, Program, uniform
 from diffiface.protocol import Run
+from diffiface.record.cleanup import isolated
 from diffiface.reports.stages import Stage
 
 from . import cpython, host
@@ -145,7 +147,7 @@ class _Entry:
                 self.addresses[buffer] = objects.field(array, cpython.DATA)
 
     def _call(self, calls: Sequence[Call]) -> None:
-        self._call_back(numpy_step(calls), "%args", self.results, self.scratch)
+        self._call_back(isolated(numpy_step(calls)), "%args", self.results, self.scratch)
 
     def _call_back(self, function: Callable[..., Any], *args: str) -> None:
         self.objects.drop(self._checked(self.objects.call(self.objects.reference(function), *args)))
@@ -162,7 +164,8 @@ class _Restage:
     def __init__(self, inputs: Sequence[Node]) -> None:
         self.forms = [(x.shape, _canonical(x)) for x in inputs]
         self.pool: list[dict[int, Any]] = []
-        self.entry: Callable[..., Any]
+        #: Weak, since a cycle would keep the constants and the scratch memory until a full collection.
+        self.entry: Callable[[], Any]
 
     def __call__(self, *args: Any) -> Any:
         if len(args) < len(self.forms):
@@ -182,7 +185,7 @@ class _Restage:
                 spare[k] = spare[k] if k in spare else np.empty(shape, dtype)
                 spare[k][...], array = array, spare[k]
             staged[k] = array.view(dtype)[()]
-        results = self.entry(*staged)
+        results = self.entry()(*staged)
         self.pool.append(spare)
         return results
 
@@ -194,7 +197,8 @@ def compile_program(program: Program, cpu: str, threads: int, timed: list[Stage]
     clock = None if timed is None else Clock(program, entry.steps)
     name = entry.write(restage, clock)
     code = host.load(entry.module.text([name]), target)
-    function = restage.entry = cpython.builtin(code.address(name), (code, entry.objects.owned))
+    function = cpython.builtin(code.address(name), (code, entry.objects.owned))
+    restage.entry = weakref.ref(function)
     if clock and timed is not None:
         timed += clock.stages
         return clock.timing(function)

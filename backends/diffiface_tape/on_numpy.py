@@ -21,6 +21,7 @@ from diffiface.ir.scan import scan, trim_loops
 from diffiface.ir.simplify import simplify
 from diffiface.ir.structure import embed, scatter_add
 from diffiface.protocol import Run
+from diffiface.record.cleanup import isolated
 
 _ALLOCATING = {embed, scatter_add, matmul, sum_}
 _MOST_NODES = 300
@@ -48,7 +49,7 @@ def _owning(program: Program, compute: Callable[..., Any], known: Container[Node
             for r, own in zip(results, new)
         ]
 
-    return run
+    return isolated(run)
 
 
 def interpreted(program: Program) -> Run:

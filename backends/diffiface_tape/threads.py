@@ -11,7 +11,6 @@ import ctypes
 import functools
 import os
 import platform
-import threading
 from typing import Any
 
 from . import host
@@ -181,8 +180,6 @@ leave:
 }}
 """
 
-_lock = threading.Lock()
-
 
 def default_count() -> int:
     """`OMP_NUM_THREADS` if it holds a number, else the cores that this process may use."""
@@ -191,6 +188,7 @@ def default_count() -> int:
     return min(int(asked), cores) if asked.isdecimal() and int(asked) else cores
 
 
+@host.in_turn
 @functools.cache
 def _load() -> int:
     libc = ctypes.CDLL(None)
@@ -219,7 +217,7 @@ def _load() -> int:
     return code.address("share")
 
 
+@functools.cache
 def share() -> int | None:
     """The address of `share(task, table, chunks, threads)`, or `None` where there are no POSIX threads."""
-    with _lock:
-        return _load() if os.name == "posix" else None
+    return _load() if os.name == "posix" else None

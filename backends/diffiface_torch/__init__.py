@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,9 @@ from diffiface.protocol import Function, NotNative, Run
 from .modes import Calculus, graph
 from .rules import Lowering
 from .table import TABLE
+
+#: Turns inference mode off and gradients on. Ctrl-C could stop the public ones, in Python, from restoring.
+_with_graph = functools.partial(torch._C._InferenceMode, False)
 
 _WRITES_TEXT = "leaf Variable that requires grad is being used in an in-place operation"
 #: What torch says when NumPy code is run on a tensor.
@@ -66,7 +70,7 @@ class Backend(calculus.DifferentiatingBackend):
 
         def on_numpy(linear: Linear) -> Run:
             def product(*seeds: Any) -> Sequence[Any]:
-                with torch.inference_mode(False), torch.enable_grad():
+                with _with_graph():
                     return list(map(_own_array, linear([_tensor(seed, device) for seed in seeds], True)))
 
             return product
@@ -79,7 +83,7 @@ class Backend(calculus.DifferentiatingBackend):
 
     def _general(self, function: Function, operator: Operator, n_opaque: int) -> Run:
         """The first `n_opaque` results are no arrays."""
-        with torch.inference_mode(False):
+        with _with_graph():
             forward = self.forward(function)
         native, nested, device = function.call is not None, function.nested, _device(function)
         n_inputs, n_x, n_y = len(function.examples), function.n_x, function.n_y
@@ -90,7 +94,7 @@ class Backend(calculus.DifferentiatingBackend):
             return value.clone() if nested and torch.is_tensor(value) else _tensor(value, device, native)
 
         def run(*values: Any) -> Sequence[Any]:
-            with torch.inference_mode(False), torch.enable_grad():
+            with _with_graph():
                 given = list(map(take, values))
                 x, args = given[:n_x], given[n_x:n_inputs]
                 seeds = [_tensor(seed, device) if type(seed) is float else seed for seed in given[n_inputs:]]
@@ -108,7 +112,7 @@ class Backend(calculus.DifferentiatingBackend):
 
     def _direct(self, function: Function, differentiate: bool) -> Run:
         """The value or the gradient, with as little around torch's own work as can be."""
-        with torch.inference_mode(False):  # a constant made in that mode could never be saved for backward
+        with _with_graph():  # a constant made in that mode could never be saved for backward
             forward = self.forward(function)
         native, device = function.call is not None, _device(function)
         # Native code sees the same tensors under every operator, so that it behaves the same.
@@ -119,7 +123,7 @@ class Backend(calculus.DifferentiatingBackend):
         def run(*values: Any) -> Sequence[Any]:
             nonlocal writes
             if not torch.is_grad_enabled() or torch.is_inference_mode_enabled():
-                with torch.inference_mode(False), torch.enable_grad():
+                with _with_graph():
                     return run(*values)
             inputs = [_tensor(a, device, native) for a in values]
             x = [a.requires_grad_() for a in inputs[:n_x]]

@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import warnings
 from contextlib import ExitStack, suppress
 from itertools import zip_longest
@@ -16,6 +17,7 @@ from torch.autograd.function import BackwardCFunction
 
 from diffiface import calculus
 from diffiface.calculus import Arrays, Flat, Linear, UnsupportedError
+from diffiface.record.cleanup import in_forked_child, isolated, undoing
 
 from .rules import SEEDS_ONLY
 
@@ -27,6 +29,29 @@ _NO_RULE_TEXT = (
     "double backward",
     "Can't call numpy() on Tensor that requires grad",
 )
+
+
+class _Level:
+    """Torch has one level of dual tensors for the whole process, so threads take turns with it."""
+
+    lock = threading.RLock()
+    owner: int | None = None
+
+    @classmethod
+    def leave(cls) -> None:
+        """Torch counts levels both in Python and in C++, and an interrupt can come between the two."""
+        with suppress(RuntimeError):
+            torch._C._exit_dual_level(level=0)
+        forward_ad._current_level, cls.owner = -1, None
+
+    @classmethod
+    def forget_other_threads(cls) -> None:
+        cls.lock = threading.RLock()
+        if cls.owner not in (None, threading.get_ident()):
+            cls.leave()
+
+
+in_forked_child(_Level.forget_other_threads)
 
 
 class Calculus(calculus.Calculus):
@@ -56,22 +81,29 @@ class Calculus(calculus.Calculus):
         return pull, outputs
 
     def transposed(self, pull: Linear, ys: Arrays, n_x: int) -> Linear:
-        token = SEEDS_ONLY.set(not self.again)
-        try:
-            return super().transposed(pull, ys, n_x)
-        finally:
-            SEEDS_ONLY.reset(token)
+        def transpose(inherited: Any) -> Any:
+            SEEDS_ONLY.set(not self.again)
+            return inherited(pull, ys, n_x)
+
+        found: Linear = isolated(transpose)(super().transposed)
+        return found
 
     def jvp(self, f: Flat, x: Arrays, n: int, tangents: Arrays) -> Arrays:
-        if forward_ad._current_level >= 0:  # the level is shared by all threads
-            raise UnsupportedError("Torch", "its forward mode cannot be nested")
-        _load_forward_rules()
-        with forward_ad.dual_level():
+        def on_duals() -> tuple[Arrays, Arrays]:
+            _Level.owner = threading.get_ident()
+            forward_ad.enter_dual_level()
+            _load_forward_rules()
             try:
                 outputs = f(*[forward_ad.make_dual(a, v.to(a.dtype)) for a, v in zip(x, tangents)])
             except RuntimeError as error:
                 raise _translated(error) from None
             found = [forward_ad.unpack_dual(y).tangent if torch.is_tensor(y) else None for y in outputs[:n]]
+            return found, outputs
+
+        with _Level.lock:
+            if forward_ad._current_level >= 0:
+                raise UnsupportedError("Torch", "its forward mode cannot be nested")
+            found, outputs = undoing(on_duals, _Level.leave)
         if self.native and all(t is None for t in found):
             raise UnsupportedError("Torch", "forward mode does not reach its value")
         return *[0 * self.ones(y) if t is None else t for y, t in zip(outputs, found)], *outputs
@@ -133,5 +165,5 @@ def _translated(error: RuntimeError) -> Exception:
 @functools.cache
 def _load_forward_rules() -> None:
     """Torch builds them at first use, with parts of itself that it warns against."""
-    with warnings.catch_warnings(action="ignore"), forward_ad.dual_level():
+    with warnings.catch_warnings(action="ignore"):
         forward_ad.make_dual(torch.zeros(()), torch.zeros(()))

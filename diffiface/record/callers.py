@@ -48,7 +48,7 @@ def namespace_of(module: object) -> dict[str, Any]:
     return found if type(found) is dict else {}
 
 
-@functools.cache
+@functools.lru_cache(2**14)
 def _owner(filename: str, package: str) -> Owner:
     if filename.startswith(OURS) or package.startswith("diffiface_"):
         return Owner.US

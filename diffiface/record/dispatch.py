@@ -6,6 +6,7 @@ exceptions, and a definition has only to say how the result depends on the argum
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import importlib
 import inspect
@@ -18,7 +19,7 @@ import numpy as np
 from ..ir import elementwise as e
 from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
 from ..ir.simplify import stabilised
-from .recording import CURRENT, Recording, Unsupported
+from .recording import Recording, Unsupported
 from .shortcut import UNSTABLE, shortcut
 from .tracer import HOOKS
 from .values import (
@@ -85,11 +86,7 @@ def implements_method(kind: type, *names: str, exact: bool = False) -> Callable[
 def load_definitions() -> None:
     while due := [pair for pair in list(OPTIONAL.items()) if pair[0] in sys.modules]:  # each may add more
         for served, module in due:
-            token = CURRENT.set(None)
-            try:
-                importlib.import_module(module)
-            finally:
-                CURRENT.reset(token)
+            contextvars.Context().run(importlib.import_module, module)  # which is not intercepted
             OPTIONAL.pop(served, None)
 
 

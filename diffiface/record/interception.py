@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -13,8 +13,20 @@ import numpy as np
 
 from ..ir.external import Routine
 from .callers import Owner, namespace_of, owner_of
+from .cleanup import undoing
 from .dispatch import FUNCTIONS, METHODS, NAMESPACES
-from .patches import ABSENT, Patch, in_attribute, in_cell, in_class, in_dict, in_list, original_at, patched
+from .patches import (
+    ABSENT,
+    Patch,
+    apply,
+    in_attribute,
+    in_cell,
+    in_class,
+    in_dict,
+    in_list,
+    original_at,
+    withdraw,
+)
 from .rebinding import rebinding
 from .recording import CURRENT, Recording
 from .stand_ins import NUMBER_CLASSES, ArrayMethod, intercepting, is_defined, shadow, stand_in, ufunc_stand_in
@@ -131,7 +143,7 @@ def _patches(recording: Recording, roots: Any) -> Iterator[Patch]:
             yield in_attribute(module, "__class__", intercepting(module, len(FUNCTIONS)))
     reach = recording.reach
     wanted = set().union(*reach.names.values())
-    for (kind, name), function in METHODS.items():
+    for (kind, name), function in list(METHODS.items()):  # another thread may be loading definitions
         if kind is not np.ndarray:
             yield in_class(kind, name, stand_in(function, isinstance(kind, type)))
         elif name in wanted or reach.thorough:
@@ -150,13 +162,15 @@ def _patches(recording: Recording, roots: Any) -> Iterator[Patch]:
                 yield in_dict(namespace, name, shadow(real))
 
 
-@contextmanager
-def intercepted(recording: Recording, roots: Any) -> Iterator[None]:
-    """`roots` are the function and its arguments, from which the search for other bindings starts."""
-    with patched(lambda: _patches(recording, roots)):
-        token = CURRENT.set(recording)
-        try:
-            with rebinding(recording) if recording.reach.rebinds else nullcontext():
-                yield
-        finally:
-            CURRENT.reset(token)
+def intercepted(recording: Recording, roots: Any, call: Callable[[], Any]) -> Any:
+    """`roots` are the function and its arguments, from which the search for other bindings starts.
+
+    It leaves `CURRENT` set, so it needs a context of its own.
+    """
+
+    def patched() -> Any:
+        apply(recording, _patches(recording, roots))
+        CURRENT.set(recording)
+        return rebinding(recording, call) if recording.reach.rebinds else call()
+
+    return undoing(patched, lambda: withdraw(recording))

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import gc
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 from types import CellType
 from typing import Any, NamedTuple
+
+from .cleanup import fork_safe_lock, in_forked_child
 
 ABSENT: Any = object()
 
@@ -23,7 +24,7 @@ class Patch(NamedTuple):
 
 def in_dict(namespace: dict[str, Any], name: str, new: Any) -> Patch:
     def put(value: Any) -> None:
-        namespace.pop(name) if value is ABSENT else namespace.update({name: value})
+        namespace.pop(name, None) if value is ABSENT else namespace.update({name: value})
 
     return Patch((id(namespace), name), lambda: namespace.get(name, ABSENT), put, new)
 
@@ -34,7 +35,13 @@ def in_attribute(owner: object, name: str, new: Any) -> Patch:
 
 
 def in_cell(cell: CellType, new: Any) -> Patch:
-    return in_attribute(cell, "cell_contents", new)
+    def get() -> Any:
+        try:
+            return cell.cell_contents
+        except ValueError:  # the function has deleted the variable
+            return ABSENT
+
+    return in_attribute(cell, "cell_contents", new)._replace(get=get)
 
 
 def in_list(items: list[Any], k: int, new: Any) -> Patch:
@@ -57,9 +64,9 @@ def in_class(kind: Any, name: str, new: Any) -> Patch:
     return plain._replace(place=(id(kind), name), set=put)
 
 
-_lock = threading.RLock()
-#: By place: the patch, what was there before, and the recordings that need it.
-_applied: dict[Hashable, tuple[Patch, Any, set[object]]] = {}
+_lock = fork_safe_lock()
+#: By place: the patch, what was there before, and the recordings that need it, with their threads.
+_applied: dict[Hashable, tuple[Patch, Any, dict[object, int]]] = {}
 
 
 def original_at(place: Hashable, value: Any) -> Any:
@@ -68,22 +75,30 @@ def original_at(place: Hashable, value: Any) -> Any:
     return applied[1] if applied and applied[0].new is value else value
 
 
-@contextmanager
-def patched(patches: Callable[[], Iterable[Patch]]) -> Iterator[None]:
-    user = object()
-    try:
-        with _lock:
-            for patch in patches():
-                patch, _, users = _applied.setdefault(patch.place, (patch, patch.get(), set()))
-                if not users:
-                    patch.set(patch.new)
-                users.add(user)
-        yield
-    finally:
-        with _lock:
-            for place, (patch, old, users) in list(_applied.items()):
-                users.discard(user)
-                if not users:
-                    if patch.get() is patch.new:  # else the function has bound the name itself
-                        patch.set(old)
-                    del _applied[place]
+def apply(user: object, patches: Iterable[Patch]) -> None:
+    with _lock:
+        for patch in patches:
+            patch, old, users = _applied.setdefault(patch.place, (patch, patch.get(), {}))
+            if not users or patch.get() is old:
+                patch.set(patch.new)
+            users[user] = threading.get_ident()
+
+
+def withdraw(user: object) -> None:
+    with _lock:
+        for place, (patch, old, users) in list(_applied.items()):
+            users.pop(user, None)
+            if not users:
+                # Setting a class takes two steps, so an interrupted one is repeated.
+                if (now := patch.get()) is patch.new or now is old:  # else the function has bound the name
+                    patch.set(old)
+                del _applied[place]
+
+
+def _forget_other_threads() -> None:
+    own = threading.get_ident()
+    for user in {user for *_, users in _applied.values() for user, thread in users.items() if thread != own}:
+        withdraw(user)
+
+
+in_forked_child(_forget_other_threads)

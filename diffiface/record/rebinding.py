@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from .callers import Owner, namespace_of, owner_of
+from .cleanup import undoing
 from .recording import CURRENT, Recording
 from .stand_ins import as_buffer
 
@@ -59,8 +59,7 @@ def _rebind(recording: Recording, holder: Any, key: Any, alone: int) -> None:
             _rebind(recording, value, inner, _IN_CONTAINER)
 
 
-@contextmanager
-def rebinding(recording: Recording) -> Iterator[None]:
+def rebinding(recording: Recording, call: Callable[[], Any]) -> Any:
     """Python's trace function belongs to one thread. A debugger's is put back afterwards."""
     codes = {code for _, code in recording.reach.covered if code.co_flags & inspect.CO_OPTIMIZED}
 
@@ -75,9 +74,9 @@ def rebinding(recording: Recording) -> Iterator[None]:
         followed = frame.f_code in codes and owner_of(frame.f_globals) is not Owner.COMPILED
         return on_line if followed else None
 
+    def followed_call() -> Any:
+        sys.settrace(on_call)
+        return call()
+
     before = sys.gettrace()
-    sys.settrace(on_call)
-    try:
-        yield
-    finally:
-        sys.settrace(before)
+    return undoing(followed_call, lambda: sys.settrace(before))

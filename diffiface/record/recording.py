@@ -7,7 +7,7 @@ import dis
 import math
 import sys
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
@@ -59,7 +59,7 @@ class Recording:
         self.reach, self.limit = reach, limit
         #: The operations so far, and the bytes of values that may still be kept.
         self.count, self.room = 0, _KEPT_BYTES
-        self._checkpoint, self._exits = min(limit, collector.LONG), ExitStack()
+        self._checkpoint = min(limit, collector.LONG)
         self.open, self.outer = True, WITHIN.get()
         self.root: FrameType | None = None  # the frame that calls the function
         #: NumPy's own value of the nodes that the function has seen, as far as there is room.
@@ -99,7 +99,7 @@ class Recording:
 
     def close(self) -> None:
         self.open = False
-        self._exits.close()
+        collector.resume(self)
         self.root = self._checked = self._context = None
 
     # Where the user's code is
@@ -188,8 +188,9 @@ class Recording:
             yield
         finally:
             self._paused_for = ""
-            WITHIN.reset(within)
-            CURRENT.reset(token)
+            if self.open:  # else an interrupt abandoned this, and its context is gone
+                WITHIN.reset(within)
+                CURRENT.reset(token)
 
     def found_native(self, library: str) -> NoReturn:
         self.fail(NativeCode(library, self._user_site()))
@@ -215,7 +216,7 @@ class Recording:
                 too_long(self.limit, [f for f in self.frames() if not f.f_code.co_filename.startswith(_OURS)])
             )
         self._checkpoint = self.limit
-        self._exits.enter_context(collector.paused())
+        collector.pause(self)
 
     # Constants
 

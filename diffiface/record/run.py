@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from ..errors import InputError, UntraceableError
 from ..ir.core import BOOL, FLOAT64, Node, Program, full, placeholder
 from ..ir.elementwise import cast, logical_and
 from ..ir.loops import recover_loops
+from ..ir.scan import Loop
 from .callers import Owner, owner_of
+from .cleanup import in_forked_child, interruptible, isolated, undoing
 from .dispatch import load_definitions
 from .interception import intercepted
 from .limit import LIMIT, TooLong
@@ -56,20 +59,31 @@ class Trace:
         return recover_loops(self.program)
 
 
+def _unlock_properties() -> None:
+    """Before Python 3.12 a cached property has one lock for all objects, which another thread may hold."""
+    for kind in Trace, Program, Loop:
+        for member in vars(kind).values():
+            if type(member) is cached_property:
+                vars(member)["lock"] = threading.RLock()
+
+
+in_forked_child(_unlock_properties)
+
+
 def private(leaf: Any) -> Any:
     """A leaf that the function may write into."""
     return leaf.copy("C") if type(leaf) is np.ndarray else leaf
 
 
 def _introduce_to_jax() -> bool:
-    """Make JAX's functions signal native code when they get a tracer. Tells whether that is news."""
+    """Make JAX's functions signal native code when they get a tracer. Tells whether they do."""
     global _known_to_jax
-    if _known_to_jax or not hasattr(sys.modules.get("jax"), "tree_util"):
-        return False
-    _known_to_jax = True
-    for kind in Tracer, ArrayTracer:
-        sys.modules["jax"].tree_util.register_pytree_node(kind, kind.__jax_array__, kind.__jax_array__)
-    return True
+    if not _known_to_jax and (trees := getattr(sys.modules.get("jax"), "tree_util", None)):
+        for kind in Tracer, ArrayTracer:
+            with suppress(ValueError):  # another thread was first
+                trees.register_pytree_node(kind, kind.__jax_array__, kind.__jax_array__)
+        _known_to_jax = True
+    return _known_to_jax
 
 
 def _native_library(error: Exception) -> str | None:
@@ -86,6 +100,7 @@ def _native_library(error: Exception) -> str | None:
     return None
 
 
+@isolated
 def _plain_call(call: Callable[..., Any], leaves: Sequence[Any]) -> bool:
     """Whether it succeeds."""
     try:
@@ -119,8 +134,9 @@ class Recorder:
         reach, refusal = self.reach, None
         while True:
             recording = Recording(reach, self.limit)
+            attempt = partial(isolated(self._attempt), leaves, recording)
             try:
-                trace = self._attempt(leaves, recording)
+                trace = undoing(partial(interruptible, attempt), recording.close)
             except Retry as retry:
                 if not reach.intercepts:
                     _plain_call(self.call, leaves)  # imports and caches are filled with plain arrays
@@ -137,29 +153,31 @@ class Recorder:
                 return trace
 
     def _attempt(self, leaves: Sequence[Any], recording: Recording) -> Trace:
-        _introduce_to_jax()
+        knew_jax = _introduce_to_jax()
         load_definitions()
         reach, recording.root = recording.reach, sys._getframe()
         inputs = tuple(placeholder(np.shape(leaf), getattr(leaf, "dtype", FLOAT64)) for leaf in leaves)
         try:
             given = [_stand_in(recording, *pair, k < self.n_x) for k, pair in enumerate(zip(inputs, leaves))]
-            with intercepted(recording, self.roots) if reach.intercepts else nullcontext():
-                token = WITHIN.set(recording)
-                try:
-                    *results, note = self.call(*given)
-                finally:
-                    WITHIN.reset(token)
+
+            def call() -> Sequence[Any]:
+                WITHIN.set(recording)
+                return self.call(*given)
+
+            whole = partial(intercepted, recording, self.roots, call) if reach.intercepts else call
+            *results, note = isolated(whole)()
             lifted = [lift(recording, result) for result in results]
             outputs = [result.node for result in lifted]
             recording.values |= known_values(lifted) if recording.room < 0 and lifted else {}
         except Exception as error:
             recording.close()
+            if not (recording.failure or knew_jax) and _introduce_to_jax():  # it has just been imported
+                raise Retry(reach) from None
             failure = recording.failure or self._explain(error, recording, leaves)
             if failure is error:
                 raise
             raise failure from failure.__cause__
-        finally:
-            recording.close()
+        recording.close()
         if recording.failure:
             raise recording.failure
         for lent, value, site in recording.lent:
@@ -193,8 +211,6 @@ class Recorder:
 
     def _explain(self, error: Exception, recording: Recording, leaves: Sequence[Any]) -> BaseException:
         """Something better than `error`, unless a plain call fails too and it is the function's own."""
-        if _introduce_to_jax():  # the function has just imported it
-            return Retry(recording.reach)
         if library := _native_library(error):
             return NativeCode(library, None)
         suspect = isinstance(error, TypeError | AttributeError | NotImplementedError | Unsupported)

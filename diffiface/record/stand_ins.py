@@ -151,7 +151,7 @@ class _Ufunc:
         return hash(self.__wrapped__)
 
 
-ufunc_stand_in = functools.cache(_Ufunc)
+ufunc_stand_in = functools.lru_cache(256)(_Ufunc)
 
 
 class _Shadow(type):
@@ -238,11 +238,16 @@ class _Attribute:
 
 
 @functools.cache
+def _class_for(module: ModuleType) -> type:
+    """Only one, since a thread that has loaded more definitions may find it in place."""
+    return type("module", (ModuleType,), {})
+
+
+@functools.cache
 def intercepting(module: ModuleType, definitions: int) -> type:
     """A class for the module, whose own dictionary stays as it is. `definitions` only renews the cache."""
-    names = [
-        name
-        for name, value in list(vars(module).items())
-        if is_defined(value) or type(value) is np.ufunc or name in NUMBER_CLASSES
-    ]
-    return type("module", (ModuleType,), {name: _Attribute(name) for name in names})
+    kind = _class_for(module)
+    for name, value in list(vars(module).items()):
+        if is_defined(value) or type(value) is np.ufunc or name in NUMBER_CLASSES:
+            setattr(kind, name, _Attribute(name))
+    return kind

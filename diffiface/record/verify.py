@@ -11,10 +11,12 @@ from ..errors import UntraceableError
 from ..ir.core import constant
 from ..ir.interpret import evaluate
 from ..trees import Branch, Setting, Tree
+from .cleanup import isolated
 from .recording import WAY_OUT
 from .run import Recorder, Trace, private, quiet
 
 
+@isolated
 def verify(record: Recorder, trace: Trace, leaves: Sequence[Any], reused: bool) -> None:
     """Refuse a recording that does not stand for the function. One that is used once may be a random draw."""
     if reused or trace.delicate:
