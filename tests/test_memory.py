@@ -24,6 +24,7 @@ def growth(work, count):
         for k in turns:
             work(k)
         gc.collect()
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()  # they keep names alive
         blocks.append(sys.getallocatedblocks())
     return blocks[1] - blocks[0]
 
