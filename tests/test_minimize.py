@@ -336,6 +336,13 @@ def test_constraints_are_exact_and_left_unchanged(backend):
     assert own.jac == "2-point" and type(own.hess) is so.BFGS
 
 
+def test_given_patterns_serve_a_black_box():
+    disc = so.NonlinearConstraint(lambda x: x @ x, 0, 1, finite_diff_jac_sparsity=np.ones((1, 2)))
+    options = {"method": "trust-constr", "backend": "finite", "sparse": np.eye(2), "bounds": (0, 1)}
+    found = minimize(lambda x: np.sum((x - CENTRE) ** 2), START + 0.3, constraints=disc, **options)
+    assert_allclose(found.x, CENTRE / math.sqrt(5), atol=2e-3)
+
+
 def test_constraints_take_the_structure():
     constraint = {"type": "eq", "fun": lambda p: p.offset - np.sum(p.slopes) - 3}
     for method in "SLSQP", "COBYQA":

@@ -22,6 +22,7 @@ from typing import Any
 import cloudpickle
 import psutil
 
+from ..by_value import dumps
 from .measure import Job, measure
 from .scenario import Scenario
 from .text import anonymous, described
@@ -78,7 +79,7 @@ def _pickled(job: Job) -> bytes:
             if getattr(module, "__file__", None) and not PathFinder.find_spec(name.partition(".")[0]):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        return bytes(cloudpickle.dumps(job))
+        return dumps(job)
 
 
 def _supervised(folder: Path, timeout: float) -> int | None:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import io
-import marshal
 import uuid
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import CodeType
 from typing import Any, TypeVar
 
-import cloudpickle
 from dask.base import is_dask_collection
 from distributed import Client, Future
 
+from ..by_value import dumps
 from ..errors import DiffifaceError, InputError
 from ..optimize.model import Args, Model, as_args
 from ..optimize.objective import Objective
@@ -28,15 +25,6 @@ from .shards import Shards
 X = TypeVar("X")
 
 _ROUNDS = 20  # of sending the recipe within one evaluation. One is enough unless workers keep arriving.
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """cloudpickle blanks the file names of code, and messages need them to name the user's line."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is CodeType:
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
 
 
 def _release(client: Any, token: str) -> None:
@@ -61,13 +49,13 @@ class _Sum(Model):
     def __init__(self, recipe: worker.Recipe, shards: Any, client: Any, penalty: Model | None) -> None:
         super().__init__(recipe.f, recipe.variables, recipe.backend)
         try:
-            _Pickler(file := io.BytesIO()).dump(recipe)
+            pickled = dumps(recipe)
         except Exception as error:
             raise InputError(
                 f"The function, x0 and args must be pickled for the workers, which failed: {error}. "
                 "Keep open files, locks and connections out of them."
             ) from error
-        self._pickled, self._token = file.getvalue(), uuid.uuid4().hex
+        self._pickled, self._token = pickled, uuid.uuid4().hex
         self._shards, self._penalty = Shards(shards, client), penalty
         weakref.finalize(self, _release, self._shards.client, self._token).atexit = False
 

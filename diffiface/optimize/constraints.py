@@ -19,17 +19,13 @@ from .model import Model, as_args, dense
 from .variables import Variables, as_vector
 
 
-def weighted(y: Any, weights: Any) -> Any:
-    """`weights @ y` for a y of any structure and library, which may be traced."""
+def weighted_call(fun: Callable[..., Any], x: Any, weights: Any, *args: Any) -> Any:
+    """`weights @ fun(x, *args)`, for a result of any structure and library, which may be traced."""
     total, start = 0.0, 0
-    for part in flatten_result(y, False, "arrays")[0]:
+    for part in flatten_result(fun(x, *args), False, "arrays")[0]:
         size = math.prod(part.shape)
         total, start = total + (weights[start : start + size].reshape(part.shape) * part).sum(), start + size
     return total
-
-
-def _weighted_call(fun: Callable[..., Any], x: Any, weights: Any, *args: Any) -> Any:
-    return weighted(fun(x, *args), weights)
 
 
 def listed(constraints: Any) -> list[Any]:
@@ -52,7 +48,7 @@ def new_style(constraint: Any) -> tuple[Any, tuple[Any, ...]]:
     return made, tuple(args) if isinstance(args, list) else as_args(args)
 
 
-def _with_args(function: Any, args: tuple[Any, ...]) -> Any:
+def with_args(function: Any, args: tuple[Any, ...]) -> Any:
     return (lambda *given: function(*given, *args)) if args and callable(function) else function
 
 
@@ -87,15 +83,15 @@ def completed(
         model = Model(
             fun, variables, backend, ["jacobian"], scalar=False, sparse=sparse if pattern is None else pattern
         )
-        value, jac = model.shared_value, model.derivative if sparse and order > 1 else dense(model.derivative)
+        value, jac = model.shared_value, model.derivative if order > 1 else dense(model.derivative)
         made.finite_diff_jac_sparsity = None
     else:
         value, jac = variables.structured(fun, as_vector), variables.structured(made.jac)
-        if sparse and order > 1 and callable(jac):  # SciPy would make a column of one constraint's gradient
+        if order > 1 and callable(jac):  # SciPy would make a column of one constraint's gradient
             jac = functools.partial(_as_rows, jac)
-    made.fun, made.jac = _with_args(value, args), _with_args(jac, args)
+    made.fun, made.jac = with_args(value, args), with_args(jac, args)
     if lacks_hess:
-        summed = Model(functools.partial(_weighted_call, fun), variables, backend, sparse=sparse)
+        summed = Model(functools.partial(weighted_call, fun), variables, backend, sparse=sparse)
         made.hess = _curvature(summed, args)
     else:
         made.hess = variables.structured(made.hess)

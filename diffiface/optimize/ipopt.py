@@ -14,59 +14,13 @@ from scipy.sparse import csr_array, issparse
 from ..errors import DiffifaceError, InputError
 from ..protocol import Backend
 from ..sparse.given import read
-from ..sparse.graph import rows_of
 from .bounds import flat_bounds
-from .constraints import _weighted_call, _with_args, listed, new_style
+from .constraints import listed, new_style, weighted_call, with_args
 from .model import Model, as_args
+from .structure import OutsideError, Structure
 from .variables import Variables, Vector, as_float64, as_vector
 
 X = TypeVar("X")
-
-
-class _OutsideError(InputError):
-    """A matrix has a non-zero for which the structure has no place."""
-
-    widen: Callable[[], None]
-
-
-class _Structure:
-    """Fixed places for the entries of several matrices, each of which starts at a row of its own."""
-
-    def __init__(self, name: str, n: int, firsts: list[int], patterns: list[Any]) -> None:
-        self.name, self.n, self.firsts, self.keys = name, n, firsts, np.empty(0, np.int64)
-        self.widen([self._keys(first, pattern)[1] for first, pattern in zip(firsts, patterns)])
-
-    def _keys(self, first: int, matrix: Any) -> tuple[Any, Any]:
-        rows, columns = rows_of(matrix).astype(np.int64) + first, matrix.indices
-        kept = np.flatnonzero(rows >= columns) if self.name == "Hessian" else np.arange(len(rows))
-        return kept, (rows * self.n + columns)[kept]
-
-    def widen(self, keys: list[Any]) -> None:
-        self.keys = np.unique(np.concatenate([self.keys, *keys]))
-        self._latest: dict[int, tuple[Any, ...]] = {}
-
-    def entries(self, matrices: list[Any]) -> Vector:
-        total = np.zeros(len(self.keys))
-        for k, matrix in enumerate(matrices):
-            matrix = matrix if type(matrix) is csr_array else csr_array(matrix)
-            form = matrix.indptr.tobytes(), matrix.indices.tobytes()
-            if k not in self._latest or self._latest[k][0] != form:
-                kept, keys = self._keys(self.firsts[k], matrix)
-                places = np.searchsorted(self.keys, keys)
-                inside = np.append(self.keys, -1)[places] == keys
-                self._latest[k] = form, kept[inside], places[inside], kept[~inside], keys[~inside]
-            _, inside, places, outside, keys = self._latest[k]
-            if outside.size and (lost := keys[matrix.data[outside] != 0]).size:
-                error = _OutsideError(
-                    f"The {self.name} has a non-zero at {divmod(int(lost[0]), self.n)}, outside the "
-                    "structure that it had at x0, as on another branch of an `if`. Ipopt cannot change a "
-                    "structure. Call this problem's solve(), which widens it and starts again, or write "
-                    "the branch with np.where."
-                )
-                error.widen = functools.partial(self.widen, [keys])
-                raise error
-            np.add.at(total, places, matrix.data[inside])
-        return total
 
 
 class _Constraint:
@@ -86,15 +40,15 @@ class _Constraint:
             self.value: Any = matrix.dot
             self.jac: Any = lambda x: matrix
         elif callable(made.jac):
-            value = _with_args(variables.structured(made.fun), args)
+            value = with_args(variables.structured(made.fun), args)
             self.value = lambda x: as_vector(value(x.copy())).copy()
             shape = self.value(x0).size, n
-            self.jac = _checked(_with_args(variables.structured(made.jac), args), f"jac of {name}", shape)
+            self.jac = _checked(with_args(variables.structured(made.jac), args), f"jac of {name}", shape)
             self.pattern = _pattern(self.jac(x0), made.finite_diff_jac_sparsity, "Jacobian")
         elif made.jac == "2-point":  # which is SciPy's default
             pattern = True if made.finite_diff_jac_sparsity is None else made.finite_diff_jac_sparsity
             model = Model(made.fun, variables, backend, ["jacobian"], scalar=False, sparse=pattern)
-            self.value, self.jac = _with_args(model.shared_value, args), _with_args(model.derivative, args)
+            self.value, self.jac = with_args(model.shared_value, args), with_args(model.derivative, args)
             try:
                 self.pattern = self.jac(x0)
             except InputError as error:
@@ -129,7 +83,7 @@ def _check_order(lower: Vector, upper: Vector, name: str) -> None:
 
 
 def _curvature(f: Any, args: tuple[Any, ...], variables: Variables, backend: Any, sparse: Any) -> Any:
-    model = Model(functools.partial(_weighted_call, f), variables, backend, sparse=sparse)
+    model = Model(functools.partial(weighted_call, f), variables, backend, sparse=sparse)
     return lambda x, weights: model.hessian(x, variables.converted(weights), *args)
 
 
@@ -206,7 +160,7 @@ class ConstrainedProblem(Generic[X]):
         self.m: int = ends[-1]
         self.cl: Vector = np.concatenate([[], *[part.limits[0] for part in parts]])
         self.cu: Vector = np.concatenate([[], *[part.limits[1] for part in parts]])
-        self._jacobian = _Structure("Jacobian", self.n, ends[:-1], [part.pattern for part in parts])
+        self._jacobian = Structure("Jacobian", self.n, ends[:-1], [part.pattern for part in parts])
         if self.m and not self._jacobian.keys.size:  # Ipopt refuses constraints without any entry
             self._jacobian.widen([[0]])
         # Each term of the Lagrangian, with its share of the multipliers followed by the objective's factor.
@@ -214,11 +168,11 @@ class ConstrainedProblem(Generic[X]):
         self._terms += [(part.hess, slice(*ends[k : k + 2])) for k, part in enumerate(parts) if part.hess]
 
     @functools.cached_property
-    def _hessian(self) -> _Structure:
+    def _hessian(self) -> Structure:
         # Unequal weights, so that no entries cancel in a user's matrix, or where a given pattern is probed.
         weights, x0 = np.random.default_rng(0).uniform(1, 2, self.m + 1), self._variables.x0
         patterns = [_pattern(hess(x0, weights[own]), self._sparse, "Hessian") for hess, own in self._terms]
-        return _Structure("Hessian", self.n, [0] * len(patterns), patterns)
+        return Structure("Hessian", self.n, [0] * len(patterns), patterns)
 
     def unravel(self, x: Any) -> X:
         """A flat vector in the structure of the start."""
@@ -266,7 +220,7 @@ class ConstrainedProblem(Generic[X]):
         while True:
             try:
                 return cast("OptimizeResult[Any]", self._variables.finished(_run(self, defaults | options)))
-            except _OutsideError as error:
+            except OutsideError as error:
                 error.widen()
 
 

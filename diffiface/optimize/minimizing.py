@@ -70,7 +70,7 @@ def minimize(
     """SciPy's `minimize`. Derivatives that the method can use and that are not given are supplied exactly.
 
     x0 may be any structure, with `bounds` in the same one, and the result's `x` has it too. `sparse` is
-    `True` or the pattern of the Hessian, and makes the matrices of the constraints sparse as well.
+    the pattern of the Hessian, or `True`, which finds that and those of the constraints.
 
     >>> minimize(lambda p: (p["a"] - 3) ** 2, {"a": 0.0}, bounds={"a": (None, 2)}).x
     {'a': np.float64(2.0)}
@@ -109,8 +109,8 @@ def minimize(
         x0=variables.x0,
         args=as_args(args),
         method=method,
-        bounds=bounds if variables.plain or bounds is None else flat_bounds(variables, bounds, pairs=True),
-        constraints=[completed(each, variables, order, backend, is_sparse) for each in constraints],
+        bounds=None if bounds is None else flat_bounds(variables, bounds, pairs=True),
+        constraints=[completed(each, variables, order, backend, sparse is True) for each in constraints],
         tol=tol,
         callback=variables.callback(callback),
         options=options,
