@@ -38,7 +38,7 @@ def test_a_read_past_the_end_kills_the_process():
         x = Fences(at_end=True).copy(np.ones(101))
         print(di.prepare(np.sum, x).value(x), flush=True)
         read = access.Memory._read
-        access.Memory._read = lambda self, buffer, address, lanes, mask=None: read(self, buffer, address, lanes)
+        access.Memory._read = lambda *given: read(*given[:4])  # without its mask
         di.prepare(lambda x: np.sum(np.sin(x)), x)
     """
     done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True)

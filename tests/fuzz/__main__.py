@@ -24,16 +24,7 @@ def work(seeds, jax_every, pipe):
     warnings.simplefilter("error")
     for seed in seeds:
         try:
-            own = compare(seed, with_jax := seed % jax_every == 0)
-            kinds = [
-                own.op,
-                own.cpu,
-                own.forced,
-                own.fenced and "fenced",
-                own.single and "float32",
-                with_jax and "JAX",
-            ]
-            pipe.send(([kind for kind in kinds if kind], None))
+            pipe.send((compare(seed, with_jax=seed % jax_every == 0), None))
         except Exception:
             pipe.send(([], traceback.format_exc(-4)))
 

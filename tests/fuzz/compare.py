@@ -41,8 +41,9 @@ def assert_close(found, expected, tolerance, what):
         )
 
 
+@np.errstate(invalid="ignore")
 def compare(seed, with_jax=True):
-    """Returns the trial."""
+    """Returns the kinds of trial that it was."""
     own, pick, rng = trial(seed), random.Random(seed), np.random.default_rng(seed)
     tolerance, (x, *args) = 1e-3 if own.single else 1e-9, own.point
     calls = []
@@ -52,7 +53,9 @@ def compare(seed, with_jax=True):
         scalar, array = own.f(*given)
         return (array.ravel()[:40], scalar) if own.op in ("jacobian", "vjp") else (scalar, array)
 
-    plain = f(*copy.deepcopy(own.point))
+    flaws = []  # in a branch that `where` discards, which only the tape keeps out of the derivative
+    with np.errstate(invalid="call", call=lambda *_: flaws.append(None)):
+        plain = f(*copy.deepcopy(own.point))
     like = {"jvp": x, "hvp": x, "vjp": plain[0]}.get(own.op)
     seeds = () if like is None else (mapped(lambda a: rng.normal(size=a.shape).astype(a.dtype), like),)
     inputs, method = (x, *seeds, *args), METHODS.get(own.op, f"value_and_{own.op}")
@@ -83,6 +86,7 @@ def compare(seed, with_jax=True):
     if own.op != "hvp":
         assert_close(found[0], plain, tolerance, "plain NumPy")
     assert_close(found, getattr(di, method)(f, *inputs, has_aux=True), tolerance, "the interpreted tape")
-    if with_jax:
+    if with_jax := with_jax and not flaws:
         assert_close(found, prepared("jax", own.point)(*inputs), tolerance, "JAX")
-    return own
+    kinds = own.op, own.cpu, own.forced, own.fenced and "fenced", own.single and "float32", with_jax and "JAX"
+    return list(filter(None, kinds))
