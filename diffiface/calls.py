@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from . import foreign
 from .case import Case, Effort, Request
-from .errors import BackendError, InputError
+from .errors import BackendError, InputError, warn
 from .nesting import has_tracers, inline
 from .operations import LAYOUTS, OF_SCALARS, any_seed
 from .record import NativeCode
@@ -32,6 +30,9 @@ class Calls:
         self._cases: list[Case] = []  # the latest first, and replaced whole, for threads' sake
         #: x and args, as they were prepared.
         self._example: tuple[Any, ...] = ()
+        #: Whether it has been unpickled, and has not been prepared since.
+        self._asleep = False
+        self._reported: set[str] = set()
 
     def _prepare(self, x: Any, args: tuple[Any, ...]) -> None:
         within = WITHIN.get()
@@ -47,14 +48,31 @@ class Calls:
             case.trace = None
         self._keep(case)
         # An optimiser may write into x. The arrays in args are not copied, since they can be large.
-        own = [leaf.copy() if type(leaf) is np.ndarray else leaf for leaf in leaves[: case.signature.n_x]]
-        self._example = self._example or (case.x.build(iter(own)), *args)
+        own = list(map(foreign.copied, leaves[: case.signature.n_x]))
+        self._example, self._asleep = self._example or case.signature.build(own + leaves[len(own) :]), False
+
+    def _wake(self) -> None:
+        if self._asleep:
+            self._prepare(self._example[0], self._example[1:])
+
+    def _drop_stale(self, case: Case, name: str) -> None:
+        self._cases = [other for other in self._cases if other is not case]
+        if name not in self._reported:
+            self._reported.add(name)
+            warn(
+                f"{name} has changed since the function was recorded, so it is recorded again. That is slow, "
+                "and not every such change is seen: pass data that changes through args.",
+                UserWarning,
+            )
 
     def _case_at(self, x: Any, args: tuple[Any, ...]) -> tuple[Case, list[Any]]:
         """The case for a report, with the leaves as NumPy's."""
         for case in self._cases:
             leaves: list[Any] = []
             if case.x.read(x, leaves) and case.args.read(args, leaves):
+                if case.watch and (changed := case.watch.changed()):
+                    self._drop_stale(case, changed)
+                    continue
                 return case, list(map(foreign.to_numpy, leaves))
         if WITHIN.get():
             raise InputError("A report cannot be made inside a function that is being differentiated.")
@@ -74,14 +92,20 @@ class Calls:
         """The form of a derivative like x, the flat results, and the form of the function's result."""
         if not inner and (within := WITHIN.get()):
             return self._run_within(within, operator, x, args, out, seed)
-        for case in self._cases:
+        for case in (cases := self._cases):
             leaves: list[Any] = []
             if case.x.read(x, leaves) and ((not args and case.no_args) or case.args.read(args, leaves)):
-                if case is not self._cases[0]:
+                if case.watch and (changed := case.watch.changed()):
+                    self._drop_stale(case, changed)
+                    continue
+                if case is not cases[0]:
                     self._keep(case)
                 effort: Effort = "lazy"
                 break
         else:
+            if self._asleep and not inner:
+                self._prepare(x, args)
+                return self._run(operator, x, args, out, seed)
             case, leaves, effort = self._new_case(x, args)
         targets = None if out is None else targets_in(out, case.x, leaves, "x")
         engine = case.engines.get(operator)
@@ -147,10 +171,16 @@ class Calls:
 
     def _new_case(self, x: Any, args: tuple[Any, ...]) -> tuple[Case, list[Any], Effort]:
         signature, leaves = signature_of(x, args)
+        if self._asleep:  # only now, since the example may have been unpickled after its preparation
+            self._first = signature_of(self._example[0], self._example[1:])[0]
         first, self._first = self._first, self._first or signature
         if first and self._strict:
             first.require_same_form(signature)
-        return Case(self._request, signature, self._returns), leaves, "lazy" if first else self._effort
+        return (
+            Case(self._request, signature, self._returns),
+            leaves,
+            "lazy" if first and not self._asleep else self._effort,
+        )
 
 
 def _into(out: Any, results: Sequence[Any], tree: Tree, like: str) -> Sequence[Any]:

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from . import foreign, registry
+from .captures import Watch
 from .errors import BackendError, DiffifaceError
 from .fallbacks import matrix_dtype
 from .operations import LAYOUTS, Operation, any_seed, require_room, require_scalar_x, warm_up
@@ -60,6 +61,8 @@ class Case:
         self.direct: bool | None = None
         #: The recording that the operators of one `prepare` share.
         self.trace: Trace | None = None
+        #: On what the recordings have captured. A one-off call has none.
+        self.watch: Watch | None = None
         roots, has_aux = (request.f, *signature.settings), request.has_aux
         self.record = Recorder(
             self._flat(None),
@@ -109,6 +112,16 @@ class Case:
             self.backend = chosen or registry.backend(code.library)
         return self._start_direct(*call)
 
+    def _start_watching(self) -> None:
+        self.watch = Watch([("f", self.request.f), *self.signature.named_settings()])
+
+    def recorded(self, leaves: Sequence[Any]) -> Trace:
+        try:
+            return self.record(leaves)
+        finally:
+            if self.watch:
+                self.watch.forgive()
+
     def _operation(self, operator: str) -> Operation:
         return Operation(operator, self.x, self.request.mode, self.request.sparse)
 
@@ -118,7 +131,7 @@ class Case:
         """How the backend runs a recording, and if it can time that, the call that does."""
         assert self.backend is not None
         operation = self._operation(operator)
-        function, y = Paths(self.record, self.backend, operation, self.request.has_aux).function(
+        function, y = Paths(self.recorded, self.backend, operation, self.request.has_aux).function(
             trace, leaves, True
         )
         stages, run = self.backend._stages(function, lambda backend: operation.build(backend, function, y))
@@ -129,7 +142,7 @@ class Case:
         if getattr(self.signature.foreign, "library", None) != "torch" or operator == "value":
             return False
         try:
-            self.record([foreign.to_numpy(leaf) for leaf in leaves])
+            self.recorded([foreign.to_numpy(leaf) for leaf in leaves])
         except (NativeCode, Exception):  # it has just run as torch code, so that is what it is
             return False
         return self.record.reach.intercepts
@@ -157,13 +170,20 @@ class Case:
         self, operation: Operation, leaves: list[Any], effort: Effort, seed: Sequence[Any]
     ) -> Answer:
         backend = self.request.backend or registry.backend("tape")
-        paths = Paths(self.record, backend, operation, self.request.has_aux)
+        paths = Paths(self.recorded, backend, operation, self.request.has_aux)
 
         def first(leaves: Sequence[Any], out: None, seed: Sequence[Any]) -> Answer:
             trace = self.trace
             if trace is None:
-                trace = self.record(leaves)
+                unwatched = self.direct is None and effort != "once"
+                if unwatched and effort == "lazy":
+                    self._start_watching()
+                trace = self.recorded(leaves)
+                if unwatched and effort == "prepare":  # what only a first call fills is worth watching
+                    self._start_watching()
                 verify(self.record, trace, leaves, effort == "prepare")
+                if self.watch:
+                    self.watch.forgive()
             if effort == "prepare":
                 self.trace = trace
                 paths.compile(trace, leaves)
@@ -202,6 +222,10 @@ class Case:
             native_results=nested or (own and first is not None and not matrix),
             nested=nested,
         )
+        if self.direct is None:
+            self.watch = None
+            if backend.freezes_captures and effort != "once":
+                self._start_watching()
         with _as_mixed_code(backend):
             y = LEAF
             if self.returns == "arrays":  # only a call shows how many arrays y has
@@ -225,6 +249,8 @@ class Case:
         found = adapted(leaves, None, seed)
         if effort == "prepare":
             warm_up(found[0])
+        if self.watch:
+            self.watch.forgive()
         self.engines[operation.name], self.latest[operation.name], self.direct = adapted, lambda: run, True
         return found
 

@@ -1,5 +1,8 @@
 """The errors that diffiface raises. Each message names the cause and a remedy."""
 
+import sys
+import warnings
+
 
 class DiffifaceError(Exception):
     """Base of every error that diffiface raises itself."""
@@ -10,7 +13,7 @@ class InputError(DiffifaceError, ValueError):
 
 
 class PrepMismatchError(InputError):
-    """A preparation was called with another shape, dtype or structure than it was made for."""
+    """A preparation meets another shape, dtype or structure than it was made for, or fails its `check`."""
 
 
 class UntraceableError(DiffifaceError):
@@ -19,3 +22,11 @@ class UntraceableError(DiffifaceError):
 
 class BackendError(DiffifaceError):
     """The backend is unknown, is not installed, or cannot run this function."""
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """At the user's own line, however deep inside a solver this is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("diffiface.", "scipy.")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import foreign, registry
+from . import registry
+from .agreement import agree, answers
 from .calls import Calls
 from .errors import DiffifaceError
 from .flat import ravel
@@ -33,24 +34,6 @@ class _Entrant:
     seconds: float
 
 
-def _numbers(result: Any) -> Any:
-    """A matrix that is not dense stands for its product with a vector."""
-    if hasattr(result, "matvec") or hasattr(result, "indptr"):
-        return result @ np.random.default_rng(0).uniform(1, 2, result.shape[1]).astype(result.dtype)
-    return np.asarray(foreign.to_numpy(result))
-
-
-def _agree(these: list[Any], those: list[Any]) -> bool:
-    floats: list[Any] = [a.dtype for a in these if a.dtype.kind == "f"]
-    tolerance = max([np.finfo(dtype).eps for dtype in floats], default=0) ** 0.5
-
-    def close(a: Any, b: Any) -> bool:
-        scale = np.max(np.abs(a * 1.0), where=np.isfinite(a), initial=0)
-        return bool(a.shape == b.shape and np.allclose(a, b, tolerance, tolerance * scale, equal_nan=True))
-
-    return len(these) == len(those) and all(map(close, these, those))
-
-
 def _seconds(call: Callable[[], Any]) -> float:
     once = timeit.timeit(call, number=1)
     number = max(1, int(_TIMING / 5 / once))
@@ -58,16 +41,14 @@ def _seconds(call: Callable[[], Any]) -> float:
 
 
 def _enter(name: str, prep: Calls, x: Any, args: tuple[Any, ...]) -> _Entrant:
-    answers: list[Any] = []
     seconds = 0.0
     for operator in prep._operators:
         call = partial(prep._run, operator, x, args, None, any_seed(operator))
-        results = call()[1][:-1]
-        answers += map(_numbers, results)
-        if results and hasattr(results[0], "matvec"):
+        results = call()[1]
+        if hasattr(results[0], "matvec"):
             seconds += _seconds(partial(results[0].matvec, np.ones(results[0].shape[1])))
         seconds += _seconds(call)
-    return _Entrant(name, prep, answers, seconds)
+    return _Entrant(name, prep, answers(prep, x, args), seconds)
 
 
 def _is_right(prep: Calls, x: Any, args: tuple[Any, ...]) -> bool:
@@ -108,10 +89,10 @@ def race(
             ours = isinstance(error, DiffifaceError)
             verdicts[name] = f"dropped: {error if ours else repr(error)}".splitlines()[0]
     trusted = entrants[0]
-    if not all(_agree(trusted.answers, other.answers) for other in entrants):
+    if not all(agree(trusted.answers, other.answers, 0.5) for other in entrants):
         # A majority can be wrong, as the wrapped libraries are together where `where` discards a NaN.
         trusted = next((entrant for entrant in entrants if _is_right(entrant.prep, x, args)), trusted)
-    agreeing = [entrant for entrant in entrants if _agree(trusted.answers, entrant.answers)]
+    agreeing = [entrant for entrant in entrants if agree(trusted.answers, entrant.answers, 0.5)]
     winner = min(agreeing, key=lambda entrant: entrant.seconds)
     for entrant in entrants:
         verdicts[entrant.name] = f"dropped: its results differ from those of {trusted.name}"

@@ -40,6 +40,13 @@ def to_numpy(value: Any) -> Any:
     return (value.numpy(force=True) if library == "torch" else np.asarray(value))[()]
 
 
+def copied(value: Any) -> Any:
+    """The same numbers, safe from later writes and without a history."""
+    if library_of(value) == "torch":
+        return value.detach().clone()
+    return value.copy() if type(value) is np.ndarray else value
+
+
 def converter(library: str, device: Any) -> Callable[[Any], Any]:
     """A function that turns a fresh NumPy value into an array of `library` on `device`."""
     module = sys.modules[library]

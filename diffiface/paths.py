@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from . import collector
 from .operations import Operation, any_seed, warm_up
 from .protocol import Backend, Function, Run
-from .record import Recorder, Trace
+from .record import Trace
 from .results import count, y_of
 from .trees import Tree
 
@@ -28,7 +28,9 @@ class _Path(NamedTuple):
 class Paths:
     """One operator on one signature of a recorded function. Lists are replaced whole, for threads' sake."""
 
-    def __init__(self, record: Recorder, backend: Backend, operation: Operation, has_aux: bool) -> None:
+    def __init__(
+        self, record: Callable[[Sequence[Any]], Trace], backend: Backend, operation: Operation, has_aux: bool
+    ) -> None:
         self.record, self.backend, self.operation, self.has_aux = record, backend, operation, has_aux
         self.compiled: list[_Path] = []
         self.seen: list[int] = []
@@ -40,7 +42,7 @@ class Paths:
         y = y_of(trace.note, self.has_aux)
         forms = [(node.shape, node.dtype) for node in program.outputs[: count(y)]]
         known = {} if reused else trace.values
-        return Function(leaves, self.record.n_x, len(forms), reused, program, known, y_forms=forms), y
+        return Function(leaves, count(self.operation.x), len(forms), reused, program, known, y_forms=forms), y
 
     def _build(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> Run:
         with collector.paused() if trace.length > collector.LONG else nullcontext():

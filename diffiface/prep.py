@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from . import registry
+from . import foreign, registry, stored
+from .agreement import agree, answers
 from .calls import Calls
 from .case import Request
-from .errors import InputError
+from .errors import InputError, PrepMismatchError
 from .operations import LAYOUTS
 from .protocol import Backend
 from .reports.explain import explanation
 from .reports.profile import Profile, profile
 from .reports.stages import Text, columns
+from .signature import signature_of
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -36,12 +38,46 @@ class Prep(Calls, Generic[Y_co]):
     @property
     def backend(self) -> str:
         """The name of the backend that runs the function."""
+        self._wake()
+        return self._backend_name()
+
+    def _backend_name(self) -> str:
         backend = self._cases[0].backend if self._cases else self._request.backend
         return backend.name if backend else "tape"
 
     def __repr__(self) -> str:
         name = getattr(self._request.f, "__qualname__", None) or repr(self._request.f)
-        return f"<Prep of {name} on {self.backend} for {', '.join(self._operators)}>"
+        return f"<Prep of {name} on {self._backend_name()} for {', '.join(self._operators)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        example = self._example
+        if example:  # as NumPy's, since JAX would unpickle float64 as float32
+            signature, leaves = signature_of(example[0], example[1:])
+            example = signature.build(list(map(foreign.to_numpy, leaves)))
+        return stored.state_of(self._request, self._operators, self._strict, example)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first call prepares, because the function may belong to an object that is not whole yet."""
+        request = stored.request_in(state)
+        Calls.__init__(self, request, state["ops"], state["strict"], "prepare")
+        self._example, self._asleep = state["example"], bool(state["example"])
+
+    def check(self, x: Any, *args: Any) -> None:
+        """Raise `PrepMismatchError` if the results at this point are not those of the function as it is now.
+
+        It catches changes in captured data that a call does not see, and takes as long as `prepare`. After
+        the error, the next call records again.
+        """
+        fresh = Calls(self._request, self._operators, True, "prepare")
+        fresh._prepare(x, args)  # which compares its recording with a plain call
+        for _ in range(3):  # a new path is compiled once it recurs, and only then do both round alike
+            ours = answers(self, x, args)
+        if not agree(answers(fresh, x, args), ours, 0.75):
+            self._cases = []
+            raise PrepMismatchError(
+                "The function now gives other results than its preparation does, so data that it captures "
+                "has changed unseen. Pass data that changes through args, or prepare again after each change."
+            )
 
     def value(self, x: Any, *args: Any) -> Y_co:
         """`f(x, *args)`, as the backend computes it."""
@@ -146,6 +182,7 @@ class Prep(Calls, Generic[Y_co]):
                 f"This preparation has no sparse {op or 'matrix'}. Name 'jacobian' or 'hessian', and pass "
                 "that to prepare in ops, with sparse=True."
             )
+        self._wake()
         for case in self._cases:
             if op in case.latest and (run := case.latest[op]()):
                 return cast("Any", run).sparsity

@@ -78,6 +78,8 @@ class Backend:
     records: ClassVar[bool] = True
     #: Whether it takes a `call` to code that is written for the library that it is named after.
     wraps_library: ClassVar[bool] = False
+    #: Whether a `Run` of a `call` holds on to the values that the code captured, as compiled code does.
+    freezes_captures: ClassVar[bool] = False
     #: Whether the user said that the function is native code (`True`), or that it is not (`False`).
     native: bool | None = None
 

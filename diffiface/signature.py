@@ -182,6 +182,10 @@ class Signature:
         #: The leaf of x that decides which library's arrays the results are, if they are not NumPy's.
         self.foreign = next((leaf for leaf in self.arrays[: self.n_x] if leaf.library), None)
 
+    def named_settings(self) -> list[tuple[str, Any]]:
+        """Those that are known by their identity, so that what they hold counts as captured."""
+        return [(path, tree.value) for path, tree in self._walk() if type(tree) is Setting]
+
     def _walk(self) -> Iterator[tuple[str, Tree]]:
         yield from self.x.walk("x")
         yield from self.args.walk("args")

@@ -123,13 +123,6 @@ def test_an_arg_changed_in_place_is_read_again(backend):
     assert_array_equal(prep.gradient(A, t), B)
 
 
-def test_a_captured_array_is_read_when_recording(backend):
-    t = A.copy()
-    prep = di.prepare(lambda x: x @ t, A, backend=backend)
-    t[:] = B
-    assert_array_equal(prep.gradient(B), A)
-
-
 @pytest.mark.parametrize("size", [3, 2000])
 def test_a_buffer_that_the_function_refills_counts_each_time(backend, size):
     def f(x):

@@ -249,8 +249,8 @@ def test_jax_code_is_traced_once_and_afresh_by_each_preparation():
         return scale * jnp.sum(x)
 
     first = di.prepare(f, X, backend=di.backend("jax", native=True))
-    scale = 2.0
     assert first.gradient(X)[0] == 1 and len(calls) == 1
+    scale = 2.0
     assert di.prepare(f, X).gradient(X)[0] == 2
 
 

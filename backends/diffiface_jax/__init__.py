@@ -49,6 +49,7 @@ class Backend(calculus.DifferentiatingBackend):
 
     name = "jax"
     protocol = 1
+    freezes_captures = True
     lowering = Lowering
     table = TABLE
     over_reverse = (calculus.forward, calculus.reverse)

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from scipy.linalg.blas import dasum
 
+from ..errors import warn
 from ..prep import Prep, prepare
 from ..protocol import Backend
 from ..reports.origin import origin
-from .variables import Variables, Vector, as_float64, as_vector, warn
+from .variables import Variables, Vector, as_float64, as_vector
 
 Args = tuple[Any, ...]
 

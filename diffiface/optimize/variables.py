@@ -5,9 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import os
 import sys
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -15,25 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import foreign
-from ..errors import InputError
+from ..errors import InputError, warn
 from ..flat import ravel
-from ..record.callers import OURS
 from ..results import matching
 from ..signature import Array, Signature, is_number, name_of
 from ..trees import Branch, Setting
 
 Vector: TypeAlias = NDArray[np.float64]
-
-
-def warn(message: str, category: type[Warning]) -> None:
-    """At the user's own line, however deep inside a solver this is."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith((OURS, _SCIPY)):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
-
-
-_SCIPY = os.path.join(os.path.dirname(os.path.dirname(np.__file__)), "scipy", "")
 
 
 def as_float64(value: Any) -> Any:

@@ -1,0 +1,342 @@
+"""A change in what a function captures is noticed at the next call, or else by `check`."""
+
+import functools
+import threading
+import types
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy import zeros
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.interpolate import CubicSpline
+
+import diffiface as di
+
+X = np.array([1.0, 2.0])
+SCALE, WEIGHTS = 1.0, np.ones(2)
+CASES = []
+
+
+def case(make):
+    """`make` gives a function that is `k * sum(x**2)`, a change of k from 1 to 3, and the name to report."""
+    CASES.append(make)
+    return make
+
+
+@case
+def closure_rebound(patch):
+    k = 1.0
+
+    def change():
+        nonlocal k
+        k = 3.0
+
+    return lambda x: k * np.sum(x**2), change, "k"
+
+
+@case
+def closure_refilled(patch):
+    w = np.ones(2)
+    return lambda x: np.sum(w * x**2), lambda: w.fill(3), "w"
+
+
+def through_helpers(x):
+    return sum(helper(v) for v in x)
+
+
+def helper(v):
+    return SCALE * v * v
+
+
+@case
+def global_of_a_helper(patch):
+    return through_helpers, lambda: patch.setitem(globals(), "SCALE", 3.0), "SCALE"
+
+
+@case
+def helper_redefined(patch):
+    return through_helpers, lambda: patch.setitem(globals(), "helper", lambda v: 3 * v * v), "helper"
+
+
+@case
+def global_array_rebound(patch):
+    return lambda x: WEIGHTS @ x**2, lambda: patch.setitem(globals(), "WEIGHTS", np.full(2, 3.0)), "WEIGHTS"
+
+
+def weighted(w, x, *, k=1.0):
+    return k * np.sum(w * x**2)
+
+
+@case
+def partial_argument(patch):
+    f = functools.partial(weighted, np.ones(2))
+    return f, lambda: f.args[0].fill(3), "f.args[0]"
+
+
+@case
+def partial_keyword(patch):
+    f = functools.partial(weighted, 1, k=1.0)
+    return f, lambda: f.keywords.update(k=3.0), "f.keywords['k']"
+
+
+@case
+def default_argument(patch):
+    data = np.ones(2)
+    return lambda x, w=data: w @ x**2, lambda: data.fill(3), "w"
+
+
+class Base:
+    shared = 1.0
+
+    @property
+    def factor(self):
+        return self.k * self.shared
+
+    def loss(self, x):
+        return self.factor * np.sum(self.w * x**2)
+
+
+class Model(Base):
+    def __init__(self):
+        self.k, self.w, self.unused = 1.0, np.ones(2), 0.0
+
+    def __call__(self, x):
+        return super().loss(x)
+
+
+@case
+def float_attribute(patch):
+    model = Model()
+    return model.loss, lambda: setattr(model, "k", 3.0), "self.k"
+
+
+@case
+def array_attribute(patch):
+    model = Model()
+    return model.loss, lambda: model.w.fill(3), "self.w"
+
+
+@case
+def class_attribute_hidden_by_the_instance(patch):
+    model = Model()
+    return model.loss, lambda: setattr(model, "shared", 3.0), "self.shared"
+
+
+@case
+def callable_object(patch):
+    model = Model()
+    return model, lambda: setattr(model, "k", 3.0), "f.k"
+
+
+@dataclass(slots=True)
+class Slotted:
+    k: float = 1.0
+
+
+@case
+def slots_and_nests(patch):
+    held = {"parts": [SimpleNamespace(inner=(Slotted(),))]}
+
+    def f(x):
+        return held["parts"][0].inner[0].k * np.sum(x**2)
+
+    return f, lambda: setattr(held["parts"][0].inner[0], "k", 3.0), "held['parts'][0].inner[0].k"
+
+
+@case
+def attribute_by_a_computed_name(patch):
+    model, name = Model(), "k"
+    return lambda x: getattr(model, name) * np.sum(x**2), lambda: setattr(model, "k", 3.0), "model.k"
+
+
+@case
+def module_of_settings(patch):
+    config = types.ModuleType("config")
+    config.k = 1.0
+    return lambda x: config.k * np.sum(x**2), lambda: setattr(config, "k", 3.0), "config.k"
+
+
+@case
+def list_grows(patch):
+    terms = [1.0]
+    return lambda x: sum(terms) * np.sum(x**2), lambda: terms.append(2.0), "terms"
+
+
+@case
+def one_column_of_a_large_array(patch):
+    data = np.ones((6100, 10))
+    return lambda x: np.mean(data[:, 7]) * np.sum(x**2), lambda: data[:, 7].fill(3), "data"
+
+
+@case
+def large_view(patch):
+    data = np.ones((300, 300))[::2, 1:]
+    return lambda x: np.mean(data) * np.sum(x**2), lambda: data.fill(3), "data"
+
+
+@case
+def sparse_matrix(patch):
+    matrix = sparse.eye_array(2, format="csr")
+    return lambda x: x @ (matrix @ x), lambda: matrix.data.fill(3), "matrix.data"
+
+
+@case
+def inside_a_step_and_a_decorator(patch):
+    w = np.ones(2)
+    step = di.differentiate_with(np.errstate(all="ignore")(lambda x: w @ x**2), "tape")
+    return lambda x: step(x), lambda: w.fill(3), "w"
+
+
+@case
+def inside_another_preparation(patch):
+    w = np.ones(2)
+    inner = di.prepare(lambda x: w @ x**3 / 3, X)
+    return lambda x: np.sum(inner.gradient(x)), lambda: w.fill(3), "w"
+
+
+@case
+def filled_by_the_first_call(patch):
+    cache = {}
+
+    def f(x):
+        return cache.setdefault("k", 1.0) * np.sum(x**2)
+
+    return f, lambda: cache.update(k=3.0), "cache['k']"
+
+
+@case
+def native_jax(patch):
+    import jax.numpy as jnp
+
+    w = np.ones(2)
+    return lambda x: jnp.sum(w * x**2), lambda: w.fill(3), "w"
+
+
+@pytest.mark.parametrize("make", CASES)
+def test_a_change_is_followed_and_named_once(make, monkeypatch):
+    f, change, name = make(monkeypatch)
+    prep = di.prepare(f, X + 1, ops=["gradient", "hvp"])
+    assert_allclose(prep.gradient(X), 2 * X)
+    change()
+    with pytest.warns(UserWarning, match="through args") as caught:
+        for _ in range(4):
+            assert_allclose(prep.gradient(X), 6 * X)
+            assert_allclose(prep.hvp(X, X), 6 * X)
+            assert_allclose(prep.value(X), 15)
+    assert [(str(w.message).split(" has changed")[0], w.filename) for w in caught] == [(name, __file__)]
+
+
+def test_every_change_is_followed_on_every_backend(backend):
+    model = Model()
+    prep = di.prepare(model.loss, X, backend=backend)
+    with pytest.warns(UserWarning, match="self.k") as caught:
+        for model.k in 2.0, 2.0, 2.0, 5.0, 1.0:
+            assert_allclose(prep.gradient(X), 2 * model.k * X)
+    assert len(caught) == 1
+
+
+def test_an_object_in_args_counts_as_captured():
+    model = Model()
+    prep = di.prepare(lambda x, m: m.loss(x), X, model)
+    model.k = 3.0
+    with pytest.raises(UserWarning, match=r"args\[0\]\.k has changed"):  # warnings are errors here
+        prep.gradient(X, model)
+    assert_allclose(prep.gradient(X, model), 6 * X)
+
+
+def test_an_objective_follows_a_change_too():
+    from diffiface.optimize import Objective
+
+    model = Model()
+    objective, model.k = Objective(model.loss, X), 3.0
+    with pytest.warns(UserWarning, match=r"^self\.k has changed"):
+        assert_allclose(objective.jac(X), 6 * X)
+
+
+def test_a_deleted_name_raises_as_in_a_plain_call():
+    model = Model()
+    prep = di.prepare(model.loss, X)
+    del model.k
+    with pytest.warns(UserWarning), pytest.raises(AttributeError):
+        prep.gradient(X)
+
+
+def test_what_does_not_matter_costs_no_recording():
+    model, calls, seen, rare = Model(), 0, [], np.zeros(1)
+
+    def f(x):
+        nonlocal calls
+        calls += 1
+        seen.append(calls)
+        model.last = x
+        if x[0] < 0:
+            rare[0] += 1
+        return model.loss(x)
+
+    prep = di.prepare(f, X)
+    for _ in range(3):
+        prep.gradient(-X)
+    f(-X)
+    seen.clear()
+    calls, model.unused, model.k = 0, 5.0, float("1")
+    assert_allclose(prep.gradient(X), 2 * X)
+    assert_allclose(prep.gradient(-X), -2 * X)
+    assert not calls
+
+
+def test_names_that_another_thread_has_patched_are_no_change():
+    inside, done = threading.Event(), threading.Event()
+
+    def fills(x):
+        y = zeros(2)
+        y[:] = x
+        return y @ y
+
+    def waits(x):
+        if id(zeros) != real:
+            inside.set()
+            done.wait(60)
+        return fills(x)
+
+    real, prep = id(zeros), di.prepare(fills, X)
+    (thread := threading.Thread(target=di.gradient, args=(waits, X))).start()
+    try:
+        assert inside.wait(60)
+        assert_allclose(prep.gradient(X), 2 * X)
+    finally:
+        done.set()
+        thread.join()
+
+
+@pytest.mark.parametrize("op", ["gradient", "jacobian", "hvp", "hessian_operator"])
+def test_check_catches_what_a_call_does_not_see(op):
+    data, spline = np.ones(100_000), CubicSpline([0, 1], [1, 1])
+    prep = di.prepare(lambda x: data[1] * spline(0.0) * np.sum(x**2), X, ops=op)
+    for change in lambda: data.put(1, 1 + 1e-9), lambda: spline.c.fill(3):
+        prep.check(0 * X + 1)
+        change()
+        with pytest.raises(di.PrepMismatchError, match="through args"):
+            prep.check(X)
+    prep.check(X)
+
+
+def test_check_sees_a_change_that_only_the_derivative_shows():
+    data = np.ones(100_000)
+    prep = di.prepare(lambda x: data[1] * np.sum(x), X)
+    data[1] = 3
+    with pytest.raises(di.PrepMismatchError):
+        prep.check(0 * X)
+    assert_allclose(prep.gradient(X), 3)
+
+
+def test_check_is_quiet_at_an_optimum_and_on_a_new_branch(backend):
+    t = np.linspace(0, 1, 500)
+    y = np.exp(-0.3 * t) * 1.7
+
+    def f(p):
+        return np.sum((p[0] * np.exp(-p[1] * t) - y) ** 2) if p[1] < 1 else p[0]
+
+    assert di.prepare(f, X, backend=backend).check(np.array([1.7, 0.3])) is None
