@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import gc
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import TypeVar
 
-from .record.cleanup import fork_safe_lock, in_forked_child
+from .record.cleanup import fork_safe_lock, in_forked_child, undoing
+
+T = TypeVar("T")
 
 LONG = 10_000  # nodes
 
@@ -35,13 +37,13 @@ def resume(owner: object) -> None:
             del _pausing[owner]
 
 
-@contextmanager
-def paused() -> Iterator[None]:
-    try:
-        pause(own := object())
-        yield
-    finally:
-        resume(own)
+def paused(work: Callable[[], T]) -> T:
+    def without() -> T:
+        pause(owner)
+        return work()
+
+    owner = object()
+    return undoing(without, lambda: resume(owner))
 
 
 def _forget_other_threads() -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from . import collector
 from .operations import Operation, any_seed, warm_up
 from .protocol import Backend, Function, Run
 from .record import Trace
+from .record.cleanup import interruptible, isolated
 from .results import count, y_of
 from .trees import Tree
 
@@ -44,9 +44,12 @@ class Paths:
         known = {} if reused else trace.values
         return Function(leaves, count(self.operation.x), len(forms), reused, program, known, y_forms=forms), y
 
+    @isolated
     def _build(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> Run:
-        with collector.paused() if trace.length > collector.LONG else nullcontext():
+        def build() -> Run:
             return self.operation.build(self.backend, *self.function(trace, leaves, reused))
+
+        return interruptible(lambda: collector.paused(build) if trace.length > collector.LONG else build())
 
     def compile(self, trace: Trace, leaves: Sequence[Any]) -> None:
         """Keep a path, and make its warm-up call."""

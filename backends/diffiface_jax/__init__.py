@@ -127,7 +127,8 @@ class _Operator:
         given = [self.own(a) if type(a) is np.ndarray else a for a in inputs]
         if not self.native:
             given = [np.float64(a) if type(a) is float else a for a in given]
-        return guarded(self.x64, partial(self.call, given))
+        compiled = self.reused and self.call not in (self.eager, self._stage)
+        return guarded(self.x64, partial(self.call, given), compiled)
 
     def compute(self, notes: list[Any], *values: Any) -> Sequence[Any]:
         """JAX lets only arrays through, so what native code returns last goes into `notes`."""

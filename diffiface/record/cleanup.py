@@ -30,7 +30,11 @@ def undoing(work: Callable[[], T], undo: Callable[[], object]) -> T:
 
 
 def interruptible(work: Callable[[], T]) -> T:
-    """Raises an interrupt again that was lost: NumPy clears whatever `__index__` or `__float__` raises."""
+    """Raises an interrupt again that was lost.
+
+    NumPy clears whatever `__index__` or `__float__` raises, and Python what a finaliser or a callback of the
+    collector does. JAX has such a callback.
+    """
     before = _signal.getsignal(_signal.SIGINT)
     if not callable(before) or not on_main_thread():
         return work()
