@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: demo test fuzz lint bench install ipopt
+.PHONY: demo test fuzz oldest lint bench install ipopt
 
 demo: $(STAMP)
 	$(BIN)/python examples/demo.py
@@ -23,6 +23,12 @@ bench: $(STAMP)
 
 fuzz: $(STAMP)
 	cd tests && ../$(BIN)/python -m fuzz $(ARGS)
+
+oldest:
+	test -x .oldest/bin/python || $(PYTHON) -m venv .oldest
+	.oldest/bin/python -m pip install --quiet numpy==2.1.0 scipy==1.14.0 llvmlite==0.45.0 $$(grep ^torch= constraints.txt) \
+		--editable '.[jax,torch,autograd,dask,dev]'
+	.oldest/bin/pytest -n 2 $(ARGS)
 
 install: $(STAMP)
 
