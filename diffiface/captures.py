@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .record.callers import Owner, namespace_of, owner_of
-from .record.patches import ABSENT, original_at
+from .record.patches import ABSENT, unpatched
 
 _WHOLE = 1024  # entries up to which an array is read whole
 _SAMPLE = 61
@@ -42,12 +42,11 @@ class _Probe(NamedTuple):
 
     def has_changed(self) -> bool:
         try:
-            now = self.read()
+            now = self.read() if type(self.place) is int else unpatched(self.place, self.read)
         except Exception:  # it has been deleted
             return True
         if type(self.place) is int:
             return bool(now != self.seen)
-        now = original_at(self.place, now)  # another thread may be recording
         same_number = type(now) is type(self.seen) and _is(now, _PLAIN) and repr(now) == repr(self.seen)
         return not (now is self.seen or same_number)
 
@@ -107,8 +106,8 @@ class _Search:
         if place in self.ignored or place in self.probes:
             return
         with suppress(LookupError, ValueError, AttributeError):  # nothing is bound there
-            value = original_at(place, get(owner, key))
-            if not (_is(value, ModuleType) and _owner(value) is not Owner.USER):
+            value = unpatched(place, partial(get, owner, key))
+            if value is not ABSENT and not (_is(value, ModuleType) and _owner(value) is not Owner.USER):
                 self.probes[place] = _Probe(partial(get, owner, key), value, name, place)
                 self._follow(name, value)
 

@@ -98,3 +98,19 @@ def test_machine_code_and_what_made_it_are_freed():
         return process.memory_info().rss
 
     assert -resident(20) + resident(150) < 3e6  # a pass manager alone has 100 kB
+
+
+def test_dropped_preparations_do_not_wait_for_the_collector():
+    """It counts objects and not bytes, so large arrays in cycles would pile up."""
+    data, process = np.ones(500_000), psutil.Process()
+
+    def resident(count):
+        for _ in range(count):
+            di.prepare(lambda x: np.sum(np.sin(x[0] * data)), X).gradient(X)
+        return process.memory_info().rss
+
+    gc.disable()
+    try:
+        assert -resident(4) + resident(16) < 8 * data.nbytes
+    finally:
+        gc.enable()

@@ -218,15 +218,18 @@ def simplify(program: Program, lower: Callable[[Node], Node | None] | None = Non
             for new in ancestors([better], settled.__contains__) if better else ():
                 args = tuple([settled[a] for a in new.args])
                 new.site = new.site or node.site
-                settled[new] = settle(new if args == new.args else new.with_args(args))
+                settled[new] = settle(new if args == new.args else new.with_args(args))  # noqa: F821
             table[identity] = kept = settled[better] if better else node
             if kept.args and not kept.site:
                 kept.site = node.site
             settled[node] = table[identity]  # which also keeps a large constant, known by its id, alive
         return table[identity]
 
-    with np.errstate(all="ignore"):
-        return program.rewrite(settle)
+    try:
+        with np.errstate(all="ignore"):
+            return program.rewrite(settle)
+    finally:
+        del settle  # it refers to itself, which would keep the constants until a collection
 
 
 def stabilised(node: Node) -> Node:

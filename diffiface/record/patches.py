@@ -75,6 +75,12 @@ def original_at(place: Hashable, value: Any) -> Any:
     return applied[1] if applied and applied[0].new is value else value
 
 
+def unpatched(place: Hashable, read: Callable[[], Any]) -> Any:
+    """`original_at` for a thread that is not recording, while others may apply and withdraw patches."""
+    with _lock:
+        return original_at(place, read())
+
+
 def apply(user: object, patches: Iterable[Patch]) -> None:
     with _lock:
         for patch in patches:
