@@ -114,13 +114,7 @@ class Case:
 
     def _start_watching(self) -> None:
         self.watch = Watch([("f", self.request.f), *self.signature.named_settings()])
-
-    def recorded(self, leaves: Sequence[Any]) -> Trace:
-        try:
-            return self.record(leaves)
-        finally:
-            if self.watch:
-                self.watch.forgive()
+        self.record.afterwards = self.watch.forgive
 
     def _operation(self, operator: str) -> Operation:
         return Operation(operator, self.x, self.request.mode, self.request.sparse)
@@ -131,7 +125,7 @@ class Case:
         """How the backend runs a recording, and if it can time that, the call that does."""
         assert self.backend is not None
         operation = self._operation(operator)
-        function, y = Paths(self.recorded, self.backend, operation, self.request.has_aux).function(
+        function, y = Paths(self.record, self.backend, operation, self.request.has_aux).function(
             trace, leaves, True
         )
         stages, run = self.backend._stages(function, lambda backend: operation.build(backend, function, y))
@@ -142,7 +136,7 @@ class Case:
         if getattr(self.signature.foreign, "library", None) != "torch" or operator == "value":
             return False
         try:
-            self.recorded([foreign.to_numpy(leaf) for leaf in leaves])
+            self.record([foreign.to_numpy(leaf) for leaf in leaves])
         except (NativeCode, Exception):  # it has just run as torch code, so that is what it is
             return False
         return self.record.reach.intercepts
@@ -170,7 +164,7 @@ class Case:
         self, operation: Operation, leaves: list[Any], effort: Effort, seed: Sequence[Any]
     ) -> Answer:
         backend = self.request.backend or registry.backend("tape")
-        paths = Paths(self.recorded, backend, operation, self.request.has_aux)
+        paths = Paths(self.record, backend, operation, self.request.has_aux)
 
         def first(leaves: Sequence[Any], out: None, seed: Sequence[Any]) -> Answer:
             trace = self.trace
@@ -178,12 +172,11 @@ class Case:
                 unwatched = self.direct is None and effort != "once"
                 if unwatched and effort == "lazy":
                     self._start_watching()
-                trace = self.recorded(leaves)
+                trace = self.record(leaves)
                 if unwatched and effort == "prepare":  # what only a first call fills is worth watching
                     self._start_watching()
                 verify(self.record, trace, leaves, effort == "prepare")
-                if self.watch:
-                    self.watch.forgive()
+                self.record.afterwards()
             if effort == "prepare":
                 self.trace = trace
                 paths.compile(trace, leaves)
@@ -249,8 +242,7 @@ class Case:
         found = adapted(leaves, None, seed)
         if effort == "prepare":
             warm_up(found[0])
-        if self.watch:
-            self.watch.forgive()
+        self.record.afterwards()
         self.engines[operation.name], self.latest[operation.name], self.direct = adapted, lambda: run, True
         return found
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from . import collector
 from .operations import Operation, any_seed, warm_up
 from .protocol import Backend, Function, Run
-from .record import Trace
+from .record import Recorder, Trace
 from .record.cleanup import interruptible, isolated
 from .results import count, y_of
 from .trees import Tree
@@ -29,7 +29,7 @@ class Paths:
     """One operator on one signature of a recorded function. Lists are replaced whole, for threads' sake."""
 
     def __init__(
-        self, record: Callable[[Sequence[Any]], Trace], backend: Backend, operation: Operation, has_aux: bool
+        self, record: Recorder, backend: Backend, operation: Operation, has_aux: bool
     ) -> None:
         self.record, self.backend, self.operation, self.has_aux = record, backend, operation, has_aux
         self.compiled: list[_Path] = []
@@ -42,7 +42,7 @@ class Paths:
         y = y_of(trace.note, self.has_aux)
         forms = [(node.shape, node.dtype) for node in program.outputs[: count(y)]]
         known = {} if reused else trace.values
-        return Function(leaves, count(self.operation.x), len(forms), reused, program, known, y_forms=forms), y
+        return Function(leaves, self.record.n_x, len(forms), reused, program, known, y_forms=forms), y
 
     @isolated
     def _build(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> Run:

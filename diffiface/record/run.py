@@ -129,8 +129,16 @@ class Recorder:
     n_y: int | Callable[[Any], int]
     limit: int = field(default_factory=LIMIT.get)
     reach: Reach = field(default_factory=Reach)
+    #: Told whenever the function has run.
+    afterwards: Callable[[], None] = lambda: None
 
     def __call__(self, leaves: Sequence[Any]) -> Trace:
+        try:
+            return self._widening(leaves)
+        finally:
+            self.afterwards()
+
+    def _widening(self, leaves: Sequence[Any]) -> Trace:
         reach, refusal = self.reach, None
         while True:
             recording = Recording(reach, self.limit)

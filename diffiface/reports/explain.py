@@ -68,7 +68,7 @@ def explanation(case: Case, leaves: Sequence[Any], operators: Sequence[str]) -> 
     if case.direct:
         how = f"is {backend.name} code, and goes to that library untouched"
         return [f"The function {how if backend.wraps_library else 'is only called, on plain arrays'}."]
-    trace = case.recorded(leaves)
+    trace = case.record(leaves)
     program = trim_loops(simplify(trace.recovered))
     left = sum(bool(node.args) for node in every_node(program))
     statements = [[line] for line in str(program).splitlines()]

@@ -48,7 +48,7 @@ def origin(case: Case, leaves: Sequence[Any], second: bool) -> Site | None:
     """`None` for code that is not recorded, and where the tape's own derivative is finite."""
     if case.direct:
         return None
-    trace, n_x = case.recorded(leaves), case.signature.n_x
+    trace, n_x = case.record(leaves), case.signature.n_x
     if second:
         return _first(derivatives.hvp(trace.program, n_x), n_x, leaves)
     n_y = count(y_of(trace.note, case.request.has_aux))

@@ -45,7 +45,7 @@ def _table(operator: str, stages: list[Stage]) -> str:
 
 
 def profile(case: Case, leaves: Sequence[Any], operators: Sequence[str]) -> Profile:
-    trace, found = None if case.direct else case.recorded(leaves), {}
+    trace, found = None if case.direct else case.record(leaves), {}
     for operator in operators:
         stages, call = case.stages(operator, trace, leaves) if trace else ([], None)
         if call is None:
