@@ -2,7 +2,6 @@
 
 from .bench.scenario import Scenario
 from .errors import BackendError, DiffifaceError, InputError, PrepMismatchError, UntraceableError
-from .flat import ravel
 from .operators import (
     derivative,
     gradient,
@@ -25,7 +24,8 @@ from .operators import (
 from .prep import Prep, prepare
 from .record.limit import operation_limit
 from .registry import available_backends, backend
-from .ways_out import custom_rule, differentiate_with, stop_gradient
+from .steps.ways_out import custom_rule, differentiate_with, stop_gradient
+from .structures.flat import ravel
 
 __all__ = [
     "BackendError",

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from .record.cleanup import fork_safe_lock, in_forked_child, undoing
+from .cleanup import fork_safe_lock, in_forked_child, undoing
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .foreign import to_numpy
+from .structures.foreign import to_numpy
 
 if TYPE_CHECKING:
     from .protocol import Form, Function, Product, Run

@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from . import foreign, registry, stored
-from .agreement import agree, answers
-from .calls import Calls
-from .case import Request
+from . import registry
 from .errors import InputError, PrepMismatchError
-from .operations import LAYOUTS
 from .protocol import Backend
 from .reports.explain import explanation
 from .reports.profile import Profile, profile
 from .reports.stages import Text, columns
-from .signature import signature_of
+from .running import stored
+from .running.agreement import agree, answers
+from .running.calls import Calls
+from .running.case import Request
+from .running.operations import LAYOUTS
+from .structures import foreign
+from .structures.signature import signature_of
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -268,7 +270,7 @@ def prepare(
 
     if backend is None or request.backend:
         return prepared(request.backend)
-    from .fastest import race
+    from .running.fastest import race
 
     winner, verdicts = race(cast("registry.Fastest", registry.resolve(backend)).budget, prepared, x, args)
     winner._verdicts = verdicts

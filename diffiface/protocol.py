@@ -13,10 +13,11 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
-from . import fallbacks, foreign
+from . import fallbacks
 from .errors import BackendError
 from .ir.core import Node, Program
 from .reports.stages import Stage
+from .structures import foreign
 
 __all__ = ["VERSION", "Backend", "Function", "NotNative", "Product", "Run"]
 

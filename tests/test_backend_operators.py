@@ -17,8 +17,9 @@ from diffiface.ir import elementwise as e
 from diffiface.ir import reductions as r
 from diffiface.ir.core import Program, constant, placeholder
 from diffiface.ir.structure import broadcast_to
-from diffiface.lowering import Table
 from diffiface.protocol import Function
+from diffiface.structures import foreign
+from diffiface.wrapping.lowering import Table
 
 MODULES = {"jax": jnp, "torch": torch, "autograd": anp, "finite": np}
 LIBRARIES = ["jax", "torch", "autograd"]
@@ -35,7 +36,7 @@ DTYPES = pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def native(f, *examples, n_x=1, y=None, reused=True, **options):
     """`f` returns one array, which is shaped like `y`, or else like x."""
     y = examples[0] if y is None else y
-    forms = [(tuple(y.shape), di.foreign.dtype_of(y))]
+    forms = [(tuple(y.shape), foreign.dtype_of(y))]
     return Function(examples, n_x, 1, reused, call=lambda *a: (f(*a), "note"), y_forms=forms, **options)
 
 

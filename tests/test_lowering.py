@@ -26,8 +26,8 @@ from diffiface.ir.core import (
     placeholder,
 )
 from diffiface.ir.interpret import interpreter
-from diffiface.lowering import Table
 from diffiface.protocol import Function
+from diffiface.wrapping.lowering import Table
 
 LIBRARIES = ["jax", "torch", "autograd"]
 DTYPES = pytest.mark.parametrize("dtype", [FLOAT64, FLOAT32], ids=str)

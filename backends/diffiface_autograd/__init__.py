@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from autograd.tracer import getval, isbox
 
-from diffiface import calculus
-from diffiface.calculus import Linear, Operator
-from diffiface.lowering import fresh
+from diffiface.cleanup import isolated
 from diffiface.protocol import Function, Run
-from diffiface.record.cleanup import isolated
+from diffiface.wrapping import calculus
+from diffiface.wrapping.calculus import Linear, Operator
+from diffiface.wrapping.lowering import fresh
 
 from .modes import Calculus
 from .rules import Lowering

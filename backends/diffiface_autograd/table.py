@@ -7,7 +7,7 @@ from operator import itemgetter
 import autograd.numpy as anp
 
 from diffiface.ir.structure import as_slices
-from diffiface.lowering import Table, always, named
+from diffiface.wrapping.lowering import Table, always, named
 
 TABLE = Table(
     # Left out, among others: divide and arcsinh, whose rules overflow; where, exp2, log2 and log10, whose

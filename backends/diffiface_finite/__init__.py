@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from diffiface import foreign, protocol
-from diffiface.anchor import Anchor
+from diffiface import protocol
+from diffiface.cleanup import isolated
 from diffiface.errors import BackendError
 from diffiface.protocol import Function, Product, Run
-from diffiface.record.cleanup import isolated
+from diffiface.steps.anchor import Anchor
+from diffiface.structures import foreign
 
 
 class Backend(protocol.Backend):

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from diffiface import calculus
-from diffiface.calculus import Arrays, Flat, Operator, UnsupportedError
-from diffiface.lowering import Compute
 from diffiface.protocol import Function, NotNative, Run
+from diffiface.wrapping import calculus
+from diffiface.wrapping.calculus import Arrays, Flat, Operator, UnsupportedError
+from diffiface.wrapping.lowering import Compute
 
 from .modes import Calculus, products, residuals
 from .rules import Lowering

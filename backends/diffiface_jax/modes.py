@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from diffiface import calculus
-from diffiface.calculus import Arrays, Flat, Linear
+from diffiface.wrapping import calculus
+from diffiface.wrapping.calculus import Arrays, Flat, Linear
 
 
 class Calculus(calculus.Calculus):

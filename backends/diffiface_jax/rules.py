@@ -17,10 +17,10 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from diffiface import lowering
 from diffiface.ir.core import BOOL, Node, Program
 from diffiface.ir.scan import Loop
-from diffiface.lowering import Compute, Step
+from diffiface.wrapping import lowering
+from diffiface.wrapping.lowering import Compute, Step
 
 
 class Lowering(lowering.Lowering):

@@ -12,7 +12,7 @@ import jax
 from jax._src import config
 from jax._src.core import trace_ctx
 
-from diffiface.record.cleanup import undoing
+from diffiface.cleanup import undoing
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from jax import lax
 
 from diffiface.ir.core import Node
 from diffiface.ir.structure import as_slices
-from diffiface.lowering import Compute, Row, Table, always, named
+from diffiface.wrapping.lowering import Compute, Row, Table, always, named
 
 
 def _over_axes(function: Compute) -> Row:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from diffiface.cleanup import isolated
 from diffiface.ir.core import FLOAT64, Node, Program, uniform
 from diffiface.protocol import Run
-from diffiface.record.cleanup import isolated
 from diffiface.reports.stages import Stage
 
 from . import cpython, host

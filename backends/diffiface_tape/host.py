@@ -15,7 +15,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
-from diffiface.record.cleanup import fork_safe_lock, on_main_thread
+from diffiface.cleanup import fork_safe_lock, on_main_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")

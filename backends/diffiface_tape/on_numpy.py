@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from diffiface.cleanup import isolated
 from diffiface.ir.core import Node, Program, constant, placeholder
 from diffiface.ir.external import external
 from diffiface.ir.interpret import evaluate, interpreter
@@ -21,7 +22,6 @@ from diffiface.ir.scan import scan, trim_loops
 from diffiface.ir.simplify import simplify
 from diffiface.ir.structure import embed, scatter_add
 from diffiface.protocol import Run
-from diffiface.record.cleanup import isolated
 
 _ALLOCATING = {embed, scatter_add, matmul, sum_}
 _MOST_NODES = 300

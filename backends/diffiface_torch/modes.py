@@ -15,9 +15,9 @@ import torch
 from torch.autograd import forward_ad
 from torch.autograd.function import BackwardCFunction
 
-from diffiface import calculus
-from diffiface.calculus import Arrays, Flat, Linear, UnsupportedError
-from diffiface.record.cleanup import in_forked_child, isolated, undoing
+from diffiface.cleanup import in_forked_child, isolated, undoing
+from diffiface.wrapping import calculus
+from diffiface.wrapping.calculus import Arrays, Flat, Linear, UnsupportedError
 
 from .rules import SEEDS_ONLY
 

@@ -10,7 +10,7 @@ import torch
 
 from diffiface.ir.core import Node, uniform
 from diffiface.ir.structure import as_slices
-from diffiface.lowering import Compute, Row, Table, always, named
+from diffiface.wrapping.lowering import Compute, Row, Table, always, named
 
 
 def _dtype(node: Node) -> Any:

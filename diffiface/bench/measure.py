@@ -16,11 +16,11 @@ import numpy as np
 
 from .. import operators
 from ..errors import BackendError
-from ..flat import ravel
-from ..operations import SEEDS
 from ..prep import prepare
 from ..protocol import Backend
 from ..registry import resolve
+from ..running.operations import SEEDS
+from ..structures.flat import ravel
 from ..testing.reference import mismatch
 from . import memory
 from .clock import Clock

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import foreign
-from ..trees import Branch, Tree, branch_of, flatten
+from ..structures import foreign
+from ..structures.trees import Branch, Tree, branch_of, flatten
 
 Wait = Callable[[Any], Any]
 

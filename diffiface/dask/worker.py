@@ -18,7 +18,7 @@ from ..optimize.variables import Variables, Vector
 from ..prep import Prep
 from ..protocol import Backend
 from ..record.limit import operation_limit
-from ..signature import Signature
+from ..structures.signature import Signature
 
 _KEPT = 32  # objectives, for a client that goes away without a word. One that is put out is sent again.
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.optimize import Bounds
 
-from .. import foreign
 from ..errors import InputError
-from ..signature import Array, is_number, name_of
-from ..trees import Branch, Tree, branch_of
+from ..structures import foreign
+from ..structures.signature import Array, is_number, name_of
+from ..structures.trees import Branch, Tree, branch_of
 from .variables import Variables, Vector
 
 

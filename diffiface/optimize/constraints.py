@@ -14,7 +14,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from ..errors import InputError
 from ..protocol import Backend
-from ..results import flatten_result
+from ..structures.results import flatten_result
 from .model import Model, as_args, dense
 from .variables import Variables, as_vector
 

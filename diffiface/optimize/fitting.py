@@ -13,7 +13,7 @@ from scipy import optimize
 
 from ..errors import InputError
 from ..protocol import Backend
-from ..trees import Branch, branch_of
+from ..structures.trees import Branch, branch_of
 from .bounds import flat_bounds
 from .model import Model, dense
 from .variables import Variables, as_vector

@@ -12,12 +12,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import foreign
 from ..errors import InputError, warn
-from ..flat import ravel
-from ..results import matching
-from ..signature import Array, Signature, is_number, name_of
-from ..trees import Branch, Setting
+from ..structures import foreign
+from ..structures.flat import ravel
+from ..structures.results import matching
+from ..structures.signature import Array, Signature, is_number, name_of
+from ..structures.trees import Branch, Setting
 
 Vector: TypeAlias = NDArray[np.float64]
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ..cleanup import undoing
 from ..ir.external import Routine
 from .callers import Owner, namespace_of, owner_of
-from .cleanup import undoing
 from .dispatch import FUNCTIONS, METHODS, NAMESPACES
 from .patches import (
     ABSENT,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import foreign
+from ..structures import foreign
 from .dispatch import ELEMENTWISE, call_function, call_operator, call_ufunc
 from .shortcut import shortcut
 from .tracer import ArrayTracer, Tracer

@@ -10,7 +10,7 @@ from functools import partial
 from types import CellType
 from typing import Any, NamedTuple
 
-from .cleanup import fork_safe_lock, in_forked_child
+from ..cleanup import fork_safe_lock, in_forked_child
 
 ABSENT: Any = object()
 

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from ..cleanup import undoing
 from .callers import Owner, namespace_of, owner_of
-from .cleanup import undoing
 from .recording import CURRENT, Recording
 from .stand_ins import as_buffer
 

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from ..cleanup import in_forked_child, interruptible, isolated, undoing
 from ..errors import InputError, UntraceableError
 from ..ir.core import BOOL, FLOAT64, Node, Program, full, placeholder
 from ..ir.elementwise import cast, logical_and
 from ..ir.loops import recover_loops
 from ..ir.scan import Loop
 from .callers import Owner, owner_of
-from .cleanup import in_forked_child, interruptible, isolated, undoing
 from .dispatch import load_definitions
 from .interception import intercepted
 from .limit import LIMIT, TooLong

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import foreign
 from ..ir.core import FLOAT32, FLOAT64, DType, Node, Shape, constant, items
 from ..ir.derivatives import carries_derivative
 from ..ir.elementwise import cast
 from ..ir.interpret import evaluate
 from ..ir.picking import pick
 from ..ir.structure import broadcast_to, stack
+from ..structures import foreign
 from .recording import CURRENT, Nested, Recording, Unsupported
 from .tracer import ArrayTracer, Tracer
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ..cleanup import isolated
 from ..errors import UntraceableError
 from ..ir.core import constant
 from ..ir.interpret import evaluate
-from ..trees import Branch, Setting, Tree
-from .cleanup import isolated
+from ..structures.trees import Branch, Setting, Tree
 from .recording import WAY_OUT
 from .run import Recorder, Trace, private, quiet
 

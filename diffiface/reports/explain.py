@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..case import Case
 from ..ir.core import Node, Program
 from ..ir.loops.graph import FEWEST
 from ..ir.scan import scan, trim_loops
 from ..ir.simplify import simplify
 from ..ir.sites import every_node, sites_of
 from ..record import Trace
+from ..running.case import Case
 from .stages import Line, columns, lines_of, places, source
 
 _MOST_ROWS = 40

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..case import Case
 from ..ir import derivatives
 from ..ir.core import TUPLE, Node, Program, Site
 from ..ir.elementwise import Elementwise, where
 from ..ir.interpret import evaluate
 from ..ir.sites import sites_of
-from ..results import count, y_of
+from ..running.case import Case
+from ..structures.results import count, y_of
 
 
 def _flaws(value: Any) -> Any:

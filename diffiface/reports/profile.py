@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..case import Case
 from ..errors import BackendError
+from ..running.case import Case
 from .stages import Stage, columns, places, source
 
 _SECONDS, _FEWEST_CALLS, _MOST_CALLS = 0.2, 3, 2000

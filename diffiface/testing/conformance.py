@@ -15,7 +15,7 @@ import numpy as np
 from .. import operators, registry
 from ..errors import DiffifaceError, InputError
 from ..protocol import Backend
-from ..ways_out import custom_rule, stop_gradient
+from ..steps.ways_out import custom_rule, stop_gradient
 from .problem import MIX, POINT, START, V, W, answers, arguments, function
 from .reference import OPS
 from .subject import Subject, require

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..operations import SEEDS
 from ..prep import prepare
 from ..protocol import Backend
+from ..running.operations import SEEDS
 from .plain import Plain
 from .reference import OPS, examine
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import foreign
 from ..errors import InputError
 from ..fallbacks import split
-from ..results import flatten_result, matching
-from ..signature import Signature, name_of
-from ..trees import Branch, Setting, Tree
+from ..structures import foreign
+from ..structures.results import flatten_result, matching
+from ..structures.signature import Signature, name_of
+from ..structures.trees import Branch, Setting, Tree
 
 
 class Layout:

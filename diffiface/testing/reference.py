@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError
-from ..operations import LAYOUTS, OF_SCALARS, SEEDS
+from ..running.operations import LAYOUTS, OF_SCALARS, SEEDS
 from .differences import WIDEST, estimate
 from .plain import Plain, real
 

@@ -12,8 +12,9 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from . import protocol
-from .ir.core import (
+from .. import protocol
+from ..cleanup import isolated
+from ..ir.core import (
     BOOL,
     INT,
     TUPLE,
@@ -28,16 +29,15 @@ from .ir.core import (
     placeholder,
     uniform,
 )
-from .ir.derivatives import carries_derivative, pull_back, push_forward
-from .ir.elementwise import cast
-from .ir.interpret import interpreter
-from .ir.scan import Loop, scan, trim_loops
-from .ir.shield import shielded
-from .ir.simplify import simplify
-from .ir.sites import every_node, sites_of
-from .ir.structure import as_slices, concat, embed, reshape, scatter_add
-from .record.cleanup import isolated
-from .reports.stages import Stage, lines_of
+from ..ir.derivatives import carries_derivative, pull_back, push_forward
+from ..ir.elementwise import cast
+from ..ir.interpret import interpreter
+from ..ir.scan import Loop, scan, trim_loops
+from ..ir.shield import shielded
+from ..ir.simplify import simplify
+from ..ir.sites import every_node, sites_of
+from ..ir.structure import as_slices, concat, embed, reshape, scatter_add
+from ..reports.stages import Stage, lines_of
 
 Compute: TypeAlias = Callable[..., Any]
 #: Gives the function from the values of a node's arguments to its value, or `None` to decline that node.

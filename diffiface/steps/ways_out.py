@@ -8,16 +8,18 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from . import anchor, foreign, registry
+from .. import registry
+from ..errors import InputError, UntraceableError
+from ..ir import elementwise
+from ..ir.core import BOOL, full
+from ..ir.external import external
+from ..protocol import Backend, NotNative
+from ..record.values import apply, apply_several, is_traced, recording_of, values_of
+from ..structures import foreign
+from . import anchor
 from .closures import frozen
-from .errors import InputError, UntraceableError
 from .handed import Handed
-from .ir import elementwise
-from .ir.core import BOOL, full
-from .ir.external import external
-from .protocol import Backend, NotNative
-from .record.values import apply, apply_several, is_traced, recording_of, values_of
-from .steps import Ruled, Step, numbers_in
+from .step import Ruled, Step, numbers_in
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])

@@ -9,16 +9,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import anchor, registry
-from .case import Request
+from .. import registry
+from ..cleanup import isolated
+from ..errors import BackendError, InputError, UntraceableError
+from ..ir.external import Routine
+from ..prep import Prep
+from ..record.values import holds_tracers, is_traced, lift_all
+from ..record.verify import all_agree
+from ..running.case import Request
+from ..structures.trees import Branch, Setting, Tree, branch_of, flatten
+from . import anchor
 from .closures import frozen
-from .errors import BackendError, InputError, UntraceableError
-from .ir.external import Routine
-from .prep import Prep
-from .record.cleanup import isolated
-from .record.values import holds_tracers, is_traced, lift_all
-from .record.verify import all_agree
-from .trees import Branch, Setting, Tree, branch_of, flatten
 
 Values: TypeAlias = Sequence[Any]
 

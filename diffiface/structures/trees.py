@@ -9,7 +9,7 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
-from .errors import InputError
+from ..errors import InputError
 
 _MAX_DEPTH = 100
 

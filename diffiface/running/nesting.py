@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from ..ir import derivatives, directions
+from ..ir.core import FLOAT64, INT, Program, constant, full
+from ..ir.elementwise import alias, cast
+from ..ir.interpret import evaluate
+from ..record.recording import Recording
+from ..record.values import holds_tracers, is_traced, lift, replace_tracers, trace
+from ..structures.results import Returns, count, flatten_result, seeds_in, y_of
+from ..structures.signature import classify_x, is_number
+from ..structures.trees import Tree, branch_of, flatten
 from .case import Request
-from .ir import derivatives, directions
-from .ir.core import FLOAT64, INT, Program, constant, full
-from .ir.elementwise import alias, cast
-from .ir.interpret import evaluate
 from .operations import SEEDS, product_for, require_scalar_x
-from .record.recording import Recording
-from .record.values import holds_tracers, is_traced, lift, replace_tracers, trace
-from .results import Returns, count, flatten_result, seeds_in, y_of
-from .signature import classify_x, is_number
-from .trees import Tree, branch_of, flatten
 
 
 def has_tracers(value: Any) -> bool:

@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from . import registry
+from .. import registry
+from ..errors import DiffifaceError
+from ..protocol import Backend
+from ..structures.flat import ravel
+from ..testing.reference import OPS, mismatch
 from .agreement import agree, answers
 from .calls import Calls
-from .errors import DiffifaceError
-from .flat import ravel
 from .operations import SEEDS, any_seed
-from .protocol import Backend
-from .testing.reference import OPS, mismatch
 
 P = TypeVar("P", bound=Calls)
 _TIMING = 0.05  # seconds, for each operator on each backend

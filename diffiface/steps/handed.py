@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .case import Request
-from .errors import BackendError, UntraceableError
-from .prep import Prep
-from .protocol import Backend
-from .steps import Step, Values, filled, floats_in, inner, numbers_in
+from ..errors import BackendError, UntraceableError
+from ..prep import Prep
+from ..protocol import Backend
+from ..running.case import Request
+from .step import Step, Values, filled, floats_in, inner, numbers_in
 
 
 class Handed(Step):

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from .record.cleanup import isolated
+from ..cleanup import isolated
 
 CURRENT: contextvars.ContextVar[Anchor | None] = contextvars.ContextVar("anchor", default=None)
 

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .record.callers import Owner, namespace_of, owner_of
-from .record.patches import ABSENT, unpatched
+from ..record.callers import Owner, namespace_of, owner_of
+from ..record.patches import ABSENT, unpatched
 
 _WHOLE = 1024  # entries up to which an array is read whole
 _SAMPLE = 61

@@ -8,8 +8,8 @@ from contextlib import suppress
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from .record.callers import Owner, owner_of
-from .record.values import is_traced
+from ..record.callers import Owner, owner_of
+from ..record.values import is_traced
 
 
 @functools.lru_cache(256)

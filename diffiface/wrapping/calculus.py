@@ -10,12 +10,12 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from . import foreign
-from .errors import BackendError
-from .fallbacks import joined, sides, size_of, split
+from ..cleanup import isolated
+from ..errors import BackendError
+from ..fallbacks import joined, sides, size_of, split
+from ..protocol import Function, Product, Run
+from ..structures import foreign
 from .lowering import LibraryBackend
-from .protocol import Function, Product, Run
-from .record.cleanup import isolated
 
 Arrays: TypeAlias = Sequence[Any]
 #: A function of x alone, on the library's arrays. With it goes `n`, the number of differentiated outputs.

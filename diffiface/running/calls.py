@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from . import foreign
+from ..errors import BackendError, InputError, warn
+from ..record import NativeCode
+from ..record.recording import WITHIN, Nested, Recording
+from ..structures import foreign
+from ..structures.results import LEAF, Returns, count, stored, targets_in, unshared, y_of
+from ..structures.signature import Signature, name_of, signature_of
+from ..structures.trees import Tree
 from .case import Case, Effort, Request
-from .errors import BackendError, InputError, warn
 from .nesting import has_tracers, inline
 from .operations import LAYOUTS, OF_SCALARS, any_seed
-from .record import NativeCode
-from .record.recording import WITHIN, Nested, Recording
-from .results import LEAF, Returns, count, stored, targets_in, unshared, y_of
-from .signature import Signature, name_of, signature_of
-from .trees import Tree
 
 _KEPT = 32  # signatures
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from . import collector
+from .. import collector
+from ..cleanup import interruptible, isolated
+from ..protocol import Backend, Function, Run
+from ..record import Recorder, Trace
+from ..structures.results import count, y_of
+from ..structures.trees import Tree
 from .operations import Operation, any_seed, warm_up
-from .protocol import Backend, Function, Run
-from .record import Recorder, Trace
-from .record.cleanup import interruptible, isolated
-from .results import count, y_of
-from .trees import Tree
 
 _KEPT = 8  # compiled paths. A call that takes none of them has run them all.
 _SHORT = 200  # operations that one call runs sooner than it finds loops in them
@@ -28,9 +28,7 @@ class _Path(NamedTuple):
 class Paths:
     """One operator on one signature of a recorded function. Lists are replaced whole, for threads' sake."""
 
-    def __init__(
-        self, record: Recorder, backend: Backend, operation: Operation, has_aux: bool
-    ) -> None:
+    def __init__(self, record: Recorder, backend: Backend, operation: Operation, has_aux: bool) -> None:
         self.record, self.backend, self.operation, self.has_aux = record, backend, operation, has_aux
         self.compiled: list[_Path] = []
         self.seen: list[int] = []

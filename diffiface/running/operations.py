@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from . import fallbacks
-from .errors import InputError
-from .protocol import Backend, Function, Product, Run
-from .results import seeds_in
-from .trees import Branch, Tree
+from .. import fallbacks
+from ..errors import InputError
+from ..protocol import Backend, Function, Product, Run
+from ..structures.results import seeds_in
+from ..structures.trees import Branch, Tree
 
 #: For each operator, the derivatives that its `Run` gives before the outputs, highest first: each is shaped
 #: like `x`, like `y`, or is one `m`atrix.
@@ -180,7 +180,7 @@ class Operation:
             return run
         if self.sparse is False:
             return _dense(backend, function, name, self.mode)
-        from .sparse.assembly import sparse_matrix  # loads SciPy
+        from ..sparse.assembly import sparse_matrix  # loads SciPy
 
         return sparse_matrix(backend, function, name == "hessian", self.sparse, self.mode, _chunk(function))
 

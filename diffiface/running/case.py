@@ -10,22 +10,23 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from . import foreign, registry
+from .. import registry
+from ..errors import BackendError, DiffifaceError
+from ..fallbacks import matrix_dtype
+from ..protocol import Backend, Function, NotNative, Run
+from ..record import NativeCode, Recorder, Trace
+from ..record.interception import with_stand_ins
+from ..record.limit import LIMIT
+from ..record.recording import WITHIN
+from ..record.verify import verify
+from ..reports.stages import Stage
+from ..structures import foreign
+from ..structures.results import LEAF, Returns, count, flatten_result, y_of
+from ..structures.signature import Signature
+from ..structures.trees import Tree
 from .captures import Watch
-from .errors import BackendError, DiffifaceError
-from .fallbacks import matrix_dtype
 from .operations import LAYOUTS, Operation, any_seed, require_room, require_scalar_x, warm_up
 from .paths import Paths
-from .protocol import Backend, Function, NotNative, Run
-from .record import NativeCode, Recorder, Trace
-from .record.interception import with_stand_ins
-from .record.limit import LIMIT
-from .record.recording import WITHIN
-from .record.verify import verify
-from .reports.stages import Stage
-from .results import LEAF, Returns, count, flatten_result, y_of
-from .signature import Signature
-from .trees import Tree
 
 Answer: TypeAlias = tuple[Sequence[Any], Tree]
 #: `(leaves, out, seed) -> (results, form)`. The results are the derivatives' leaves, then those of the form.

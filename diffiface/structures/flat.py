@@ -8,8 +8,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import InputError
 from . import foreign
-from .errors import InputError
 from .signature import Signature
 
 X = TypeVar("X")

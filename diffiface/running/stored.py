@@ -5,10 +5,10 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from . import registry
+from .. import registry
+from ..errors import BackendError, InputError
+from ..protocol import Backend
 from .case import Request
-from .errors import BackendError, InputError
-from .protocol import Backend
 
 FORMAT = 1
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError, PrepMismatchError
+from ..ir.core import FLOAT32, FLOAT64
 from . import foreign
-from .errors import InputError, PrepMismatchError
-from .ir.core import FLOAT32, FLOAT64
 from .trees import Record, Setting, Tree, branch_of, flatten
 
 _NUMPY_ARRAYS = (np.ndarray, np.memmap)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import foreign
+from ..structures import foreign
 from .calls import Calls
 from .operations import any_seed
 

@@ -8,10 +8,10 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from ..errors import InputError
+from ..protocol import Form
+from ..record.values import LABELLED, holds_tracers, lift_all
 from . import foreign
-from .errors import InputError
-from .protocol import Form
-from .record.values import LABELLED, holds_tracers, lift_all
 from .signature import is_number, name_of, setting
 from .trees import Branch, Record, Setting, Tree, branch_of, flatten
 
