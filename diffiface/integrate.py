@@ -13,7 +13,7 @@ from scipy.sparse import coo_array
 
 from .optimize.bounds import side
 from .optimize.model import Model, dense
-from .optimize.variables import Variables
+from .optimize.variables import Variables, is_vector
 from .protocol import Backend
 
 __all__ = ["solve_ivp"]
@@ -78,11 +78,10 @@ def solve_ivp(
     solve: Any = integrate.solve_ivp
     kind = getattr(integrate, method, None) if isinstance(method, str) else method
     lacks_jac = isinstance(kind, type) and issubclass(kind, _IMPLICIT) and options.get("jac") is None
-    listed = isinstance(y0, np.ndarray) or (isinstance(y0, list | tuple) and all(map(np.isscalar, y0)))
-    if listed and np.ndim(y0) == 1 and backend is None and not lacks_jac:  # which may be complex, too
+    if is_vector(y0) and backend is None and not lacks_jac:
         return solve(fun, t_span, y0, method, t_eval, dense_output, events, vectorized, args, **options)
 
-    variables, bands = Variables(y0, "y0"), [options.get(name) for name in ("lband", "uband")]
+    variables, bands = Variables(y0, "y0", wide=True), [options.get(name) for name in ("lband", "uband")]
     pattern = options.pop("jac_sparsity", None) if lacks_jac else None
     rate = functools.partial(_rate, fun, variables, vectorized and variables.plain)
     model = Model(
@@ -92,6 +91,7 @@ def solve_ivp(
         ["jacobian"] * lacks_jac,
         scalar=False,
         sparse=sparse if pattern is None else pattern,
+        for_scipy=True,
     )
 
     def jac(t: float, y: Any, *args: Any) -> Any:

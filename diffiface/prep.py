@@ -74,7 +74,8 @@ class Prep(Calls, Generic[Y_co]):
         fresh._prepare(x, args)  # which compares its recording with a plain call
         for _ in range(3):  # a new path is compiled once it recurs, and only then do both round alike
             ours = answers(self, x, args)
-        if not agree(answers(fresh, x, args), ours, 0.75):
+        theirs = answers(fresh, x, args)
+        if len(ours) != len(theirs) or not all(agree([a], [b], 0.75) for a, b in zip(theirs, ours)):
             self._cases = []
             raise PrepMismatchError(
                 "The function now gives other results than its preparation does, so data that it captures "

@@ -1,5 +1,6 @@
 """A change in what a function captures is noticed at the next call, or else by `check`."""
 
+import argparse
 import functools
 import threading
 import types
@@ -208,6 +209,66 @@ def filled_by_the_first_call(patch):
 
 
 @case
+def attribute_beside_a_crowd(patch):
+    model, crowd = Model(), [dict.fromkeys("abcdefgh", 1.0) for _ in range(60)]
+    return lambda x: model.loss(x) * len(crowd) / 60, lambda: setattr(model, "k", 3.0), "model.k"
+
+
+@case
+def named_key_of_a_large_dict(patch):
+    held = SimpleNamespace(table={f"k{n}": 1.0 for n in range(500)})
+    return lambda x: held.table["k1"] * np.sum(x**2), lambda: held.table.update(k1=3.0), "held.table['k1']"
+
+
+@case
+def attribute_that_was_not_there(patch):
+    model = Model()
+    return lambda x: getattr(model, "new", 1.0) * np.sum(x**2), lambda: setattr(model, "new", 3.0), "model"
+
+
+@case
+def attribute_that_the_function_rebinds(patch):
+    model = Model()
+
+    def f(x):
+        model.w = np.abs(model.w)
+        return model.loss(x)
+
+    return f, lambda: setattr(model, "w", np.full(2, -3.0)), "model.w"
+
+
+@case
+def parsed_options(patch):
+    options = argparse.Namespace(k=1.0)
+    return lambda x: options.k * np.sum(x**2), lambda: setattr(options, "k", 3.0), "options.k"
+
+
+@case
+def attribute_of_a_function(patch):
+    def f(x):
+        return f.k * np.sum(x**2)
+
+    f.k = 1.0
+    return f, lambda: setattr(f, "k", 3.0), "f.k"
+
+
+@case
+def column_of_a_table(patch):
+    import pandas as pd
+
+    table = pd.DataFrame({"w": [1.0, 1.0], "name": ["a", "b"]})
+    return lambda x: table["w"].to_numpy() @ x**2, lambda: table.__setitem__("w", [3.0, 3.0]), "table"
+
+
+@case
+def tensor(patch):
+    import torch
+
+    w = torch.ones(2, dtype=torch.float64)
+    return lambda x: w.numpy() @ x**2, lambda: w.fill_(3), "w"
+
+
+@case
 def native_jax(patch):
     import jax.numpy as jnp
 
@@ -265,7 +326,7 @@ def test_a_deleted_name_raises_as_in_a_plain_call():
 
 
 def test_what_does_not_matter_costs_no_recording():
-    model, calls, seen, rare = Model(), 0, [], np.zeros(1)
+    model, calls, seen, rare = Model(), 0, [], np.zeros(1, int)
 
     def f(x):
         nonlocal calls
@@ -285,6 +346,30 @@ def test_what_does_not_matter_costs_no_recording():
     assert_allclose(prep.gradient(X), 2 * X)
     assert_allclose(prep.gradient(-X), -2 * X)
     assert not calls
+
+
+def test_what_the_function_does_not_read_costs_no_recording(monkeypatch):
+    @dataclass
+    class Run:
+        SCALE: float = 1.0
+        sum: float = 0.0
+
+    run, state = Run(), {"k": 1.0, "step": 0}
+    prep = di.prepare(lambda x: run.SCALE * state["k"] * np.sum(x**2), X)
+    run.sum, state["step"], state["new"] = 1.0, 1, 0
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert_allclose(prep.gradient(X), 2 * X)  # a warning would be an error
+
+
+def test_a_name_that_only_a_later_branch_finds_is_watched():
+    model = Model()
+    prep = di.prepare(lambda x: np.sum(x) if x[0] > 0 else model.late * np.sum(x), X)
+    model.late = 2.0
+    for _ in range(3):
+        prep.gradient(-X)
+    model.late = 5.0
+    with pytest.warns(UserWarning, match="model.late"):
+        assert_allclose(prep.gradient(-X), 5)
 
 
 def test_names_that_another_thread_has_patched_are_no_change():
@@ -313,7 +398,7 @@ def test_names_that_another_thread_has_patched_are_no_change():
 
 @pytest.mark.parametrize("op", ["gradient", "jacobian", "hvp", "hessian_operator"])
 def test_check_catches_what_a_call_does_not_see(op):
-    data, spline = np.ones(100_000), CubicSpline([0, 1], [1, 1])
+    data, spline = np.ones(100_000), CubicSpline([0, 1], [1, 1])  # whose coefficients the code does not name
     prep = di.prepare(lambda x: data[1] * spline(0.0) * np.sum(x**2), X, ops=op)
     for change in lambda: data.put(1, 1 + 1e-9), lambda: spline.c.fill(3):
         prep.check(0 * X + 1)
@@ -325,11 +410,11 @@ def test_check_catches_what_a_call_does_not_see(op):
 
 def test_check_sees_a_change_that_only_the_derivative_shows():
     data = np.ones(100_000)
-    prep = di.prepare(lambda x: data[1] * np.sum(x), X)
-    data[1] = 3
+    prep = di.prepare(lambda x: (data[1] * np.sum(x), np.float32(1)), X, has_aux=True)
+    data[1] = 1 + 1e-8
     with pytest.raises(di.PrepMismatchError):
         prep.check(0 * X)
-    assert_allclose(prep.gradient(X), 3)
+    assert_allclose(prep.gradient(X), 1 + 1e-8, 1e-14)
 
 
 def test_check_is_quiet_at_an_optimum_and_on_a_new_branch(backend):

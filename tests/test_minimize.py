@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import pickle
 import warnings
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -138,6 +139,8 @@ def test_the_shared_evaluation_never_goes_stale():
     objective.fun(x)
     centre += 1
     assert_allclose(objective.fun(x), bowl(x, centre))
+    centre += 1
+    assert_allclose(objective.jac(x), bowl_jac(x, centre))
     objective.jac(x)[:] = 0
     assert_allclose(objective.jac(x), bowl_jac(x, centre))
 
@@ -148,6 +151,22 @@ def test_starts_and_results_that_scipy_takes(x0):
         found = minimize(f, x0)
         assert found.x.shape == (1,) and type(found.fun) is float
         assert_allclose(found.x, 3, atol=1e-5)
+
+
+def test_scipys_spellings_of_bounds_and_of_a_constraints_args():
+    for bounds in list(np.array([[0, 1.0], [2, 5]])), zip([0, 2], [1, 5]):
+        assert_allclose(minimize(lambda x: np.sum((x - 3) ** 2), [0.0, 0], bounds=bounds).x, [1, 3])
+    found = minimize(
+        misfit, {"slopes": ZEROS, "offset": 0.0}, bounds={"slopes": list(np.array([[2, 3.0], [0, 1]]))}
+    )
+    assert_allclose(found.x["slopes"], [2, 1])
+    below = {"type": "ineq", "fun": lambda x, a, b: a + b - x[0], "args": np.array([0.5, 0.25])}
+    assert_allclose(minimize(lambda x: (x[0] - 3) ** 2, [0.0], constraints=below).x, 0.75)
+
+
+def test_an_objective_pickles():
+    objective = pickle.loads(pickle.dumps(Objective(so.rosen, START)))
+    assert_allclose(objective.jac(CENTRE), so.rosen_der(CENTRE))
 
 
 def test_the_start_may_lie_outside_the_bounds_and_the_domain():
@@ -338,7 +357,7 @@ def test_constraints_are_exact_and_left_unchanged(backend):
 
 def test_given_patterns_serve_a_black_box():
     disc = so.NonlinearConstraint(lambda x: x @ x, 0, 1, finite_diff_jac_sparsity=np.ones((1, 2)))
-    options = {"method": "trust-constr", "backend": "finite", "sparse": np.eye(2), "bounds": (0, 1)}
+    options = {"method": "trust-constr", "backend": "finite", "sparse": np.eye(2)}
     found = minimize(lambda x: np.sum((x - CENTRE) ** 2), START + 0.3, constraints=disc, **options)
     assert_allclose(found.x, CENTRE / math.sqrt(5), atol=2e-3)
 

@@ -14,7 +14,7 @@ from scipy.interpolate import CubicSpline
 
 import diffiface as di
 from diffiface.integrate import solve_ivp
-from diffiface.optimize import curve_fit, least_squares, root
+from diffiface.optimize import curve_fit, least_squares, minimize, root
 
 T = np.linspace(0, 3, 25)
 Y = 2 * np.exp(-0.7 * T) + np.random.default_rng(0).normal(0, 0.01, T.size)
@@ -127,6 +127,39 @@ def test_curve_fit_is_scipys_with_the_jacobian(options):
         curve_fit(decay, **options), so.curve_fit(decay, jac=decay_jac, **options), strict=True
     ):
         assert_allclose(found, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("model", "truth"),
+    [
+        (lambda t, d, b: np.sqrt(d * t) + b, [3, 0.5]),
+        (lambda t, k, n: 1 - np.exp(-((t / k) ** n)), [1.5, 0.7]),
+    ],
+)
+def test_a_zero_in_the_data_does_not_stop_a_fit(model, truth):
+    y = model(T, *truth)
+    fits = [
+        lambda: curve_fit(model, T, y, [1, 0.8])[0],
+        lambda: least_squares(lambda p: model(T, *p) - y, [1, 0.8], bounds=(0, 9)).x,
+        lambda: (
+            minimize(lambda p: np.sum((model(T, *p) - y) ** 2), [1, 0.8], bounds=[(0.1, 9)] * 2, tol=1e-14).x
+        ),
+    ]
+    for fit in fits:
+        with pytest.warns(RuntimeWarning, match="finite differences for such entries") as caught:
+            assert_allclose(fit(), truth, 1e-4)
+        assert len(caught) == 1
+
+
+@pytest.mark.parametrize("f", [np.sqrt, np.cbrt, lambda x: np.sqrt(x * x)])
+def test_a_real_kink_or_infinite_slope_gets_no_differences(f):
+    with pytest.warns(RuntimeWarning, match="Start elsewhere"):
+        assert not np.isfinite(least_squares(lambda x: f(x) + 1, [0.0], method="lm").jac).any()
+
+
+def test_what_scipy_does_with_complex_and_float32_starts():
+    assert_allclose(root(lambda x: x**2 + 1, [0.5 + 0.5j], method="broyden1").x, 1j, atol=1e-5)
+    assert least_squares(lambda x: x**2 - 2, np.ones(1, "f4")).x[0] == pytest.approx(math.sqrt(2), 1e-10)
 
 
 def test_curve_fit_takes_pandas():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def _is_pair(value: Any) -> bool:
 
 
 def _two_arrays(value: Any) -> bool:
-    return type(value) is not np.ndarray and list(map(type, value)) == [np.ndarray] * 2
+    return type(value) is tuple and list(map(type, value)) == [np.ndarray] * 2
 
 
 def _children(tree: Tree, value: Any, path: str) -> list[tuple[Tree, Any, str]] | None:
@@ -81,7 +82,7 @@ def _limits(tree: Tree, value: Any, path: str, pairs: bool) -> tuple[Vector, Vec
 
 def flat_bounds(variables: Variables, bounds: Any, *, pairs: bool) -> Bounds:
     """`pairs` is the convention of `minimize`, and otherwise that of `least_squares` holds."""
-    feasible = False
+    feasible, bounds = False, list(bounds) if isinstance(bounds, Iterator) else bounds
     if isinstance(bounds, Bounds):  # which wraps a structure in an array of one object
         sides = [a.item() if a.shape == (1,) else a for a in (bounds.lb, bounds.ub)]
         bounds, pairs, feasible = sides, False, bounds.keep_feasible.squeeze()

@@ -45,7 +45,7 @@ def new_style(constraint: Any) -> tuple[Any, tuple[Any, ...]]:
         )
     upper, args = 0 if kind == "eq" else np.inf, constraint.get("args", ())
     made = NonlinearConstraint(constraint["fun"], 0, upper, constraint.get("jac") or "2-point")
-    return made, tuple(args) if isinstance(args, list) else as_args(args)
+    return made, tuple(args) if isinstance(args, list | np.ndarray) else as_args(args)
 
 
 def with_args(function: Any, args: tuple[Any, ...]) -> Any:

@@ -12,7 +12,7 @@ from scipy import optimize
 from ..protocol import Backend
 from .bounds import flat_bounds, side
 from .model import Model, as_args, dense
-from .variables import Variables, as_vector
+from .variables import Variables, as_vector, is_vector
 
 
 def _with_keywords(f: Callable[..., Any], x: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -52,7 +52,7 @@ def least_squares(
     >>> least_squares(lambda x: [x[0] ** 2 - 4, x[1] - x[0]], [1.0, 0.0]).x.round(6)
     array([2., 2.])
     """
-    variables, args, kwargs = Variables(x0), tuple(args), dict(kwargs or {})
+    variables, args, kwargs = Variables(x0, wide=True), tuple(args), dict(kwargs or {})
     if jac is None:
         pattern = sparse if jac_sparsity is None else jac_sparsity
         model = Model(
@@ -62,6 +62,7 @@ def least_squares(
             ["jacobian"],
             scalar=False,
             sparse=pattern,
+            for_scipy=True,
         )
         takes_sparse = method != "lm" and tr_solver != "exact"
         fun, jac = model.shared_value, model.derivative if takes_sparse else dense(model.derivative)
@@ -117,9 +118,12 @@ def root(
     >>> root(lambda x: x**3 - 8, 1.0).x.round(6)
     array([2.])
     """
-    variables = Variables(x0)
+    solve: Any = optimize.root
     ops = ["jacobian"] * (method.lower() in ("hybr", "lm") and not jac)
-    model = Model(fun, variables, backend, ops, scalar=False, sparse=sparse)
+    if is_vector(x0) and backend is None and not ops:
+        return solve(fun, x0, args, method, jac, tol, callback, options)
+    variables = Variables(x0)
+    model = Model(fun, variables, backend, ops, scalar=False, sparse=sparse, for_scipy=True)
     if ops:  # hybr updates its Jacobian by itself for many steps
         fun, jac = model.shared_value if method.lower() == "lm" else model.value, dense(model.derivative)
         options = {**(options or {}), "col_deriv": False}
@@ -130,6 +134,5 @@ def root(
             variables.structured(fun, as_vector) if backend is None else model.value,
             variables.structured(jac),
         )
-    solve: Any = optimize.root
     callback = variables.structured(callback)
     return variables.finished(solve(fun, variables.x0, as_args(args), method, jac, tol, callback, options))

@@ -83,7 +83,7 @@ def curve_fit(
     >>> curve_fit(lambda t, a, b: a * np.exp(b * t), [0, 1, 2], [2.0, 2.9, 4.6])[0].round(2)
     array([1.94, 0.43])
     """
-    variables = Variables(_default_start(f, bounds) if p0 is None else p0, "p0")
+    variables = Variables(_default_start(f, bounds) if p0 is None else p0, "p0", wide=True)
     call = _calling(f, variables)
     if jac is None:
         pattern = kwargs.pop("jac_sparsity", None)
@@ -95,6 +95,7 @@ def curve_fit(
             ["jacobian"],
             scalar=False,
             sparse=sparse if pattern is None else pattern,
+            for_scipy=True,
         )
         value: Any = model.shared_value
 

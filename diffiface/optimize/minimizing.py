@@ -89,7 +89,12 @@ def minimize(
     if name in _SECOND and hess is None and hessp is None and not isinstance(jac, str):
         ops.append(_SECOND[name][is_sparse])
     model = Model(
-        functools.partial(_first_result, fun) if jac is True else fun, variables, backend, ops, sparse=sparse
+        functools.partial(_first_result, fun) if jac is True else fun,
+        variables,
+        backend,
+        ops,
+        sparse=sparse,
+        for_scipy=True,
     )
     if "gradient" in ops:
         given |= {"fun": model.shared_value, "jac": model.derivative}
@@ -109,7 +114,7 @@ def minimize(
         x0=variables.x0,
         args=as_args(args),
         method=method,
-        bounds=None if bounds is None else flat_bounds(variables, bounds, pairs=True),
+        bounds=bounds if variables.plain or bounds is None else flat_bounds(variables, bounds, pairs=True),
         constraints=[completed(each, variables, order, backend, sparse is True) for each in constraints],
         tol=tol,
         callback=variables.callback(callback),

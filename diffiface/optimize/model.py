@@ -10,13 +10,21 @@ from typing import Any
 import numpy as np
 from scipy.linalg.blas import dasum
 
-from ..errors import warn
+from ..captures.probes import sampler
+from ..errors import UntraceableError, warn
 from ..prep import Prep, prepare
 from ..protocol import Backend
 from ..reports.origin import origin
+from ..structures.trees import branch_of
+from .removable import fill
 from .variables import Variables, Vector, as_float64, as_vector
 
 Args = tuple[Any, ...]
+
+_FILLED = (
+    "The function is smooth there, so the cause is a zero times an infinity, as from a zero in the data, and "
+    "the solver gets finite differences for such entries. Leave that point out with np.where to avoid them"
+)
 
 
 def _on_vector(f: Callable[..., Any], variables: Variables, scalar: bool, vector: Any, *args: Any) -> Any:
@@ -34,7 +42,8 @@ def as_args(args: Any) -> Args:
 class Model:
     """Each operator is prepared where it is first asked for, and those in `ops` share one recording.
 
-    A `scalar` model has a gradient as its first derivative, and any other a Jacobian.
+    A `scalar` model has a gradient as its first derivative, and any other a Jacobian. One that is `for_scipy`
+    serves a function that takes `jac=`, and keeps its args still between a value and a derivative.
     """
 
     def __init__(
@@ -46,6 +55,7 @@ class Model:
         *,
         scalar: bool = True,
         sparse: Any = False,
+        for_scipy: bool = False,
     ) -> None:
         self.f = functools.partial(_on_vector, f, variables, scalar)
         self.variables, self.backend, self.ops, self.sparse = variables, backend, tuple(ops), sparse
@@ -53,14 +63,21 @@ class Model:
         self._as_value: Callable[[Any], Any] = float if scalar else as_vector
         self._preps: dict[str, Prep[Any]] = {}
         self._spare: list[Any] = []  # the half of the last evaluation that has not been asked for yet
-        self._reported = False
+        self._reported, self._for_scipy = False, for_scipy
 
     def prep(self, op: str, x: Vector, args: Args) -> Prep[Any]:
         if op not in self._preps:
             ops = self.ops if op in self.ops else (op,)
             sparse = self.sparse if "jacobian" in ops or "hessian" in ops else False
             point = self.variables.converted(x)
-            prep = prepare(self.f, point, *args, backend=self.backend, ops=ops, sparse=sparse)
+            try:
+                prep = prepare(self.f, point, *args, backend=self.backend, ops=ops, sparse=sparse)
+            except UntraceableError as error:
+                if self._for_scipy:
+                    error.add_note(
+                        "Or pass the derivative yourself, or jac='2-point' where SciPy takes that."
+                    )
+                raise
             self._preps.update(dict.fromkeys(ops, prep))
         return self._preps[op]
 
@@ -93,13 +110,21 @@ class Model:
         return y, self._checked(found, self.first, x, args)
 
     def _half(self, wanted: int, x: Vector, args: Args) -> Any:
-        """The other half is kept for one call only, so that it cannot outlive a change in the data."""
-        point, spare, self._spare = x.tobytes(), self._spare, []
-        if spare and spare[0] == wanted and spare[1] == point and all(map(_same, spare[2], args)):
-            return spare[3]
+        """The other half is kept for one call, and only while x, args and captures stay the same."""
+        key, spare, self._spare = [x.tobytes(), *map(self._stamp, args)], self._spare, []
+        if spare and spare[:2] == [wanted, key] and not any([p._is_stale() for p in self._preps.values()]):
+            return spare[2]
         pair = self.evaluate(self.first, x, args)
-        self._spare = [1 - wanted, point, args, pair[1 - wanted]]
+        self._spare = [1 - wanted, key, pair[1 - wanted], args]
         return pair[wanted]
+
+    def _stamp(self, arg: Any) -> Any:
+        if type(arg) is float or self._for_scipy:
+            return arg if type(arg) is float else id(arg)
+        if type(arg) is np.ndarray:
+            return sampler(arg)()
+        nest = branch_of(arg)
+        return [self._stamp(nest.child(arg, key)) for key in nest.keys] if nest else id(arg)
 
     def shared_value(self, x: Any, *args: Any) -> Any:
         """For a solver that usually wants the derivative at the same point next."""
@@ -121,18 +146,28 @@ class Model:
     def _checked(self, found: Any, op: str, x: Vector, args: Args) -> Any:
         entries = found.ravel() if type(found) is np.ndarray else found.data
         # The sum is several times as quick as np.isfinite, but it can overflow.
-        if self._reported or not entries.size or dasum(entries) < math.inf or np.isfinite(entries).all():
+        if not entries.size or dasum(entries) < math.inf or np.isfinite(entries).all():
             return found
-        self._reported = True
-        point = np.array2string(x, separator=", ", threshold=20, precision=17, max_line_width=10**6)
-        where = self.origin(op, x, args)
-        cause = f"{where} first produced that" if where else "The tape can name the line, for NumPy code"
-        warn(
-            f"The {op} is not finite at x = {point}. {cause}. Start elsewhere, or keep the solver away from "
-            "there with bounds. This is reported once.",
-            RuntimeWarning,
-        )
+        fills = self._for_scipy and op == self.first and type(found) is np.ndarray
+        with np.errstate(all="ignore"):
+            filled = fills and fill(
+                np.atleast_2d(found), lambda v: self._near(v, args), x, self.variables.eps
+            )
+        if not self._reported:
+            self._reported = True
+            point = np.array2string(x, separator=", ", threshold=20, precision=17, max_line_width=10**6)
+            where = self.origin(op, x, args)
+            cause = f"{where} first produced that" if where else "The tape can name the line, for NumPy code"
+            remedy = _FILLED if filled else "Start elsewhere, or keep the solver away from there with bounds"
+            message = f"The {op} is not finite at x = {point}. {cause}. {remedy}. This is reported once."
+            warn(message, RuntimeWarning)
         return found
+
+    def _near(self, x: Vector, args: Args) -> Any:
+        try:
+            return self.evaluate("value", x, args)[0]
+        except Exception:  # at a point that the solver did not ask for
+            return math.nan
 
     def origin(self, op: str, x: Vector, args: Args) -> str | None:
         """The line at which the derivative stops being finite, if that can be found."""
@@ -140,10 +175,6 @@ class Model:
             case, leaves = self._preps[op]._case_at(self.variables.converted(x), args)
             site = origin(case, leaves, second=op != self.first)
         return site and str(site)
-
-
-def _same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is float and a == b)
 
 
 def dense(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -37,6 +37,12 @@ def as_vector(y: Any) -> Vector:
     return found
 
 
+def is_vector(x0: Any) -> bool:
+    """Of numbers, which may be complex, in a form that SciPy takes."""
+    listed = isinstance(x0, np.ndarray) or (isinstance(x0, list | tuple) and all(map(is_number, x0)))
+    return listed and np.ndim(x0) == 1
+
+
 def _with_parameters(module: Any, values: dict[str, Any], fitted: bool = False) -> Any:
     """A copy of a torch module. The original keeps its parameters, their `.grad`, and its buffers."""
     named, parameter = dict(module.named_parameters()), sys.modules["torch"].nn.Parameter
@@ -45,18 +51,20 @@ def _with_parameters(module: Any, values: dict[str, Any], fitted: bool = False) 
 
 
 class Variables:
-    """With `as_scipy`, one number is a vector of one, as it is to SciPy."""
+    """With `as_scipy`, one number is a vector of one, as it is to SciPy. `wide` makes it float64."""
 
-    def __init__(self, x0: Any, name: str = "x0", *, as_scipy: bool = True) -> None:
+    def __init__(self, x0: Any, name: str = "x0", *, as_scipy: bool = True, wide: bool = False) -> None:
         self.name, self._module = name, None
         if getattr(sys.modules.get("torch.nn"), "Module", None) in type(x0).__mro__:
             self._module, x0 = x0, {key: p for key, p in x0.named_parameters() if p.requires_grad}
         elif not foreign.library_of(x0) and (is_number(x0) or hasattr(x0, "__array__") or type(x0) is range):
             x0 = np.atleast_1d(np.asarray(x0)) if as_scipy else np.asarray(x0)[()]
+            x0 = x0.astype(float) if wide and x0.dtype == np.float32 else x0
         signature = Signature(x0, (), [])
         flat, self._unravel = ravel(x0)
         self.x0: Vector = flat.astype(float)
         self.tree, self._dtype, self._foreign = signature.x, flat.dtype, signature.foreign
+        self.eps = float(np.finfo(flat.dtype).eps)
         #: Whether the function takes the solver's vector as it is.
         self.plain = isinstance(self.tree, Array) and self.tree.shape == flat.shape and not self._foreign
         self._as_it_is = self._dtype == np.float64 and not self._foreign

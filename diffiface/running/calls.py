@@ -51,6 +51,9 @@ class Calls:
         own = list(map(foreign.copied, leaves[: case.signature.n_x]))
         self._example, self._asleep = self._example or case.signature.build(own + leaves[len(own) :]), False
 
+    def _is_stale(self) -> bool:
+        return any([case.watch.changed() for case in self._cases[:1] if case.watch])
+
     def _wake(self) -> None:
         if self._asleep:
             self._prepare(self._example[0], self._example[1:])

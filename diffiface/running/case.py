@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from .. import registry
+from ..captures import Watch
 from ..errors import BackendError, DiffifaceError
 from ..fallbacks import matrix_dtype
 from ..protocol import Backend, Function, NotNative, Run
@@ -24,7 +25,6 @@ from ..structures import foreign
 from ..structures.results import LEAF, Returns, count, flatten_result, y_of
 from ..structures.signature import Signature
 from ..structures.trees import Tree
-from .captures import Watch
 from .operations import LAYOUTS, Operation, any_seed, require_room, require_scalar_x, warm_up
 from .paths import Paths
 
@@ -115,7 +115,7 @@ class Case:
 
     def _start_watching(self) -> None:
         self.watch = Watch([("f", self.request.f), *self.signature.named_settings()])
-        self.record.afterwards = self.watch.forgive
+        self.record.afterwards = self.watch.renew
 
     def _operation(self, operator: str) -> Operation:
         return Operation(operator, self.x, self.request.mode, self.request.sparse)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,21 +31,17 @@ def ravel(x: X) -> tuple[NDArray[Any], Callable[[Any], X]]:
     flat = np.concatenate([array.ravel() for array in arrays])
     ends = np.cumsum([array.size for array in arrays]).tolist()
     forms = [(end - a.size, end, a.shape, a.dtype) for end, a in zip(ends, arrays)]
-    converters = [leaf.library and foreign.converter(leaf.library, leaf.device) for leaf in signature.arrays]
+    return flat, functools.partial(_unravel, signature, forms)
 
-    def unravel(vector: Any) -> X:
-        # A traced vector stays traced, so that a function of the flat vector can be differentiated.
-        vector = vector if hasattr(vector, "reshape") else np.asarray(vector)
-        if tuple(vector.shape) != (ends[-1],):
-            raise InputError(
-                f"The vector has shape {tuple(vector.shape)}, but x has {ends[-1]} numbers in all."
-            )
-        parts = [vector[start:end].reshape(shape) for start, end, shape, _ in forms]
-        if not foreign.library_of(vector):
-            parts = [part.astype(form[3])[()] for part, form in zip(parts, forms)]
-            parts = [
-                c(part) if c and type(vector) is np.ndarray else part for part, c in zip(parts, converters)
-            ]
-        return cast("X", signature.x.build(iter(parts)))
 
-    return flat, unravel
+def _unravel(signature: Signature, forms: list[Any], vector: Any) -> Any:
+    # A traced vector stays traced, so that a function of the flat vector can be differentiated.
+    vector, size = vector if hasattr(vector, "reshape") else np.asarray(vector), forms[-1][1]
+    if tuple(vector.shape) != (size,):
+        raise InputError(f"The vector has shape {tuple(vector.shape)}, but x has {size} numbers in all.")
+    parts = [vector[start:end].reshape(shape) for start, end, shape, _ in forms]
+    if not foreign.library_of(vector):
+        parts = [part.astype(form[3])[()] for part, form in zip(parts, forms)]
+    for k, leaf in enumerate(signature.arrays) if type(vector) is np.ndarray else ():
+        parts[k] = foreign.converter(leaf.library, leaf.device)(parts[k]) if leaf.library else parts[k]
+    return signature.x.build(iter(parts))
