@@ -59,6 +59,7 @@ def test_compiled_code_keeps_no_reference_when_a_step_raises():
                 prep.gradient(x, out=out)
 
     def references():
+        gc.collect()
         return [sys.getrefcount(value) for value in (X, bad, out)]
 
     before = references()

@@ -3,9 +3,7 @@
 import runpy
 from pathlib import Path
 
-import numpy as np
 import pytest
-import scipy
 
 SCRIPT = Path(__file__).parent.parent / "docs" / "make_support.py"
 
@@ -14,5 +12,5 @@ def test_the_page_is_up_to_date():
     script = runpy.run_path(str(SCRIPT))
     written = script["PAGE"].read_text()
     if script["VERSIONS"] not in written:
-        pytest.skip(f"NumPy {np.__version__} and SciPy {scipy.__version__} have other names than the page")
+        pytest.skip(f"{script['VERSIONS']} have other names than the page")
     assert written == script["page"](), "Run python docs/make_support.py"

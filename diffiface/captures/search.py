@@ -44,6 +44,12 @@ def _is_library(value: Any) -> bool:
     return is_a(value, ModuleType) and _owner(value) is not Owner.USER
 
 
+def _attempt(step: Callable[..., None], args: Sequence[Any]) -> None:
+    """An object that does not behave as its class suggests goes unwatched, and stops no preparation."""
+    with suppress(Exception):
+        step(*args)
+
+
 class Search:
     """Breadth first, and into containers last, so that the nearest is watched if not everything can be."""
 
@@ -61,11 +67,11 @@ class Search:
             self._follow(name, value, True)
         while len(self.visited) < _MOST_VISITED and len(self.probes) < _MOST_WATCHED:
             for holder in self.holders if not self.queue else ():
-                self._attributes(*holder)
+                _attempt(self._attributes, holder)
             if self.queue:
-                self._visit(*self.queue.popleft())
+                _attempt(self._visit, self.queue.popleft())
             elif self.containers:
-                self._items(*self.containers.popleft())
+                _attempt(self._items, self.containers.popleft())
             else:
                 break
 
@@ -91,8 +97,7 @@ class Search:
             self._follow(name, value)
 
     def _contents(self, name: str, value: Any, read: Callable[[], Any], of_floats: bool = False) -> None:
-        with suppress(AttributeError, RuntimeError):  # of a library's private names
-            self.probes[id(value)] = Probe(read, read(), name, id(value), of_floats)
+        self.probes[id(value)] = Probe(read, read(), name, id(value), of_floats)
 
     def _visit(self, name: str, value: Any, is_root: bool) -> None:
         kind = type(value)
@@ -107,12 +112,12 @@ class Search:
             self._follow("self" if name == "f" else f"{name}.__self__", value.__self__, is_root)
         elif is_a(value, partial):
             self._partial(name, value, is_root)
+        elif hasattr(kind, "tocsr"):
+            self._bind(f"{name}.data", value, "data", getattr)
         elif is_a(value, (*_MAPPINGS, *_SEQUENCES)):
             self.containers.append((name, value))
         elif kind is set:
             self._contents(name, value, value.copy if len(value) <= _ITEMS else value.__len__)
-        elif hasattr(kind, "tocsr"):
-            self._bind(f"{name}.data", value, "data", getattr)
         elif hasattr(kind, "iloc"):
             self._contents(name, value, partial(pandas_sample, value), True)
         elif hasattr(kind, "_version"):  # a tensor counts the writes into it

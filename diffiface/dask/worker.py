@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import functools
+import operator
 import pickle
 import threading
 from collections.abc import Callable
@@ -131,7 +133,9 @@ def term(op: str, x: Vector, seed: Args, model: Model, args: Args, number: int) 
 
 def added(*terms: tuple[Any, Any]) -> tuple[Any, ...]:
     with np.errstate(all="ignore"):  # the client reports what is not finite
-        return tuple(None if first is None else sum(rest, first) for first, *rest in zip(*terms))
+        return tuple(
+            None if parts[0] is None else functools.reduce(operator.add, parts) for parts in zip(*terms)
+        )
 
 
 def flaw(op: str, x: Vector, name: str, model: Model, args: Args, number: int) -> str | None:
