@@ -19,7 +19,9 @@ from diffiface.record import dispatch
 from diffiface.record.tracer import ArrayTracer
 
 PAGE = Path(__file__).with_name("numpy.md")
-VERSIONS = "NumPy {}.{} and SciPy {}.{}".format(*np.__version__.split(".")[:2], *scipy.__version__.split("."))
+VERSIONS = "Python {}.{}, NumPy {}.{} and SciPy {}.{}".format(
+    *sys.version_info[:2], *np.__version__.split(".")[:2], *scipy.__version__.split(".")
+)
 _HEAD = f"""\
 # Supported NumPy and SciPy
 
