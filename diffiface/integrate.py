@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import integrate
 from scipy.sparse import coo_array
 
@@ -19,6 +20,8 @@ from .protocol import Backend
 __all__ = ["solve_ivp"]
 
 _IMPLICIT = integrate.Radau, integrate.BDF, integrate.LSODA
+#: Whether LSODA wants the rows that its factorisation fills in, too.
+_PADDED = np.lib.NumpyVersion(scipy.__version__) < "1.16.0"
 
 
 def _rate(
@@ -29,9 +32,9 @@ def _rate(
 
 def _banded(matrix: Any, lower: int, upper: int) -> Any:
     """As LSODA takes it. Entries outside the band are dropped, as the user has asked."""
-    entries, packed = coo_array(matrix), np.zeros((lower + upper + 1, matrix.shape[1]))
+    entries, packed = coo_array(matrix), np.zeros((lower + upper + 1 + lower * _PADDED, matrix.shape[1]))
     rows = upper + entries.row - entries.col
-    inside = (rows >= 0) & (rows < len(packed))
+    inside = (rows >= 0) & (rows <= lower + upper)
     packed[rows[inside], entries.col[inside]] = entries.data[inside]
     return packed
 

@@ -53,6 +53,8 @@ FAILURES = {
 
 @pytest.mark.parametrize("name", FAILURES)
 def test_a_failure_at_a_later_call_reaches_the_function(name, backend):
+    if name == "inv of pos" and not scipy_linalg.RECENT:
+        pytest.skip("this SciPy has no assume_a for inv")
     step, bad = FAILURES[name]
 
     def f(a):

@@ -317,7 +317,7 @@ def circle(x, radius):
 
 SPELLINGS = {
     "dict": lambda: {"type": "ineq", "fun": circle, "args": (1.0,)},
-    "dict with jac": lambda: [{"type": "eq", "fun": circle, "args": (1.0,), "jac": lambda x, r: -2 * x}],
+    "dict with jac": lambda: [{"type": "ineq", "fun": circle, "args": (1.0,), "jac": lambda x, r: -2 * x}],
     "object": lambda: so.NonlinearConstraint(lambda x: [x @ x, x[0]], -np.inf, [1, 5]),
     "mixed": lambda: (so.LinearConstraint([[1, 0]], -3, 3), so.NonlinearConstraint(np.linalg.norm, 0, 1)),
 }

@@ -34,9 +34,12 @@ def crosses(a, b):
     )
 
 
+NEWER = [np.matvec, np.vecmat] if hasattr(np, "matvec") else []  # since NumPy 2.2
+
+
 def vector_products(a, v):
     found = np.vecdot(a, v), np.vecdot(a, a, axis=0, keepdims=True), np.linalg.vecdot(a, v)
-    return *found, np.matvec(a, v), np.vecmat(a[0, :, 0], a)
+    return (*found, np.matvec(a, v), np.vecmat(a[0, :, 0], a)) if NEWER else found
 
 
 CASES = [
@@ -74,7 +77,7 @@ CASES = [
         (2,),
     ),
     case([np.cross, np.linalg.cross], crosses, (2, 3), (3,)),
-    case([np.vecdot, np.linalg.vecdot, np.matvec, np.vecmat], vector_products, (2, 2, 3), (3,)),
+    case([np.vecdot, np.linalg.vecdot, *NEWER], vector_products, (2, 2, 3), (3,)),
     case(np.linalg.multi_dot, lambda a, v: np.linalg.multi_dot([v, a.T, a, np.eye(3), v]), (2, 3), (3,)),
     case(np.linalg.multi_dot, lambda a: np.linalg.multi_dot([a, a.T, a, a.T]), (2, 3)),
 ]

@@ -1,12 +1,19 @@
 import numpy as np
+import scipy
 from scipy import linalg as sl
 
 from checker import case, real
 
 from .linalg import STACK, TALL, A, spread
 
-STRUCTURES = [None, "gen", "sym", "pos", "diagonal", "tridiagonal", "banded", "upper triangular"]
+#: Earlier releases take no stacks of matrices, and know fewer structures.
+RECENT = np.lib.NumpyVersion(scipy.__version__) >= "1.17.0"
+STRUCTURES = ["gen", "sym", "pos", *[None, "diagonal", "tridiagonal", "banded", "upper triangular"] * RECENT]
 BANDS = real((4, 4), 0.1, 0.5)
+
+
+def all_of(stack):
+    return stack if RECENT else stack[1]
 
 
 def structured(a, b):
@@ -16,21 +23,21 @@ def structured(a, b):
 def inverses(a):
     return [
         sl.inv(a, assume_a=s, lower=k)
-        for s in ("pos", "sym", "lower triangular", "upper triangular")
+        for s in ("pos", "sym", "lower triangular", "upper triangular") * RECENT
         for k in (False, True)
     ]
 
 
 def triangular(a, b):
     return (
-        sl.solve_triangular(a, b),
+        sl.solve_triangular(all_of(a), b),
         sl.solve_triangular(a[0], b[:, 0], "T", True),
         sl.solve_triangular(a[1], b, lower=True, unit_diagonal=True, overwrite_b=False),
     )
 
 
 def by_cholesky(a, b):
-    upper, lower = sl.cho_factor(a), sl.cho_factor(a[0], True)
+    upper, lower = sl.cho_factor(all_of(a)), sl.cho_factor(a[0], True)
     return upper[0], lower[0], sl.cho_solve(upper, b), sl.cho_solve(lower, b, check_finite=False)
 
 
@@ -65,10 +72,12 @@ def lyapunov(a, q):
 
 CASES = [
     case(sl.solve, structured, A, (3,)),
-    case(sl.solve, lambda a, b: (sl.solve(a, b, assume_a="pos"), sl.solve(a[0, 0, 0], b)), STACK, (3,)),
+    case(
+        sl.solve, lambda a, b: (sl.solve(all_of(a), b, assume_a="pos"), sl.solve(a[0, 0, 0], b)), STACK, (3,)
+    ),
     case([sl.inv, sl.det], lambda a: (sl.inv(a), inverses(a), sl.det(a)), A),
     case(sl.solve_triangular, triangular, STACK, (3, 2)),
-    case(sl.cholesky, lambda a: (sl.cholesky(a), sl.cholesky(a[0], lower=True)), STACK),
+    case(sl.cholesky, lambda a: (sl.cholesky(all_of(a)), sl.cholesky(a[0], lower=True)), STACK),
     case([sl.cho_factor, sl.cho_solve], by_cholesky, STACK, (3,)),
     case([sl.lu_factor, sl.lu_solve], by_lu, A, (3, 2)),
     case(

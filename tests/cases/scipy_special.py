@@ -37,7 +37,9 @@ def weighted(a, b):
 
 
 CASES = [
-    bundle("expit log_expit softplus expm1 exp2 exp10 cbrt cosm1 exprel", V),
+    bundle(
+        "expit log_expit expm1 exp2 exp10 cbrt cosm1 exprel" + " softplus" * hasattr(special, "softplus"), V
+    ),
     bundle("erf erfc ndtr log_ndtr dawsn", V),
     bundle("erfcx", real(V, -1, 12)),
     bundle("logit erfinv erfcinv ndtri entr log1p exp1 expi", UNIT),
