@@ -30,6 +30,7 @@ from .values import (
 )
 
 _MOST_FOLLOWED = 256  # entries
+_FIXED = {int, type(None)}
 
 
 def _settled(x: Tracer, entry: Any) -> Any:
@@ -96,6 +97,9 @@ def _advanced(x: Tracer, entries: list[Any], adjacent: bool) -> Node:
 
 
 def _read(x: Tracer, key: Any) -> Any:
+    if type(key) is slice and _FIXED.issuperset(map(type, (key.start, key.stop, key.step))):  # the commonest
+        value, (rows, *others) = np.asarray(x.value)[key], map(range, x.shape)
+        return derive(x.recording, slice_(x.node, (rows[key], *others)), value, x)
     key = tuple([_settled(x, entry) for entry in (key if isinstance(key, tuple) else (key,))])
     value = np.asarray(x.value)[values_of(key)]
     parsed = _per_axis(key, x.ndim)
