@@ -1,6 +1,6 @@
 """Logistic regression with standard errors, on data that only the workers of a cluster ever hold.
 
-Run it with `python examples/sharded_regression.py`. It needs `pip install 'diffiface[dask]'`.
+Run it with `python examples/sharded_regression.py`. It needs `pip install 'dask[array,distributed]'`.
 """
 
 # mypy: allow-untyped-calls

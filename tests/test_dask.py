@@ -306,7 +306,7 @@ def test_bad_input(options, message):
 def test_without_dask_the_import_gives_the_install_command():
     code = "import sys; sys.modules['dask'] = None; import diffiface.dask"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install 'diffiface[dask]'" in done.stderr.splitlines()[-1]
+    assert "pip install 'dask[array,distributed]'" in done.stderr.splitlines()[-1]
 
 
 def test_the_example(client):

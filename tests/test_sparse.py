@@ -311,7 +311,7 @@ def test_description(monkeypatch):
     assert_array_equal(dots.get_offsets().T, [found.pattern.indices, rows_of(found.pattern)])
     assert len(np.unique(dots.get_facecolors(), axis=0)) == 3
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(di.DiffifaceError, match=r"pip install 'diffiface\[plot\]'"):
+    with pytest.raises(di.DiffifaceError, match="pip install matplotlib"):
         found.plot()
 
 

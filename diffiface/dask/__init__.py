@@ -6,7 +6,7 @@ try:
 except ImportError as error:
     raise ImportError(
         f"diffiface.dask needs dask and distributed, which cannot be imported ({error}). "
-        "Install them with: pip install 'diffiface[dask]'"
+        "Install them with: pip install 'dask[array,distributed]'"
     ) from error
 
 from .shards import LostShardError

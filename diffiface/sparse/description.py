@@ -37,7 +37,7 @@ class Sparsity:
             from matplotlib import colormaps
         except ImportError as error:
             raise DiffifaceError(
-                "Plotting a pattern needs Matplotlib. Install it with: pip install 'diffiface[plot]'"
+                "Plotting a pattern needs Matplotlib. Install it with: pip install matplotlib"
             ) from error
         if ax is None:
             from matplotlib import pyplot
