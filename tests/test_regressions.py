@@ -93,3 +93,13 @@ def test_a_badly_scaled_matrix_is_not_taken_for_singular(n):
     a = scales[:, None] * (np.eye(n) + 0.1)
     expected = np.linalg.inv(np.eye(n) + 0.1) / scales[:, None]
     np.testing.assert_allclose(di.prepare(f, np.eye(n)).gradient(a), expected, rtol=1e-10)
+
+
+def test_float32_rounding_behind_a_float64_result_is_not_taken_for_state():
+    rng = np.random.default_rng(0)
+    row, x = rng.normal(size=300).astype("f4"), rng.normal(size=300).astype("f4")
+
+    def f(x):  # NumPy adds up a broadcast matrix's rows in another order than a copy's
+        return np.sum((np.broadcast_to(row, (9, 300)) @ x).astype(float))
+
+    assert np.allclose(di.prepare(f, x).gradient(x), 9 * row)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..cleanup import isolated
 from ..errors import UntraceableError
-from ..ir.core import constant
+from ..ir.core import FLOAT32, constant
 from ..ir.interpret import evaluate
 from ..structures.trees import Branch, Setting, Tree
 from .recording import WAY_OUT
@@ -41,7 +41,9 @@ def _compare(record: Recorder, trace: Trace, leaves: Sequence[Any], reused: bool
     recorded = _numbers(evaluate(trace.program.outputs[:-1], trace.values), trace.note)
     with quiet():
         plain = plain_call()
-        if not all_agree(plain, recorded):
+        if not all_agree(plain, recorded) and not (
+            _has_float32(trace) and all_agree(plain, recorded, FLOAT32)
+        ):
             what = f"returned {_brief(recorded)} while it was recorded and {_brief(plain)} in a plain call"
             if all_agree(plain_call(), [np.asarray(value) for value in plain]):
                 raise trace.doubt or UntraceableError(
@@ -78,17 +80,22 @@ def _constants(trace: Trace) -> list[Any]:
     return [node.params for node in trace.program.nodes if node.prim is constant]
 
 
-def all_agree(these: Sequence[Any], those: Sequence[Any]) -> bool:
-    return len(these) == len(those) and all(map(_agree, these, those))
+def _has_float32(trace: Trace) -> bool:
+    return any(node.dtype == FLOAT32 for node in trace.program.nodes)
 
 
-def _agree(plain: Any, recorded: Any) -> bool:
-    # NumPy computed both, so they differ at most by how BLAS treats memory that is aligned differently.
+def all_agree(these: Sequence[Any], those: Sequence[Any], precision: Any = None) -> bool:
+    """`precision` is the dtype of the work behind them, if that is narrower than their own."""
+    return len(these) == len(those) and all(_agree(a, b, precision) for a, b in zip(these, those))
+
+
+def _agree(plain: Any, recorded: Any, precision: Any) -> bool:
+    # NumPy computed both, so they differ at most by how it treats memory that is laid out differently.
     if np.shape(plain) != recorded.shape:
         return False
     if (same := np.array_equal(plain, recorded)) or recorded.dtype.kind != "f":
         return same
-    tolerance = np.finfo(recorded.dtype).eps ** 0.7
+    tolerance = np.finfo(recorded.dtype if precision is None else precision).eps ** 0.7
     scale = np.max(np.abs(recorded), where=np.isfinite(recorded), initial=0)
     return np.allclose(plain, recorded, rtol=0, atol=tolerance * scale, equal_nan=True)
 
