@@ -1,31 +1,35 @@
 """Exact derivatives of plain NumPy code, through one interface over several backends."""
 
-from .bench.scenario import Scenario
-from .errors import BackendError, DiffifaceError, InputError, PrepMismatchError, UntraceableError
-from .operators import (
-    derivative,
-    gradient,
-    gradient_and_hvp,
-    hessian,
-    hvp,
-    jacobian,
-    jvp,
-    second_derivative,
-    value,
-    value_and_derivative,
-    value_and_gradient,
-    value_and_jacobian,
-    value_and_jvp,
-    value_and_vjp,
-    value_derivative_and_second_derivative,
-    value_gradient_and_hessian,
-    vjp,
-)
-from .prep import Prep, prepare
-from .record.limit import operation_limit
-from .registry import available_backends, backend
-from .steps.ways_out import custom_rule, differentiate_with, stop_gradient
-from .structures.flat import ravel
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .bench.scenario import Scenario
+    from .errors import BackendError, DiffifaceError, InputError, PrepMismatchError, UntraceableError
+    from .operators import (
+        derivative,
+        gradient,
+        gradient_and_hvp,
+        hessian,
+        hvp,
+        jacobian,
+        jvp,
+        second_derivative,
+        value,
+        value_and_derivative,
+        value_and_gradient,
+        value_and_jacobian,
+        value_and_jvp,
+        value_and_vjp,
+        value_derivative_and_second_derivative,
+        value_gradient_and_hessian,
+        vjp,
+    )
+    from .prep import Prep, prepare
+    from .record.limit import operation_limit
+    from .registry import available_backends, backend
+    from .steps.ways_out import custom_rule, differentiate_with, stop_gradient
+    from .structures.flat import ravel
 
 __all__ = [
     "BackendError",
@@ -61,3 +65,32 @@ __all__ = [
     "value_gradient_and_hessian",
     "vjp",
 ]
+
+_HOMES = (
+    "errors",
+    "operators",
+    "prep",
+    "registry",
+    "structures.flat",
+    "record.limit",
+    "steps.ways_out",
+    "bench.scenario",
+)
+_MODULES = "bench", "dask", "errors", "integrate", "optimize", "protocol", "testing"
+
+if not TYPE_CHECKING:  # which would take any name for valid
+
+    def __getattr__(name: str) -> object:
+        """The package loads at first use, so that a program which only imports it starts quickly."""
+        if name in _MODULES:
+            return import_module(f".{name}", __name__)
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        for home in _HOMES:  # all at once, so that none is loaded inside a recording
+            found = vars(import_module(f".{home}", __name__))
+            globals().update({public: found[public] for public in __all__ if public in found})
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -16,6 +16,7 @@ def test_libraries_are_loaded_only_when_needed():
     assert run("""
 import sys
 import diffiface as di
+di.prepare, di.Scenario
 print([name for name in ("jax", "torch", "autograd", "llvmlite", "scipy") if name in sys.modules])
 di.prepare(lambda x: x * x, 1.0).gradient(2.0)
 print([name for name in ("jax", "torch", "autograd") if name in sys.modules])
@@ -41,4 +42,6 @@ print(di.gradient(lambda x: x * x, 2.0))
 
 
 def test_every_public_name_is_documented():
-    assert all(getattr(di, name).__doc__ for name in di.__all__)
+    for name in di.__all__:
+        assert getattr(di, name).__doc__ and getattr(di, name).__name__ == name
+    assert di.optimize.minimize and not hasattr(di, "prepair")
