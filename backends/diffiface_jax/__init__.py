@@ -128,6 +128,8 @@ class _Operator:
         if not self.native:
             given = [np.float64(a) if type(a) is float else a for a in given]
         compiled = self.reused and self.call not in (self.eager, self._stage)
+        if compiled and self.native and jax.enable_x64.value is self.x64:  # there is nothing to put back
+            return self.call(given)
         return guarded(self.x64, partial(self.call, given), compiled)
 
     def compute(self, notes: list[Any], *values: Any) -> Sequence[Any]:
