@@ -12,6 +12,7 @@ from scipy.linalg.blas import dasum
 
 from ..captures.probes import sampler
 from ..errors import UntraceableError, warn
+from ..ir.core import FLOAT64
 from ..prep import Prep, prepare
 from ..protocol import Backend
 from ..reports.origin import origin
@@ -92,9 +93,9 @@ class Model:
             return self._as_value(prep.value(convert(x), *args)), None
         else:
             return None, as_float64(getattr(prep, op)(convert(x), *map(convert, seed), *args))
-        return self._as_value(y), found if type(found) is np.ndarray and found.dtype == float else as_float64(
+        return self._as_value(y), found if type(
             found
-        )
+        ) is np.ndarray and found.dtype is FLOAT64 else as_float64(found)
 
     def value(self, x: Any, *args: Any) -> Any:
         """For a solver that seldom wants the derivative. Unless a backend is named, this is a plain call."""
@@ -111,9 +112,12 @@ class Model:
 
     def _half(self, wanted: int, x: Vector, args: Args) -> Any:
         """The other half is kept for one call, and only while x, args and captures stay the same."""
-        key, spare, self._spare = [x.tobytes(), *map(self._stamp, args)], self._spare, []
-        if spare and spare[:2] == [wanted, key] and not any([p._is_stale() for p in self._preps.values()]):
-            return spare[2]
+        key = [x.tobytes(), *map(self._stamp, args)] if args else x.tobytes()
+        spare, self._spare = self._spare, []
+        if spare and spare[0] == wanted and spare[1] == key:
+            prep = None if self._for_scipy else self._preps.get(self.first)
+            if not (prep and prep._is_stale()):
+                return spare[2]
         pair = self.evaluate(self.first, x, args)
         self._spare = [1 - wanted, key, pair[1 - wanted], args]
         return pair[wanted]

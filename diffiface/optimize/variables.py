@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, warn
+from ..ir.core import FLOAT64
 from ..structures import foreign
 from ..structures.flat import ravel
 from ..structures.results import matching
@@ -81,7 +82,7 @@ class Variables:
         return [f"{path}{list(at) or ''}" for path, leaf in self.leaves() for at in np.ndindex(*leaf.shape)]
 
     def vector(self, x: Any) -> Vector:
-        if type(x) is not np.ndarray or x.dtype != float:
+        if type(x) is not np.ndarray or x.dtype is not FLOAT64:
             x = np.asarray(x, float)
         if x.shape != self.x0.shape:
             raise InputError(f"The vector has shape {x.shape}, but {self.name} has {self.x0.size} numbers.")

@@ -52,7 +52,8 @@ class Calls:
         self._example, self._asleep = self._example or case.signature.build(own + leaves[len(own) :]), False
 
     def _is_stale(self) -> bool:
-        return any([case.watch.changed() for case in self._cases[:1] if case.watch])
+        cases = self._cases
+        return not cases or bool((watch := cases[0].watch) and watch.changed())
 
     def _wake(self) -> None:
         if self._asleep:
