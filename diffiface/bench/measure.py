@@ -29,6 +29,7 @@ from .sources import Place, defined_in
 from .waiting import first_call
 
 _IMPORT = 0.002  # seconds that a module typically takes
+_MANY = 10  # modules, among which one may be heavy however long preparing takes
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def measure(job: Job) -> Iterator[dict[str, Any]]:
     found = call()
     peak_memory = max(memory.peak() - base, 0)
     imports = [name for name in list(sys.modules) if name not in loaded]
-    if job.imports is None and len(imports) * _IMPORT > 0.05 * prepare_time:
+    if job.imports is None and len(imports) > min(_MANY, 0.05 * prepare_time / _IMPORT):
         yield {"imports": imports}  # they have spoiled the time and the peak, so another process must try
         return
 
