@@ -22,6 +22,9 @@ import diffiface as di
 from diffiface import collector
 
 #: How many moments are tried in each case. A long run can ask for more.
+# Python reports an interrupt that lands in a finaliser. The tests assert that it is raised all the same.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
 MOMENTS = int(os.environ.get("INTERRUPTS", "12"))
 X, DATA = np.array([0.3, 0.7, 1.1]), np.array([1.0, 2.0, 3.0])
 cube = di.custom_rule(lambda x: x**3, vjp=lambda inputs, y, w: (3 * inputs[0] ** 2 * w,))
@@ -82,15 +85,15 @@ def run_until(moment, action, counts):
                 where.append(f"{event} {frame.f_code.co_filename}:{frame.f_lineno}")
                 signal.raise_signal(signal.SIGINT)
 
-    where, outcome = [], None
+    where, outcome = [], None  # not the exception, whose frames would be finalised in a later run
     try:
         sys.setprofile(hook)
         action()
     except BaseException as error:
         sys.setprofile(None)
-        outcome = error
+        outcome = type(error)
     sys.setprofile(None)
-    assert type(outcome) is (KeyboardInterrupt if where else type(None)), (where, repr(outcome))
+    assert outcome is (KeyboardInterrupt if where else None), where
     return seen, where
 
 
@@ -177,7 +180,6 @@ def test_the_context_managers_of_jax():
     sweep(lambda: di.gradient(plain, X, backend="jax"), check, switches, moments=None)
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_an_interrupt_in_a_finaliser_comes_through():
     class Interrupting:
         def __del__(self):
