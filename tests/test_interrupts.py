@@ -21,10 +21,10 @@ from torch.autograd import forward_ad
 import diffiface as di
 from diffiface import collector
 
-#: How many moments are tried in each case. A long run can ask for more.
 # Python reports an interrupt that lands in a finaliser. The tests assert that it is raised all the same.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
+#: How many moments are tried in each case. A long run can ask for more.
 MOMENTS = int(os.environ.get("INTERRUPTS", "12"))
 X, DATA = np.array([0.3, 0.7, 1.1]), np.array([1.0, 2.0, 3.0])
 cube = di.custom_rule(lambda x: x**3, vjp=lambda inputs, y, w: (3 * inputs[0] ** 2 * w,))
