@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +17,6 @@ from diffiface.ir.reductions import prod, sum_
 from diffiface.ir.structure import swap_last, transpose
 
 from .small_matrices import NOISE
-from .threads import default_count
 
 _PIVOTS = np.dtype(np.int32)
 #: Sizes at which OpenBLAS factors on several threads, gains nothing, and takes up to a hundred times as long
@@ -92,10 +90,6 @@ class _Solve(Primitive):
 _factor, _solve = _Factor("lu_factor"), _Solve("lu_solve")
 
 
-def _blas_has_threads() -> bool:
-    return default_count() > 1 and os.environ.get("OPENBLAS_NUM_THREADS") != "1"
-
-
 def factored(node: Node) -> Node | None:
     """The rewrite, for a single matrix. NumPy's own loop is better for a stack."""
     whole = node.args[0] if node.prim is item else node
@@ -104,8 +98,6 @@ def factored(node: Node) -> Node | None:
     a = whole.args[0]
     if a.ndim != 2 or not a.size:
         return None
-    if whole.prim is linalg.inv and a.shape[0] in _ON_ONE_THREAD and _blas_has_threads():
-        return None  # SciPy's threads would fight NumPy's, which spin after every product, for the cores
     if whole.prim is linalg.inv:  # its transpose comes from LAPACK in C order
         return swap_last(_solve(a.args[0] if a.prim is transpose else swap_last(a)))
     if whole.prim is linalg.solve:
