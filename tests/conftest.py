@@ -3,10 +3,12 @@ from importlib.metadata import version
 
 import pytest
 
+import optional
+
 # Two workers share two cores, so a library's own threads would only spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # XLA's compiler takes most of the suite's time. Its flags change between releases, and an unknown one aborts.
-if version("jax").startswith("0.10."):
+if "jax" not in optional.ABSENT and version("jax").startswith("0.10."):
     os.environ.setdefault(
         "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
     )
@@ -14,6 +16,19 @@ if version("jax").startswith("0.10."):
 pytest.register_assert_rewrite("checker")
 
 import checker  # noqa: E402
+
+
+@pytest.hookimpl(wrapper=True)
+def _skip_without_library():
+    try:
+        return (yield)
+    except Exception as error:
+        if library := optional.absent_library_behind(error):
+            pytest.skip(f"{library} is not installed")
+        raise
+
+
+pytest_runtest_setup = pytest_runtest_call = _skip_without_library
 
 
 @pytest.fixture(params=checker.BACKENDS)

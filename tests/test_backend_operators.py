@@ -4,15 +4,13 @@ import itertools
 
 import autograd
 import autograd.numpy as anp
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.interpolate
-import torch
 from autograd.extend import defjvp, defvjp, primitive
 
 import diffiface as di
+import optional
 from diffiface.ir import elementwise as e
 from diffiface.ir import reductions as r
 from diffiface.ir.core import Program, constant, placeholder
@@ -20,6 +18,10 @@ from diffiface.ir.structure import broadcast_to
 from diffiface.protocol import Function
 from diffiface.structures import foreign
 from diffiface.wrapping.lowering import Table
+
+jax = optional.library("jax")
+jnp = optional.library("jax.numpy")
+torch = optional.library("torch")
 
 MODULES = {"jax": jnp, "torch": torch, "autograd": anp, "finite": np}
 LIBRARIES = ["jax", "torch", "autograd"]
@@ -149,12 +151,10 @@ def test_linearize_calls_the_function_once(name):
     assert len(calls) == 1
 
 
-@jax.custom_vjp
-def jax_reverse_only(x):
-    return jnp.sin(x)
-
-
-jax_reverse_only.defvjp(lambda x: (jnp.sin(x), x), lambda x, w: (w * jnp.cos(x),))
+def jax_reverse_only():
+    sine = jax.custom_vjp(lambda x: jnp.sin(x))
+    sine.defvjp(lambda x: (jnp.sin(x), x), lambda x, w: (w * jnp.cos(x),))
+    return sine
 
 
 def jax_forward_only(x):
@@ -187,26 +187,27 @@ def autograd_sine(register, rule):
     return sine
 
 
-#: The backend, a sine with some rule missing, and whether it has a Hessian.
+#: The backend, what makes a sine with some rule missing, and whether it has a Hessian.
 ONE_SIDED = {
     "custom_vjp": ("jax", jax_reverse_only, True),
-    "while_loop": ("jax", jax_forward_only, False),
-    "old style": ("torch", torch_sine(in_torch), True),
-    "once": ("torch", torch_sine(torch.autograd.function.once_differentiable(in_torch)), False),
-    "NumPy backward": ("torch", torch_sine(in_numpy), False),
-    "defvjp": ("autograd", autograd_sine(defvjp, lambda y, x: lambda w: w * anp.cos(x)), True),
+    "while_loop": ("jax", lambda: jax_forward_only, False),
+    "old style": ("torch", lambda: torch_sine(in_torch), True),
+    "once": ("torch", lambda: torch_sine(torch.autograd.function.once_differentiable(in_torch)), False),
+    "NumPy backward": ("torch", lambda: torch_sine(in_numpy), False),
+    "defvjp": ("autograd", lambda: autograd_sine(defvjp, lambda y, x: lambda w: w * anp.cos(x)), True),
     "NumPy vjp": (
         "autograd",
-        autograd_sine(defvjp, lambda y, x: lambda w: np.cos(x.copy()) * w.copy()),
+        lambda: autograd_sine(defvjp, lambda y, x: lambda w: np.cos(x.copy()) * w.copy()),
         False,
     ),
-    "defjvp": ("autograd", autograd_sine(defjvp, lambda v, y, x: v * anp.cos(x)), False),
+    "defjvp": ("autograd", lambda: autograd_sine(defjvp, lambda v, y, x: v * anp.cos(x)), False),
 }
 
 
 @pytest.mark.parametrize("case", ONE_SIDED)
 def test_a_missing_rule_falls_back_or_is_named(case):
-    name, sine, has_hessian = ONE_SIDED[case]
+    name, make, has_hessian = ONE_SIDED[case]
+    sine = make()
     p, function = Problem(name, "native"), native(lambda x: sine(x) + x * x, X)
     slope, y = np.cos(X) + 2 * X, np.sin(X) + X * X
     for product in "jvp", "vjp":

@@ -10,14 +10,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import autograd
 import autograd.numpy as anp
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose
 
 import diffiface as di
+import optional
+
+jax = optional.library("jax")
+jnp = optional.library("jax.numpy")
+torch = optional.library("torch")
 
 NAMES = ["tape", "jax", "torch", "autograd", "finite"]
 THREADS, ROUNDS = 4, int(os.environ.get("ROUNDS", "4"))

@@ -12,7 +12,6 @@ from pathlib import Path
 import cloudpickle
 import dask
 import dask.array as da
-import nlopt
 import numpy as np
 import psutil
 import pytest
@@ -21,7 +20,10 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import diffiface as di
+import optional
 from diffiface.dask import LostShardError, objective, worker
+
+nlopt = optional.library("nlopt")
 
 RNG = np.random.default_rng(0)
 A, B, W, P = RNG.normal(size=(110, 3)), RNG.normal(size=110), RNG.normal(size=3), RNG.normal(size=3)

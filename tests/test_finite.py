@@ -2,13 +2,15 @@
 
 import math
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import integrate
 
 import diffiface as di
+import optional
 from diffiface.protocol import Function
+
+jnp = optional.library("jax.numpy")
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-9), (np.float32, 1e-3)])

@@ -10,16 +10,18 @@ import sys
 import threading
 from math import cos
 
-import jax
 import numpy as np
 import pytest
-import torch
 from autograd.tracer import trace_stack
 from numpy.testing import assert_allclose
-from torch.autograd import forward_ad
 
 import diffiface as di
+import optional
 from diffiface import collector
+
+jax = optional.library("jax")
+torch = optional.library("torch")
+forward_ad = optional.library("torch.autograd.forward_ad")
 
 # Python reports an interrupt that lands in a finaliser. The tests assert that it is raised all the same.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

@@ -1,12 +1,11 @@
 """Recorded programs on the libraries, with their tables and without. The core on NumPy is the judge."""
 
 import autograd
-import jax
 import numpy as np
 import pytest
-import torch
 
 import diffiface as di
+import optional
 from diffiface.ir import derivatives, incomplete  # noqa: F401  (with SciPy's primitives)
 from diffiface.ir import elementwise as e
 from diffiface.ir import reductions as r
@@ -28,6 +27,9 @@ from diffiface.ir.core import (
 from diffiface.ir.interpret import interpreter
 from diffiface.protocol import Function
 from diffiface.wrapping.lowering import Table
+
+jax = optional.library("jax")
+torch = optional.library("torch")
 
 LIBRARIES = ["jax", "torch", "autograd"]
 DTYPES = pytest.mark.parametrize("dtype", [FLOAT64, FLOAT32], ids=str)

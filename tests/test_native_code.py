@@ -5,16 +5,18 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 
 import autograd.numpy as anp
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from autograd.extend import defvjp, primitive
 from autograd.tracer import trace_stack
 
 import diffiface as di
+import optional
 from diffiface.protocol import Function
+
+jax = optional.library("jax")
+jnp = optional.library("jax.numpy")
+torch = optional.library("torch")
 
 NAMESPACES = {"jax": jnp, "torch": torch, "autograd": anp}
 X = np.array([0.1, 0.7, 1.3])

@@ -3,17 +3,19 @@
 import math
 
 import autograd.numpy as anp
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.integrate import quad, solve_ivp
 from scipy.optimize import brentq
 
 import checker
 import diffiface as di
+import optional
 from agreement import FIRST, SECOND, agrees, assert_right, refused, weighted
+
+jnp = optional.library("jax.numpy")
+torch = optional.library("torch")
 
 DATA = np.linspace(1, 2, 6)
 
