@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from .errors import BackendError
+from .libraries import signature
 from .protocol import VERSION, Backend
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def backend(name: str, **options: Any) -> Backend:
     False
     """
     kind = Fastest if name == Fastest.name else _load(name)
-    known = inspect.signature(kind).parameters if options else {}
+    known = signature(kind).parameters if options else {}
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values()):
         for option in options.keys() - known.keys():
             raise BackendError(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import shutil
 import statistics
 import sys
@@ -17,6 +16,7 @@ from typing import Any
 
 from .. import registry
 from ..errors import InputError
+from ..libraries import signature
 from ..protocol import Backend
 from .measure import Job
 from .results import Results
@@ -164,7 +164,7 @@ def _labelled(backends: str | Backend | Iterable[str | Backend] | None) -> dict[
         backend = registry.resolve(choice)
         options = ", ".join(
             f"{name}={value!r}"
-            for name, parameter in inspect.signature(type(backend)).parameters.items()
+            for name, parameter in signature(type(backend)).parameters.items()
             if repr(value := getattr(backend, name, parameter.default)) != repr(parameter.default)
         )
         label = f"{backend.name} ({anonymous(options)})" if options else backend.name

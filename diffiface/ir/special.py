@@ -6,20 +6,33 @@ carries no derivative.
 
 from __future__ import annotations
 
-import importlib
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from ..libraries import lazy_module, tolerant
 from .core import Node
 from .elementwise import E, Rule, equal, exp, log, log1p, sign, square, where
 
-#: With SCIPY_ARRAY_API set, many of the public names are plain functions that wrap these.
-ufuncs: Any = importlib.import_module("scipy.special._ufuncs")
-
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
+
+
+def _ufunc(name: str) -> object:
+    """Find the ufunc behind one of SciPy's functions, or failing that the function itself.
+
+    `zeta` only wraps a private ufunc, and so do many others when SCIPY_ARRAY_API is set. Without that ufunc
+    the primitive still has its values, but a traced value that is given to the wrapper may be refused.
+    """
+    public = getattr(tolerant("scipy.special"), name.lstrip("_"))
+    if isinstance(public, np.ufunc):
+        return public
+    return getattr(sys.modules.get("scipy.special._ufuncs"), name, public)
+
+
+ufuncs = lazy_module("ufuncs", _ufunc)
 
 
 def row(name: str, *rules: Rule, expansion: Callable[..., Node] | None = None) -> E:

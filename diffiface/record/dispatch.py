@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextvars
 import functools
 import importlib
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -19,6 +18,7 @@ import numpy as np
 from ..ir import elementwise as e
 from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
 from ..ir.simplify import stabilised
+from ..libraries import Missing, signature
 from .recording import Recording, Unsupported
 from .shortcut import UNSTABLE, shortcut
 from .tracer import HOOKS
@@ -53,6 +53,10 @@ NAMESPACES = ["numpy", "numpy.linalg", "math"]
 METHODS: dict[tuple[type, str], Any] = {}
 #: Modules of definitions, each imported once the module that it serves has been.
 OPTIONAL: dict[str, str] = {"numpy": "diffiface.record.functions"}
+#: The modules of definitions that failed to load, each with the reason.
+BROKEN: dict[str, str] = {}
+#: NumPy's default for options that it does not pass on unless they are given.
+_NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
 
 _ON_BOOLEANS = {
     **dict.fromkeys([e.add, e.maximum, e.bitwise_or], e.logical_or),
@@ -70,7 +74,7 @@ def implements(*functions: Any, exact: bool = False) -> Callable[[F], F]:
     """
 
     def register(definition: F) -> F:
-        FUNCTIONS.update(dict.fromkeys(functions, (definition, exact)))
+        FUNCTIONS.update({f: (definition, exact) for f in functions if not isinstance(f, Missing)})
         return definition
 
     return register
@@ -78,15 +82,24 @@ def implements(*functions: Any, exact: bool = False) -> Callable[[F], F]:
 
 def implements_method(kind: type, *names: str, exact: bool = False) -> Callable[[F], F]:
     """Like `implements`, for methods of a class that knows nothing of tracers. `self` comes first."""
-    methods = {(kind, name): getattr(kind, name) for name in names}
+    absent = isinstance(kind, Missing) or kind is Missing
+    methods = {(kind, name): getattr(kind, name) for name in names if not absent and hasattr(kind, name)}
     METHODS.update(methods)
     return implements(*methods.values(), exact=exact)
+
+
+def load_file(module: str) -> None:
+    """Import a module of definitions. If it fails, only the functions that it defines are refused."""
+    try:
+        contextvars.Context().run(importlib.import_module, module)  # which is not intercepted
+    except Exception as error:
+        BROKEN[module] = repr(error)
 
 
 def load_definitions() -> None:
     while due := [pair for pair in list(OPTIONAL.items()) if pair[0] in sys.modules]:  # each may add more
         for served, module in due:
-            contextvars.Context().run(importlib.import_module, module)  # which is not intercepted
+            load_file(module)
             OPTIONAL.pop(served, None)
 
 
@@ -146,7 +159,7 @@ def _adopt(recording: Recording, found: Any, expected: Any, bases: list[Any]) ->
 def _positional(function: Any) -> list[str]:
     """The names of the parameters that can be given by position."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature(function).parameters.values()
     except (TypeError, ValueError):
         return []
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -165,7 +178,7 @@ def _by_name(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, di
     if first < len(args) <= len(names):
         args, options = args[:first], {**dict(zip(names[first:], args[first:])), **options}
     kept = {
-        name: value for name, value in options.items() if value is not np._NoValue and "overwrite" not in name
+        name: value for name, value in options.items() if value is not _NOT_GIVEN and "overwrite" not in name
     }
     return args, kept
 
@@ -200,6 +213,9 @@ def _unfollowed(recording: Recording, function: Any, args: Any, options: Any, wh
     """A call that cannot be recorded goes to NumPy plain, unless that would lose a derivative."""
     detail = f" with {why}" if why.args else ""
     what = f"calls {_name(function)} on a traced value{detail}, which is not supported"
+    if BROKEN and not why.args:
+        failures = ", ".join(f"{module} with {reason}" for module, reason in BROKEN.items())
+        what += f" (a newer diffiface may support it, since these definitions failed to load: {failures})"
     if any(tracer.active for tracer in tracers_in((args, options))):
         if isinstance(function, np.ufunc):
             function(*values_of(args), **values_of(options))  # if the call is wrong, NumPy says so

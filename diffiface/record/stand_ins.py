@@ -240,7 +240,12 @@ class _Attribute:
 @functools.cache
 def _class_for(module: ModuleType) -> type:
     """Only one, since a thread that has loaded more definitions may find it in place."""
-    return type("module", (ModuleType,), {})
+
+    def absent(self: ModuleType, name: str) -> object:
+        """Python 3.14 reads a module's dictionary past its descriptors, unless its class defines this."""
+        return ModuleType.__getattribute__(self, name)
+
+    return type("module", (ModuleType,), {"__getattr__": absent})
 
 
 @functools.cache

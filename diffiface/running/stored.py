@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 from .. import registry
 from ..errors import BackendError, InputError
+from ..libraries import signature
 from ..protocol import Backend
 from .case import Request
 
@@ -22,7 +22,7 @@ def _by_name(backend: Backend | None) -> Any:
         named = type(registry.backend(backend.name)) is type(backend)
     except (BackendError, TypeError):
         named = False
-    whole = options.keys() == inspect.signature(type(backend)).parameters.keys()
+    whole = options.keys() == signature(type(backend)).parameters.keys()
     return (backend.name, options) if named and whole else backend
 
 

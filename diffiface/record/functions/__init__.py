@@ -1,45 +1,9 @@
 """NumPy's functions, each defined in terms of others or of primitives."""
 
-from . import (
-    choosing,
-    creation,
-    editing,
-    einsum,
-    elementwise,
-    linalg,
-    mapping,
-    missing,
-    norms,
-    polynomials,
-    products,
-    python,
-    reductions,
-    sampled,
-    shapes,
-    sorting,
-    statistics,
-    steps,
-    ufunc_methods,
-)
+import pkgutil
 
-__all__ = [
-    "choosing",
-    "creation",
-    "editing",
-    "einsum",
-    "elementwise",
-    "linalg",
-    "mapping",
-    "missing",
-    "norms",
-    "polynomials",
-    "products",
-    "python",
-    "reductions",
-    "sampled",
-    "shapes",
-    "sorting",
-    "statistics",
-    "steps",
-    "ufunc_methods",
-]
+from ..dispatch import load_file
+
+for _module in pkgutil.iter_modules(__path__):
+    if _module.name != "series":  # which waits until numpy.polynomial is imported
+        load_file(f"{__name__}.{_module.name}")

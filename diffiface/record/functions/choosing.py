@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from ...libraries import np
 from ..dispatch import implements
 from ..recording import Unsupported
 from ..tracer import ArrayTracer

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ...ir.core import FLOAT32, FLOAT64, constant
+from ...libraries import np
 from ..dispatch import FUNCTIONS, METHODS, implements, implements_method
 from ..recording import Unsupported
 from ..values import (

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ...ir.picking import pick
 from ...ir.structure import embed
+from ...libraries import np
 from ..dispatch import NAMESPACES, implements
 from ..recording import Unsupported
 from ..values import apply, holds_tracers, lift, lift_all, rearrange, recording_of, static

@@ -7,8 +7,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from ...libraries import np
 from ..dispatch import implements
 from ..recording import Unsupported
 from ..values import lift_all, static

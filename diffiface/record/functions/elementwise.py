@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from ...ir import elementwise as e
 from ...ir.core import BOOL
+from ...libraries import np
 from ..dispatch import implements
 from ..methods import astype
 from ..recording import Unsupported

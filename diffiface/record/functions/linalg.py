@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from ...ir import decompositions as d
 from ...ir import linalg as la
 from ...ir.core import Node, constant
 from ...ir.structure import broadcast_to, reshape
+from ...libraries import np
 from ..dispatch import implements
 from ..recording import Unsupported
 from ..values import apply, apply_several, lift_all, static

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from ...libraries import np
 from ..dispatch import implements, implements_method
 from ..recording import Unsupported
 from ..values import holds_tracers, lift, recording_of, static, values_of

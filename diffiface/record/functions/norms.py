@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...ir import linalg as la
 from ...ir import reductions as r
+from ...libraries import np
 from ..dispatch import implements
 from ..values import apply, static
 from .linalg import checked, floats, svdvals

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
+from ...libraries import np
 from ..dispatch import OPTIONAL, implements
 from ..recording import Unsupported
 from ..values import lift_all, static

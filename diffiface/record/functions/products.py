@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...ir.core import Node
 from ...ir.elementwise import cast
 from ...ir.reductions import sum_
 from ...ir.structure import broadcast_to, reshape
+from ...libraries import np
 from ..dispatch import implements
 from ..recording import Unsupported
 from ..values import apply, lift_all, static
@@ -135,16 +135,13 @@ def vecdot(a: Any, b: Any, *, axis: int = -1, keepdims: bool = False) -> Any:
     return np.expand_dims(total, axis) if keepdims else total
 
 
+@implements(np.matvec)
 def matvec(a: Any, v: Any) -> Any:
     a, v = lift_all(a, v)
     return (a @ v[..., None])[..., 0]
 
 
+@implements(np.vecmat)
 def vecmat(v: Any, a: Any) -> Any:
     v, a = lift_all(v, a)
     return (v[..., None, :] @ a)[..., 0, :]
-
-
-if hasattr(np, "matvec"):
-    implements(np.matvec)(matvec)
-    implements(np.vecmat)(vecmat)

@@ -7,8 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
+from ...libraries import np
 from ..dispatch import implements
 from ..values import lift_all
 

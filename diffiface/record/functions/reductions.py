@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ...ir import reductions as r
 from ...ir.core import Node
 from ...ir.elementwise import cast
 from ...ir.structure import reshape
+from ...libraries import np
 from ..dispatch import implements
 from ..recording import Unsupported
 from ..values import apply, conform, lift, recording_of, require_real, static, values_of

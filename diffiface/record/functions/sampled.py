@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
+from ...libraries import np
 from ..dispatch import implements
 from ..recording import Unsupported
 from ..values import holds_tracers, lift_all, static

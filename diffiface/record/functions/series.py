@@ -6,14 +6,17 @@ import inspect
 from types import FrameType
 from typing import Any
 
-from numpy.polynomial import polynomial, polyutils
+from numpy.polynomial import polyutils
 
+from ...libraries import tolerant
 from ..callers import NUMPY
 from ..dispatch import implements, implements_method
 from ..recording import Unsupported
 from ..tracer import HOOKS
 from ..values import tracers_in
 from .polynomials import TRIMMED
+
+polynomial = tolerant("numpy.polynomial.polynomial")
 
 
 @implements_method(polyutils, "trimseq", exact=True)  # type: ignore[arg-type]
@@ -35,5 +38,5 @@ def _refuse_shortcut(frame: FrameType) -> None:
 HOOKS["shortcut"] = _refuse_shortcut
 
 for _function in polynomial.polyval2d, polynomial.polygrid2d:
-    if hasattr(_function, "_implementation"):  # it takes part in dispatch
+    if not inspect.isfunction(_function):  # it takes part in dispatch
         implements(_function)(inspect.unwrap(_function))

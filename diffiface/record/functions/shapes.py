@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ...ir import structure as s
 from ...ir.core import Node
 from ...ir.elementwise import cast
+from ...libraries import np
 from ..dispatch import implements
 from ..recording import Unsupported
 from ..values import apply, is_traced, lift_all, rearrange, require_real, static, values_of

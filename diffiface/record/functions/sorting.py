@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ...ir import opaque as o
 from ...ir.structure import take
+from ...libraries import np
 from ..dispatch import implements
 from ..recording import Unsupported
 from ..values import apply, lift_all, static

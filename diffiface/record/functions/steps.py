@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ...ir.elementwise import stop_gradient
 from ...ir.opaque import opaque
+from ...libraries import np
 from ..dispatch import implements
 from ..values import apply, lift_all, require_real, static, values_of
 

@@ -6,9 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ...ir.structure import scatter_add
+from ...libraries import np
 from ..dispatch import implements
 from ..values import apply, lift_all, static
 from .elementwise import as_float

@@ -6,10 +6,10 @@ import math
 from math import inf, pi
 from typing import Any
 
-import numpy as np
 from numpy import exp, expm1, log, log1p, sqrt
 
 from ...ir.special import ufuncs as sp
+from ...libraries import np
 from .family import POSITIVE, UNIT, Family, symmetric
 from .special import expm1_over, log1p_over
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from math import inf
 from typing import Any
 
-import numpy as np
 from numpy import log, log1p
 
 from ...ir.special import ufuncs as sp
+from ...libraries import np
 from .family import POSITIVE, UNIT, Family
 
 

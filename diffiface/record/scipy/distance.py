@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from scipy.spatial import distance
-
+from ...libraries import np, tolerant
 from ..dispatch import NAMESPACES, implements
 from ..recording import Unsupported
 from ..values import lift_all
+
+distance = tolerant("scipy.spatial.distance")
 
 NAMESPACES.append("scipy.spatial.distance")
 

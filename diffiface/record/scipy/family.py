@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any, TypeAlias
 
-import numpy as np
+from ...libraries import np
 
 Formula: TypeAlias = Callable[..., Any] | None
 POSITIVE, UNIT = (0, inf), (0, 1)

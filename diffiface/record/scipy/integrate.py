@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-import scipy.integrate
-
+from ...libraries import np, tolerant
 from ..dispatch import NAMESPACES, implements
 from ..recording import Unsupported
 from ..values import lift_all, static
+
+integrate = tolerant("scipy.integrate")
 
 NAMESPACES.append("scipy.integrate")
 
@@ -30,12 +30,12 @@ def _trapezoids(y: Any, widths: Any) -> Any:
     return widths * (y[..., 1:] + y[..., :-1]) / 2
 
 
-@implements(scipy.integrate.trapezoid)
+@implements(integrate.trapezoid)
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
     return np.sum(_trapezoids(*_samples(y, x, dx, axis)), axis=-1)
 
 
-@implements(scipy.integrate.cumulative_trapezoid)
+@implements(integrate.cumulative_trapezoid)
 def cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None) -> Any:
     total = np.cumsum(_trapezoids(*_samples(y, x, dx, axis)), axis=-1)
     if static(initial) is not None:  # SciPy accepts only zero
@@ -48,7 +48,7 @@ def _over(a: Any, b: Any) -> Any:
     return np.where(b == 0, 0, a / np.where(b == 0, 1, b))
 
 
-@implements(scipy.integrate.simpson)
+@implements(integrate.simpson)
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Any:
     y, widths = _samples(y, x, dx, axis)
     n, widths = y.shape[-1], widths.astype(float)

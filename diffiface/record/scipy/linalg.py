@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
-
-import numpy as np
-import scipy.linalg as sl
 
 from ...ir import decompositions as d
 from ...ir import linalg as la
 from ...ir.core import INT
 from ...ir.opaque import opaque
+from ...libraries import np, tolerant
 from ..dispatch import NAMESPACES, implements
 from ..functions import linalg as n
 from ..functions.linalg import checked, factors, lapack, solved, symmetric, validated
@@ -18,6 +17,8 @@ from ..functions.norms import norm as _norm
 from ..recording import Unsupported
 from ..values import apply, apply_several, lift_all, static
 from . import matrices
+
+sl = tolerant("scipy.linalg")
 
 __all__ = ["matrices"]
 
@@ -111,15 +112,17 @@ def cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
     return lapack(la.cholesky, a) if lower else lapack(la.cholesky, a.mT).mT
 
 
-#: Whether `cho_factor` leaves the triangle that it does not read as it was. SciPy does not promise either.
-_KEEPS_REST = bool(sl.cho_factor([[1.0, 0.0], [1.0, 1.0]])[0][1, 0])
+@functools.cache
+def _keeps_other_triangle() -> bool:
+    """Tell whether `cho_factor` leaves the triangle that it does not read. SciPy does not promise either."""
+    return bool(sl.cho_factor(np.tri(2))[0][1, 0])
 
 
 @implements(sl.cho_factor)
 def cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> Any:
     factor = cholesky(a, lower, check_finite=check_finite)
     read = np.tri(factor.shape[-1], dtype=bool)
-    return np.where(read if lower else read.T, factor, a) if _KEEPS_REST else factor, None
+    return np.where(read if lower else read.T, factor, a) if _keeps_other_triangle() else factor, None
 
 
 @implements(sl.cho_solve)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-import scipy.linalg as sl
-
 from ...ir import linalg as la
 from ...ir import matrix_equations as m
 from ...ir.core import Node
 from ...ir.decompositions import routine
 from ...ir.opaque import opaque
 from ...ir.structure import along, concat, reshape
+from ...libraries import np, tolerant
 from ..dispatch import implements
 from ..functions.linalg import checked, floats, lapack, solved, validated
 from ..recording import Unsupported
 from ..values import apply, lift_all
+
+sl = tolerant("scipy.linalg")
 
 
 def _single(ndim: int, arrays: list[Any]) -> list[Any]:

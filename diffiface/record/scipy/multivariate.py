@@ -6,16 +6,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-import scipy.stats
-
 from ...ir.special import ufuncs as sp
+from ...libraries import np, tolerant
 from ..dispatch import implements_method
 from ..recording import Unsupported
 from ..values import holds_tracers, lift_all, static, values_of
 from .special import held
 
-stats: Any = scipy.stats
+stats = tolerant("scipy.stats")
 _LOG_2PI = math.log(2 * math.pi)
 _EPS = float(np.finfo(float).eps)
 

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-import scipy.optimize
-
+from ...libraries import np, tolerant
 from ..dispatch import NAMESPACES, implements
 from ..functions.elementwise import as_float
+
+optimize = tolerant("scipy.optimize")
 
 NAMESPACES.append("scipy.optimize")
 
 
-@implements(scipy.optimize.rosen)
+@implements(optimize.rosen)
 def rosen(x: Any) -> Any:
     x = as_float(x)
     return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2, axis=0)
 
 
-@implements(scipy.optimize.rosen_der)
+@implements(optimize.rosen_der)
 def rosen_der(x: Any) -> Any:
     x = as_float(x)
     gap, zero = 200 * (x[1:] - x[:-1] ** 2), np.zeros((1, *x.shape[1:]), x.dtype)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-import scipy.signal
-
 from ...ir.recurrence import lagged_sum, recurrence
+from ...libraries import np, tolerant
 from ..dispatch import NAMESPACES, implements
 from ..recording import Unsupported
 from ..values import apply, lift_all, static
+
+signal = tolerant("scipy.signal")
 
 NAMESPACES.append("scipy.signal")
 
@@ -19,7 +19,7 @@ def _padded(x: Any, length: int) -> Any:
     return np.concatenate([x, np.zeros((length - len(x), *x.shape[1:]), x.dtype)])
 
 
-@implements(scipy.signal.lfilter)
+@implements(signal.lfilter)
 def lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
     given, axis = lift_all(b, a, x, *[] if zi is None else [zi]), static(axis)
     dtype = np.result_type(*[part.dtype for part in given], np.float32)
@@ -38,7 +38,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
     return np.moveaxis(y, 0, axis), np.moveaxis(final, 0, axis)
 
 
-@implements(scipy.signal.convolve)
+@implements(signal.convolve)
 def convolve(in1: Any, in2: Any, mode: Any = "full", method: str = "auto") -> Any:
     in1, in2 = lift_all(in1, in2)
     if in1.ndim != 1:
@@ -49,12 +49,12 @@ def convolve(in1: Any, in2: Any, mode: Any = "full", method: str = "auto") -> An
     return np.convolve(in1, in2)[start : start + len(in1)]
 
 
-@implements(scipy.signal.fftconvolve)
+@implements(signal.fftconvolve)
 def fftconvolve(in1: Any, in2: Any, mode: Any = "full") -> Any:
     return convolve(in1, in2, mode)
 
 
-@implements(scipy.signal.correlate)
+@implements(signal.correlate)
 def correlate(in1: Any, in2: Any, mode: Any = "full", method: str = "auto") -> Any:
     in1, in2 = lift_all(in1, in2)
     return convolve(in1, np.flip(in2), mode)

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-import numpy as np
-import scipy.sparse
-
 from ...ir.structure import scatter_add, take
+from ...libraries import np, tolerant
 from ..dispatch import NAMESPACES, implements, implements_method
 from ..recording import Unsupported
 from ..values import apply, is_traced, lift, lift_all, recording_of, static, tracers_in, values_of
 
 NAMESPACES.append("scipy.sparse")
-sparse: Any = scipy.sparse
+sparse = tolerant("scipy.sparse")
 
 
 def _summed(terms: Any, rows: Any, length: int) -> Any:

@@ -6,24 +6,22 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-import scipy.special
-
 from ...ir import elementwise as e
 from ...ir import incomplete
 from ...ir import special as primitives
 from ...ir.special import ufuncs as sp
+from ...libraries import Missing, np, tolerant
 from ..dispatch import ELEMENTWISE, NAMESPACES, implements
 from ..recording import Unsupported
 from ..values import apply, conform, is_traced, lift_all, static
 
 NAMESPACES.append("scipy.special")
-special: Any = scipy.special
+special = tolerant("scipy.special")
 
 
 def _named(name: str) -> set[Any]:
     """The ufunc, and the function that wraps it if SCIPY_ARRAY_API is set."""
-    return {getattr(sp, name), getattr(special, name)}
+    return {f for f in (getattr(sp, name), getattr(special, name)) if not isinstance(f, Missing)}
 
 
 def held(x: Any) -> Any:
@@ -51,10 +49,12 @@ def _with_order(prim: e.Elementwise) -> Callable[[Any, Any], Any]:
     return definition
 
 
+_zeta = _with_order(primitives.zeta)
+
 for _prim in (vars(primitives) | vars(incomplete)).values():
     if isinstance(_prim, e.Elementwise) and _prim.function is getattr(sp, _prim.name, None):
         if _prim is primitives.zeta:
-            implements(sp._zeta)(_with_order(_prim))
+            implements(_prim.function)(_zeta)
         elif _prim.differentiable and not all(_prim.rules):
             implements(*_named(_prim.name))(_with_order(_prim))
         else:
@@ -123,7 +123,7 @@ _composite("yn", lambda n, x: sp.yv(np.trunc(n), x))
 def polygamma(n: Any, x: Any) -> Any:
     n, x = floats(n, x)
     positive = np.where(n == 0, 1, n)
-    higher = (-1.0) ** (positive + 1) * sp.gamma(positive + 1) * sp._zeta(positive + 1, x)
+    higher = (-1.0) ** (positive + 1) * sp.gamma(positive + 1) * _zeta(positive + 1, x)
     return np.where(n == 0, sp.psi(x), higher)
 
 

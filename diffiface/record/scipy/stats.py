@@ -12,9 +12,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-import scipy.stats
-
+from ...libraries import Missing, np, tolerant
 from ..dispatch import implements_method
 from ..recording import Unsupported
 from ..values import lift_all
@@ -24,7 +22,7 @@ from .discrete import DISCRETE
 from .family import Family
 from .special import held
 
-stats: Any = scipy.stats
+stats = tolerant("scipy.stats")
 
 
 def _identity(distribution: Any) -> tuple[Any, ...]:
@@ -32,7 +30,11 @@ def _identity(distribution: Any) -> tuple[Any, ...]:
     return type(distribution), distribution.a, distribution.b, repr(distribution.badvalue)
 
 
-_FAMILIES = {_identity(getattr(stats, name)): family for name, family in (CONTINUOUS | DISCRETE).items()}
+_FAMILIES = {
+    _identity(distribution): family
+    for name, family in (CONTINUOUS | DISCRETE).items()
+    if not isinstance(distribution := getattr(stats, name), Missing)
+}
 #: The value of each method below the support, and above it.
 _OUTSIDE = {"cdf": (0, 1), "sf": (1, 0), "logcdf": (-math.inf, 0), "logsf": (0, -math.inf)}
 
