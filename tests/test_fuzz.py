@@ -44,7 +44,7 @@ def test_a_read_past_the_end_kills_the_process():
     """
     done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True)
     assert done.stdout.strip() == b"101.0"
-    assert done.returncode < 0
+    assert done.returncode < 0 or done.returncode == 0xC0000005  # a signal, or Windows' access violation
 
 
 def added_at(x, i):

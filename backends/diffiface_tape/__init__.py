@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
+import importlib.util
+import warnings
 from collections.abc import Callable, Hashable
 from numbers import Integral
 from typing import Any
@@ -67,7 +70,7 @@ class Backend(protocol.Backend):
         return self._finished(derive(simplify(function.program), *options))
 
     def _finished(self, program: Program) -> Run:
-        if not self.compile:
+        if not self.compile or _obstacle():
             return _interpreted(program)
         from . import executable, lower, threads  # which load LLVM
 
@@ -77,11 +80,31 @@ class Backend(protocol.Backend):
         )
 
     def _stages(self, function: Function, build: Callable[[Any], Run]) -> tuple[list[Stage], Run | None]:
-        if not self.compile:
-            return [Stage("every operation, since compile is off", "NumPy", [])], None
+        if reason := _obstacle() if self.compile else "compile is off":
+            return [Stage(f"every operation, since {reason}", "NumPy", [])], None
         timing = copy.copy(self)
         timing._timed = []
         return timing._timed, build(timing)
+
+
+@functools.cache
+def _obstacle() -> str | None:
+    """Say why this process cannot run the tape's machine code, if it cannot, and warn of that once."""
+    if importlib.util.find_spec("llvmlite") is None:
+        reason, remedy = "llvmlite is not installed", "Install it, from conda-forge if PyPI has no wheel"
+    else:
+        from .cpython import has_known_layout
+
+        if has_known_layout():
+            return None
+        reason, remedy = "this Python or NumPy lays its objects out in an unknown way", "Update diffiface"
+    warnings.warn(
+        f"The tape runs on NumPy, which is slower than machine code, since {reason}. {remedy}, or pass "
+        "backend=di.backend('tape', compile=False) to silence this warning.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return reason
 
 
 def _interpreted(program: Program) -> Run:

@@ -7,6 +7,8 @@ So the generated function takes Python objects itself, through the two libraries
 from __future__ import annotations
 
 import ctypes
+import struct
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +25,7 @@ ITEMS = tuple.__basicsize__
 LENGTH = _HEAD
 C_CONTIGUOUS_AND_ALIGNED = 0x101
 _METH_VARARGS = 1
-_PYARRAY_SCALAR = 60  # its place in NumPy's table of C functions
+_PY_TP_ALLOC = 47  # the number of the slot, in the stable ABI
 
 
 class _MethodDef(ctypes.Structure):
@@ -47,9 +49,34 @@ def builtin(address: int, owned: object) -> Callable[..., Any]:
     return function
 
 
-def _numpy_function(place: int) -> int:
-    pointer = _api("PyCapsule_GetPointer", ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
-    return int(pointer(np._core.multiarray._ARRAY_API, None)[place])  # type: ignore[attr-defined]
+def _holds(value: object, offset: int, expected: bytes) -> bool:
+    inside = offset >= 0 and offset + len(expected) <= object.__sizeof__(value)
+    return inside and ctypes.string_at(id(value) + offset, len(expected)) == expected
+
+
+def has_known_layout() -> bool:
+    """Check on sample objects that every field lies where the generated code is going to look for it."""
+    if sys.implementation.name != "cpython" or _WORD != 8 or not hasattr(ctypes, "pythonapi"):
+        return False
+    array, word, integer = np.empty((3, 5, 7)), struct.Struct("P").pack, struct.Struct("i").pack
+    items = (array, None, array.dtype)
+    scalars = [np.dtype(code).type(101) for code in "?bBhHiIlLqQfd"]
+    fields = [
+        (items, LENGTH, word(len(items))),
+        (items, ITEMS, b"".join(word(id(item)) for item in items)),
+        (array, TYPE, word(id(np.ndarray))),
+        (array, DATA, word(array.ctypes.data)),
+        (array, NDIM, integer(array.ndim)),
+        (array, DTYPE, word(id(array.dtype))),
+        (array, FLAGS, integer(array.flags.num)),
+        (0.1, VALUE, struct.pack("d", 0.1)),
+        *[(scalar, VALUE, scalar.tobytes()) for scalar in scalars],
+    ]
+    if not all(_holds(*field) for field in fields):
+        return False
+    # Only now is it safe to follow a pointer.
+    dimensions = ctypes.POINTER(ctypes.c_int64).from_address(id(array) + DIMENSIONS)
+    return bool(dimensions) and tuple(dimensions[: array.ndim]) == array.shape
 
 
 class Objects:
@@ -79,10 +106,20 @@ class Objects:
         listed = ", ".join(f"ptr {arg}" for arg in (function, *args, "null"))
         return self.builder.get(f"call ptr (ptr, ...) @PyObject_CallFunctionObjArgs({listed})")
 
-    def scalar(self, address: str, dtype: np.dtype[Any]) -> str:
-        """A new NumPy scalar with the value at `address`."""
-        function = f"inttoptr (i64 {_numpy_function(_PYARRAY_SCALAR)} to ptr)"
-        return self.builder.get(f"call ptr {function}(ptr {address}, ptr {self.reference(dtype)}, ptr null)")
+    def scalar(self, address: str, dtype: np.dtype[Any], checked: Callable[[str], str]) -> str:
+        """A new reference to a NumPy scalar with the value at `address`. `checked` handles a null pointer."""
+        builder, bits = self.builder, f"i{8 * dtype.itemsize}"
+        value = builder.get(f"load {bits}, ptr {address}, align 1")
+        if dtype.kind == "b":  # NumPy has only one object for each truth value
+            true, false = self.reference(np.True_), self.reference(np.False_)
+            is_true = builder.get(f"icmp ne i8 {value}, 0")
+            self.keep(scalar := builder.get(f"select i1 {is_true}, ptr {true}, ptr {false}"))
+            return scalar
+        get_slot = _api("PyType_GetSlot", ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
+        allocate = f"inttoptr (i64 {get_slot(dtype.type, _PY_TP_ALLOC)} to ptr)"
+        scalar = checked(builder.get(f"call ptr {allocate}(ptr {self.reference(dtype.type)}, i64 0)"))
+        builder.do(f"store {bits} {value}, ptr {self.at(scalar, VALUE)}, align 1")
+        return scalar
 
     def keep(self, pointer: str) -> None:
         self.builder.call("void", "Py_IncRef", f"ptr {pointer}")

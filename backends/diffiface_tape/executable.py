@@ -51,11 +51,7 @@ class _Entry:
         builder, objects = self.builder, self.objects
         self._take_inputs(restage)
         pool: list[Any] = []  # a call has its scratch memory to itself, so threads can share the function
-        spare = builder.call("i64", "PyList_Size", f"ptr {objects.reference(pool)}")
-        new = objects.reference(functools.partial(aligned, self.scratch_bytes, np.dtype(np.uint8)))
-        none_spare = builder.get(f"icmp eq i64 {spare}, 0")
-        source = builder.get(f"select i1 {none_spare}, ptr {new}, ptr {objects.reference(pool.pop)}")
-        self.scratch = self._hold(objects.call(source))
+        self.scratch = self._take_scratch(pool)
         base = objects.field(self.scratch, cpython.DATA)
         self.results = self._hold(builder.call("ptr", "PyList_New", f"i64 {len(self.outputs)}"))
         self._make_arrays()
@@ -66,11 +62,22 @@ class _Entry:
             driver.run_all([self.steps], lambda: None)
         for k, (node, buffer) in enumerate(zip(self.program.outputs, self.outputs)):
             if buffer and not node.shape:
-                self._set_result(k, self._checked(objects.scalar(driver.address(buffer), node.dtype)))
+                self._set_result(k, objects.scalar(driver.address(buffer), node.dtype, self._checked))
         builder.call("i32", "PyList_Append", f"ptr {objects.reference(pool)}", f"ptr {self.scratch}")
         objects.drop(self.scratch)
         builder.do(f"ret ptr {self.results}")
         return self.module.define("ptr %self, ptr %args", builder.body(), returns="ptr")
+
+    def _take_scratch(self, pool: list[Any]) -> str:
+        """Pop spare memory, or else make some. Without a GIL, a size that was read first could be stale."""
+        builder, objects = self.builder, self.objects
+        variable, spare = builder.variable("ptr"), objects.call(objects.reference(pool.pop))
+        builder.do(f"store ptr {spare}, ptr {variable}")
+        with builder.rarely(builder.get(f"icmp eq ptr {spare}, null")):
+            builder.call("void", "PyErr_Clear")
+            new = objects.reference(functools.partial(aligned, self.scratch_bytes, np.dtype(np.uint8)))
+            builder.do(f"store ptr {objects.call(new)}, ptr {variable}")
+        return self._hold(builder.get(f"load ptr, ptr {variable}"))
 
     def _checked(self, pointer: str) -> str:
         """Pass on the exception that a null pointer stands for."""

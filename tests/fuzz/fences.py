@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
 
@@ -11,7 +12,15 @@ import pytest
 from diffiface_tape import executable, layout
 
 PAGE = mmap.PAGESIZE
-_libc = ctypes.CDLL(None)
+
+
+def _forbid(page):
+    address, size = ctypes.c_void_p(page), ctypes.c_size_t(PAGE)
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_ulong()
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(address, size, 0) == 0
 
 
 def _pages(size):
@@ -36,7 +45,7 @@ class Fences:
         whole = np.frombuffer(mmap.mmap(-1, total), np.uint8)
         whole[:] = 255  # which is NaN, to show up a read of what was never written
         for fence in fences:
-            assert _libc.mprotect(ctypes.c_void_p(whole.ctypes.data + fence), PAGE, 0) == 0
+            _forbid(whole.ctypes.data + fence)
         return whole
 
     def empty(self, shape, dtype):
