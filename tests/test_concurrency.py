@@ -155,6 +155,18 @@ def test_threads_prepare_with_interception_while_others_call():
     assert sine is math.sin and type(np) is type(sys) and "float" not in globals()
 
 
+def test_eight_threads_share_the_spare_memory_of_one_program():
+    """Without a GIL, one thread can take the last spare block just as another reaches for it."""
+    prep = di.prepare(lambda x: np.sum(x * x), X)
+    calls = 2000 if getattr(sys, "_is_gil_enabled", lambda: True)() else 200_000
+
+    def work(x):
+        return all(prep.gradient(x)[0] == 2 * x[0] for _ in range(calls))
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(work, np.random.default_rng(0).random((8, 3))))
+
+
 def fresh(script):
     found = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=300)
     assert (found.returncode, found.stdout) == (0, "done\n"), found.stderr
