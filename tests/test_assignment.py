@@ -1,5 +1,7 @@
 """Writing into arrays and their views means what it means in NumPy."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -324,6 +326,20 @@ def test_numpy_s_errors_pass_through(write):
     assert not isinstance(found.value, di.DiffifaceError)
 
 
+def test_setting_the_shape_adds_no_warning_and_makes_no_copy():
+    def f(x, transposed):
+        y = x.reshape(2, 3).T if transposed else x**2
+        y.shape = (6,)
+        return y.sum()
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Setting the shape", module=__name__)
+        assert_allclose(di.gradient(f, FIRST, False), 2 * FIRST)
+        with pytest.raises(AttributeError, match="shape"):
+            di.gradient(f, FIRST, True)
+
+
+@pytest.mark.filterwarnings("ignore:Setting the shape")
 def test_shape_and_flags_can_be_set():
     def f(x):
         y = x**2

@@ -309,7 +309,8 @@ class ArrayTracer(Tracer):
     @shape.setter
     def shape(self, shape: Any) -> None:
         view = self.reshape(shape)
-        self.value.view().shape = view.shape  # NumPy refuses if that takes a copy
+        if view.size and not np.may_share_memory(view.value, self.value):
+            raise AttributeError("This shape cannot be set in place, since it takes a copy. Use .reshape().")
         for name in ArrayTracer.__slots__:
             setattr(self, name, getattr(view, name))
 
