@@ -141,7 +141,7 @@ def test_crashes_errors_and_chatter_cost_one_row_at_most(tmp_path):
     }
     rows = by_backend(bench.run(di.Scenario(cubes, 2.0, baselines=baselines), backends=[], quick=True))
     assert [row.status for row in rows.values()] == ["crashed", "failed", "failed", "missing", "ok"]
-    assert "SIGKILL" in rows["crash"].message
+    assert ("exit status 9" if sys.platform == "win32" else "SIGKILL") in rows["crash"].message
     assert rows["error"].message.endswith("No such file or directory: 'data.txt'")
 
 

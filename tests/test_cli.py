@@ -82,6 +82,7 @@ def test_bad_input_gets_one_line_and_costs_no_file(source, arguments, message, c
     assert (Path("kept.json").read_text(), Path("model.py").read_text()) == ("earlier", source)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send Ctrl-C to one process")
 def test_ctrl_c_keeps_what_was_measured_and_ends_the_worker():
     Path("model.py").write_text(
         MODEL + "import os, pathlib, time\n"

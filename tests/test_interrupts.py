@@ -172,6 +172,8 @@ def test_a_call_that_records_and_compiles_a_new_branch(name):
 
 
 def test_the_context_managers_of_jax():
+    pytest.importorskip("jax")
+
     def check():
         assert jax._src.config.trace_context() == before
 

@@ -1,6 +1,7 @@
 """A preparation pickles whenever its function does."""
 
 import copy
+import multiprocessing
 import pickle
 import pickletools
 import subprocess
@@ -73,7 +74,7 @@ def test_native_code_keeps_its_arrays_and_its_precision():
         assert_allclose(np.asarray(found), X / np.linalg.norm(X), 1e-14)
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()}))
 def test_in_another_process(method):
     """From a fresh interpreter, since JAX does not survive a fork."""
     script = f"""if True:

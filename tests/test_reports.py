@@ -151,7 +151,9 @@ def test_fastest_tries_the_real_backends():
     prep = di.prepare(cubes, X, backend=di.backend("fastest", budget=600), ops=["gradient", "hvp"])
     choice = section(prep.explain(), "Choice of backend")
     assert re.search(rf"{prep.backend} .* chosen", choice)
-    assert choice.count("us per call") == 4
+    assert choice.count("us per call") == len(
+        {"tape", "jax", "torch", "autograd"} & {*di.available_backends()}
+    )
     assert_allclose(prep.hvp(2 * X, X), 12 * X * X)
 
 

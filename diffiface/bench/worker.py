@@ -95,7 +95,7 @@ def _supervised(folder: Path, timeout: float) -> int | None:
             deadline, started = time.monotonic() + max(timeout, _START_UP), False
             while process.poll() is None and time.monotonic() < deadline:
                 time.sleep(0.05)
-                if not started and (started := (folder / "findings").exists()):
+                if not started and (started := (folder / "started").exists()):
                     deadline = time.monotonic() + timeout
             return process.returncode
         finally:
@@ -138,6 +138,7 @@ def serve() -> None:
         found.update(news)
         (folder / "next").write_text(json.dumps(found))
         (folder / "next").replace(folder / "findings")
+        (folder / "started").touch()  # Windows could not replace `findings` while the parent looked at it
 
     job = None
     try:
