@@ -12,6 +12,5 @@ with tempfile.TemporaryDirectory() as folder:
     script = Path(folder, "example.py")
     script.write_text(example, encoding="utf-8")
     runpy.run_path(str(script), run_name="__main__")
-print(
-    f"The README's example ran on {platform.system()} {platform.machine()}, Python {platform.python_version()}."
-)
+system = f"{platform.system()} {platform.machine()}"
+print(f"The README's example ran on {system}, Python {platform.python_version()}.")
