@@ -93,11 +93,12 @@ def _pencil_rule(da: Node | None, db: Node | None, w: Node, v: Node, *_: Any) ->
     return [diagonal(turned), v @ (_over_gaps(turned, w) - where(_eye(v), 0.5 * mass, 0))]
 
 
-def _real_eig(a: Any, values_only: bool) -> Any:
-    w, v = np.linalg.eig(a)
-    wanted = np.linalg.eigvals(a) if values_only else w  # which need not come in the same order
-    if w.dtype.kind == "c" or wanted.dtype.kind == "c":
+def _real_eig(a: Any, pairs: Routine, values: Routine | None) -> Any:
+    w, v = pairs(a)
+    wanted = values(a) if values else w  # which need not come in the same order
+    if w.imag.any() or wanted.imag.any():
         raise np.linalg.LinAlgError
+    w, v, wanted = w.real, v.real, wanted.real.copy()
     order = np.take_along_axis(w.argsort(kind="stable"), wanted.argsort(kind="stable").argsort(), -1)
     return wanted, np.take_along_axis(v, order[..., None, :], -1)
 
@@ -214,7 +215,7 @@ def _spectrum(a: Shape, *_: Shape) -> list[Shape]:
 eigh = Lapack("eigh", _run, _spectrum, _eigh_rule)
 #: Likewise for `a v = w b v`, with `v.T b v = 1`.
 eigh_pencil = Lapack("eigh_pencil", _run, _spectrum, _pencil_rule)
-#: For a real spectrum. `options=(values_only,)`.
+#: For a real spectrum. `options=(routine, the routine whose eigenvalues are wanted or None)`.
 eig = Lapack("eig", _real_eig, _spectrum, _eig_rule)
 svd: Lapack = Lapack("svd", _thin_svd, _thin, _svd_rule)
 #: For a matrix that is not wide.

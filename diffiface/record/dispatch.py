@@ -10,6 +10,7 @@ import contextvars
 import functools
 import importlib
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ from ..ir import elementwise as e
 from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
 from ..ir.simplify import stabilised
 from ..libraries import Missing, signature
-from .recording import Recording, Unsupported
+from .recording import WAY_OUT, Recording, Unsupported
 from .shortcut import UNSTABLE, shortcut
 from .tracer import HOOKS
 from .values import (
@@ -55,9 +56,15 @@ METHODS: dict[tuple[type, str], Any] = {}
 OPTIONAL: dict[str, str] = {"numpy": "diffiface.record.functions"}
 #: The modules of definitions that failed to load, each with the reason.
 BROKEN: dict[str, str] = {}
+#: The recordings in which a tracer has a complex dtype. Only there are the operands searched for one.
+WITH_COMPLEX: weakref.WeakSet[Recording] = weakref.WeakSet()
 #: NumPy's default for options that it does not pass on unless they are given.
 _NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
 
+_TAKE_REAL = (
+    "Eigenvalues may have a complex dtype even where they are real. If real arithmetic is meant, take their "
+    f".real first. {WAY_OUT}"
+)
 _ON_BOOLEANS = {
     **dict.fromkeys([e.add, e.maximum, e.bitwise_or], e.logical_or),
     **dict.fromkeys([e.multiply, e.minimum, e.bitwise_and], e.logical_and),
@@ -183,9 +190,15 @@ def _by_name(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, di
     return args, kept
 
 
+def _has_complex(operands: Any) -> bool:
+    return any(tracer.dtype.kind == "c" for tracer in tracers_in(operands))
+
+
 def _defined(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
     if function not in FUNCTIONS:
         raise Unsupported
+    if recording in WITH_COMPLEX and _has_complex((args, options)):
+        raise Unsupported("complex numbers")
     definition, exact = FUNCTIONS[function]
     expected = None if exact else function(*values_of(args), **values_of(options))
     try:
@@ -210,7 +223,18 @@ def _name(function: Any) -> str:
 
 
 def _unfollowed(recording: Recording, function: Any, args: Any, options: Any, why: Unsupported) -> Any:
-    """A call that cannot be recorded goes to NumPy plain, unless that would lose a derivative."""
+    """Handle a call that its definition cannot record.
+
+    It is followed if its complex operands are in fact real. Otherwise it goes to NumPy plain, unless that
+    would lose a derivative.
+    """
+    try:
+        if "complex" in HOOKS:
+            found = HOOKS["complex"](recording, function, args, options)
+            if found is not NotImplemented:
+                return found
+    except Unsupported as other:
+        why = other
     detail = f" with {why}" if why.args else ""
     what = f"calls {_name(function)} on a traced value{detail}, which is not supported"
     if BROKEN and not why.args:
@@ -219,7 +243,7 @@ def _unfollowed(recording: Recording, function: Any, args: Any, options: Any, wh
     if any(tracer.active for tracer in tracers_in((args, options))):
         if isinstance(function, np.ufunc):
             function(*values_of(args), **values_of(options))  # if the call is wrong, NumPy says so
-        recording.refuse(what)
+        recording.refuse(what, _TAKE_REAL if _has_complex((args, options)) else WAY_OUT)
     args, options = replace_tracers((args, options), lambda tracer: tracer.plain(what))
     return function(*args, **options)
 

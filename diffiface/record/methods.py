@@ -41,6 +41,8 @@ class _OnAll:
             if len(index) < 2 and tuple not in map(type, index)
             else self[index[0] if len(index) == 1 else index]
         )
+        if self.dtype.kind == "c":
+            return entry
         if self.dtype.kind != "f":
             return entry.plain("").item()
         return call_function(self.recording, float, (entry,), {})

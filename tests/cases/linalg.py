@@ -31,7 +31,11 @@ CASES = [
     case([la.inv, la.det, la.slogdet], lambda a: (la.inv(a), la.det(a), la.slogdet(-a), la.det(a[0])), STACK),
     case(la.cholesky, lambda a: (la.cholesky(a), la.cholesky(a[0], upper=True)), STACK),
     case([la.eigh, la.eigvalsh], lambda a: (la.eigh(a), la.eigh(a[0], "U"), la.eigvalsh(a, UPLO="U")), STACK),
-    case([la.eig, la.eigvals], lambda a: (la.eig(a), la.eigvals(a[0])), spread(2, 3, 3, skew=0.15)),
+    case(
+        [la.eig, la.eigvals],
+        lambda a: [part.real for part in (*la.eig(a), la.eigvals(a[0]))],
+        spread(2, 3, 3, skew=0.15),
+    ),
     case([la.svd, la.svdvals], lambda a: (la.svd(a), la.svdvals(a), la.svd(a, True, False, True)), STACK),
     case(la.svd, lambda a: (la.svd(a), la.svd(a.T), la.svd(a[:, :2], full_matrices=False)), TALL),
     case(la.qr, lambda a: (la.qr(a), la.qr(a, "complete"), la.qr(a.mT), la.qr(a[0], "r")), spread(2, 3, 2)),

@@ -12,7 +12,8 @@ from ...ir.structure import broadcast_to, reshape
 from ...libraries import np
 from ..dispatch import implements
 from ..recording import Unsupported
-from ..values import apply, apply_several, lift_all, static
+from ..values import apply, apply_several, lift_all, static, values_of
+from .complex_dtype import in_dtype_of
 
 
 def floats(*arrays: Any) -> list[Any]:
@@ -111,15 +112,27 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return eigh(a, UPLO)[0]
 
 
-def _real_spectrum(a: Any, values_only: bool) -> Any:
-    w, v = apply_several(lambda node: d.eig(node, options=(values_only,)), *floats(a))
+def real_spectrum(a: Any, pairs: d.Routine, values: d.Routine | None = None) -> tuple[Any, Any]:
+    """Record eigenvalues and eigenvectors, under a guard that they are real."""
+    w, v = apply_several(lambda node: d.eig(node, options=(pairs, values)), *floats(a))
     if np.isnan(w.value).any():
         raise Unsupported("complex eigenvalues")
-    return checked(w) if values_only else (checked(w), v)
+    return checked(w), v
 
 
-implements(np.linalg.eig)(lambda a: _real_spectrum(a, False))
-implements(np.linalg.eigvals)(lambda a: _real_spectrum(a, True))
+def real_eigvals(a: Any) -> Any:
+    return real_spectrum(a, d.routine(np.linalg.eig), d.routine(np.linalg.eigvals))[0]
+
+
+@implements(np.linalg.eig, exact=True)
+def eig(a: Any) -> Any:
+    expected = np.linalg.eig(values_of(a))
+    return type(expected)(*map(in_dtype_of, expected, real_spectrum(a, d.routine(np.linalg.eig))))
+
+
+@implements(np.linalg.eigvals, exact=True)
+def eigvals(a: Any) -> Any:
+    return in_dtype_of(np.linalg.eigvals(values_of(a)), real_eigvals(a))
 
 
 def _completed(u: Any, a: Any, how: d.Routine, index: int) -> Any:

@@ -7,8 +7,9 @@ from typing import Any
 from ...libraries import np
 from ..dispatch import OPTIONAL, implements
 from ..recording import Unsupported
-from ..values import lift_all, static
-from .linalg import floats, inv, lstsq
+from ..values import lift_all, static, values_of
+from .complex_dtype import in_dtype_of
+from .linalg import floats, inv, lstsq, real_eigvals
 
 OPTIONAL["numpy.polynomial"] = "diffiface.record.functions.series"
 
@@ -74,22 +75,24 @@ def polymul(a1: Any, a2: Any) -> Any:
 @implements(np.poly)
 def poly(seq_of_zeros: Any) -> Any:
     (zeros,) = _coefficients(seq_of_zeros)
-    if zeros.ndim != 1:
-        raise Unsupported("a matrix")
+    if zeros.ndim == 2:
+        zeros = real_eigvals(zeros)
     p = np.ones(1, zeros.dtype)
     for zero in zeros:
         p = np.append(p, 0) - zero * np.append(0, p)
     return p
 
 
-@implements(np.roots)
+@implements(np.roots, exact=True)
 def roots(p: Any) -> Any:
+    expected = np.roots(values_of(p))
     (p,) = floats(*_coefficients(p))
-    if p[0] == 0 or p[-1] == 0:
+    if not p.size or p[0] == 0 or p[-1] == 0:
         raise Unsupported("a first or last coefficient that is zero")
     if len(p) == 1:
-        return None
-    return np.linalg.eigvals(np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)]))
+        return expected
+    companion = np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)])
+    return in_dtype_of(expected, real_eigvals(companion))
 
 
 @implements(np.vander)

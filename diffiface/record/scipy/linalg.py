@@ -12,10 +12,11 @@ from ...ir.opaque import opaque
 from ...libraries import np, tolerant
 from ..dispatch import NAMESPACES, implements
 from ..functions import linalg as n
+from ..functions.complex_dtype import in_dtype_of
 from ..functions.linalg import checked, factors, lapack, solved, symmetric, validated
 from ..functions.norms import norm as _norm
 from ..recording import Unsupported
-from ..values import apply, apply_several, lift_all, static
+from ..values import apply, apply_several, lift_all, static, values_of
 from . import matrices
 
 sl = tolerant("scipy.linalg")
@@ -224,6 +225,21 @@ def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
     if options.pop("type", 1) != 1 or options.pop("subset_by_value", None) is not None:
         raise Unsupported("type= or subset_by_value=")
     return eigh(a, b, eigvals_only=True, **options)
+
+
+@implements(sl.eig, exact=True)
+def eig(a: Any, b: Any = None, left: Any = False, right: Any = True, *, check_finite: Any = True) -> Any:
+    if b is not None or left:
+        raise Unsupported("left=True" if b is None else "a second matrix")
+    right = bool(right)
+    expected = sl.eig(values_of(a), right=right, check_finite=bool(check_finite))
+    w, v = n.real_spectrum(a, d.routine(sl.eig), None if right else d.routine(sl.eigvals))
+    return tuple(map(in_dtype_of, expected, (w, v))) if right else in_dtype_of(expected, w)
+
+
+@implements(sl.eigvals, exact=True)
+def eigvals(a: Any, b: Any = None, *, check_finite: Any = True) -> Any:
+    return eig(a, b, right=False, check_finite=check_finite)
 
 
 @implements(sl.svd)
