@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 
 from checker import bools, case, data, ints, positive, real
@@ -14,8 +16,15 @@ def named(names):
     return [getattr(np, name) for name in names.split()]
 
 
-UNARY = named("fix imag real_if_close angle modf frexp signbit")
+UNARY = named("imag real_if_close angle modf frexp signbit")
 OTHER = named("fmax fmin logaddexp2 heaviside nextafter")
+
+
+def fix(x):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "numpy.fix is deprecated")  # since NumPy 2.5
+        return np.fix(3 * x) * x
+
 
 CASES = [
     *[case(f, M) for f in named(ANYWHERE)],
@@ -69,6 +78,7 @@ CASES = [
     case(OTHER, lambda a, b: [f(a, b) for f in OTHER], (2, 1), (3,)),
     case(np.heaviside, lambda x, h: np.heaviside(np.rint(x), h), (8,), (8,)),
     case(np.ldexp, V, ints(V)),
+    case(np.fix, fix, M),
     case(np.spacing, lambda x: np.spacing(np.rint(x) + 0.5) > 0, V),
     case(np.sinc, lambda x: (np.sinc(x), np.sinc(x / 8), np.sinc(x[0])), V),
     case(np.i0, lambda x: (np.i0(x), *[np.log(np.i0(x + shift)) for shift in (-17, 23)]), (3,)),

@@ -112,9 +112,9 @@ CASES = [
         lambda a: (sl.block_diag(a, 1.0, a[0]), sl.khatri_rao(a, a[:1])),
         (2, 3),
     ),
-    case(
+    case(  # the signs of the vectors differ between the two precisions
         [sl.eig, sl.eigvals],
-        lambda a: [part.real for part in (*sl.eig(all_of(a)), sl.eig(a[0], right=False), sl.eigvals(a[1]))],
+        lambda a: [abs(part) for part in (*sl.eig(all_of(a)), sl.eig(a[0], right=False), sl.eigvals(a[1]))],
         spread(2, 3, 3, skew=0.15),
     ),
 ]
