@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,20 @@ import scipy
 from scipy import integrate
 from scipy.sparse import coo_array
 
-from .optimize.bounds import side
-from .optimize.model import Model, dense
-from .optimize.variables import Variables, is_vector
+from .errors import InputError
+from .optimize.bounds import RELATIVE_STEP, flat_options
+from .optimize.model import Args, Model, dense, jacobian_model
+from .optimize.numbers import as_array, as_numbers
+from .optimize.variables import Variables
 from .protocol import Backend
+from .sparse.given import read
+from .structures import foreign
+from .structures.signature import is_number
 
 __all__ = ["solve_ivp"]
 
 _IMPLICIT = integrate.Radau, integrate.BDF, integrate.LSODA
+_EVENT = "terminal", "direction"
 #: Whether LSODA wants the rows that its factorisation fills in, too.
 _PADDED = np.lib.NumpyVersion(scipy.__version__) < "1.16.0"
 
@@ -27,7 +33,19 @@ _PADDED = np.lib.NumpyVersion(scipy.__version__) < "1.16.0"
 def _rate(
     fun: Callable[..., Any], variables: Variables, vectorized: bool, y: Any, t: float, *args: Any
 ) -> Any:
-    return variables.parts(fun(t, y[:, None] if vectorized else y, *args), "The result")
+    rate = fun(t, y[:, None] if vectorized else y, *args)
+    parts = variables.parts(rate, "The result")
+    if parts is rate:
+        return rate
+    # One number holds for a whole array, as it does for a whole y in SciPy.
+    return [
+        part + np.zeros(shape) if shape and _is_numpy_scalar(part) else part
+        for part, shape in zip(parts, variables.shapes)
+    ]
+
+
+def _is_numpy_scalar(value: Any) -> bool:
+    return is_number(value) or (getattr(value, "shape", None) == () and not foreign.library_of(value))
 
 
 def _banded(matrix: Any, lower: int, upper: int) -> Any:
@@ -39,20 +57,60 @@ def _banded(matrix: Any, lower: int, upper: int) -> Any:
     return packed
 
 
-def _on_vector(function: Any, variables: Variables) -> Any:
-    """For a function of `(t, y, *args)`, whose attributes SciPy reads if it is an event."""
+def _on_vector(function: Any, variables: Variables, result: Callable[[Any], Any] = lambda y: y) -> Any:
+    """Adapt an event or a Jacobian to the flat state, with the attributes that SciPy reads of an event."""
     if variables.plain or not callable(function):
         return function
-    return functools.wraps(function)(lambda t, y, *args: function(t, variables.unravel(y), *args))
+
+    def adapted(t: float, y: Any, *args: Any) -> Any:
+        return result(function(t, variables.unravel(y), *args))
+
+    vars(adapted).update({name: getattr(function, name) for name in _EVENT if hasattr(function, name)})
+    return adapted
 
 
-def _over_time(variables: Variables, rows: Any) -> Any:
-    parts, start = [], 0
-    for _, leaf in variables.leaves():
-        size = math.prod(leaf.shape)
-        parts.append(rows[start : start + size].reshape(*leaf.shape, rows.shape[1]))
-        start += size
-    return variables.tree.build(iter(parts))
+def _model(
+    rate: Callable[..., Any], variables: Variables, backend: Any, sparse: Any, pattern: Any, first: Args
+) -> Model:
+    """Make the model of the Jacobian. `first` holds the args of its first call.
+
+    That only steers the solver's iterations, so differences in it cost no accuracy and need no warning. For
+    the same reason SciPy takes a pattern that leaves out weak couplings: the whole one is then found.
+    """
+    make = functools.partial(jacobian_model, rate, variables, backend, warns_of_differences=False)
+    model = make(sparse, pattern)
+    if pattern is not None:
+        read(pattern, (variables.x0.size,) * 2, "Jacobian")
+        try:
+            model.prep("jacobian", variables.x0, first)
+        except InputError:
+            with suppress(InputError):
+                (whole := make(True)).prep("jacobian", variables.x0, first)
+                return whole
+            raise
+    return model
+
+
+def _jacobian(model: Model, kind: Any, options: dict[str, Any]) -> Callable[..., Any]:
+    """Make the `jac` of a solver class, which gives the matrix in the form that the class takes."""
+    lsoda, n = issubclass(kind, integrate.LSODA), model.variables.x0.size
+    lower, upper = options.get("lband"), options.get("uband")
+    floor = RELATIVE_STEP * np.asarray(options.get("atol", 1e-6))  # SciPy's smallest step for a difference
+    banded = lsoda and (lower, upper) != (None, None)
+    derivative = dense(model.derivative) if lsoda and not banded else model.derivative
+
+    def jac(t: float, y: Any, *args: Any) -> Any:
+        matrix = derivative(y, np.float64(t), *args)
+        # A slope can be huge without being infinite, as that of a square root is at 1e-100. If it holds only
+        # far below the tolerance, Newton's iterations seem to converge at once and the state stays behind.
+        if (tiny := (abs(y) < floor) & (y != 0)).any():
+            wider = derivative(np.where(tiny, np.copysign(floor, y), y), np.float64(t), *args)
+            matrix = wider if abs(wider).max() < abs(matrix).max() / 2 else matrix
+        if matrix.shape[0] == 1 < n:  # one rate for all entries
+            matrix = matrix[np.zeros(n, int)]
+        return _banded(matrix, lower or 0, upper or 0) if banded else matrix
+
+    return jac
 
 
 def solve_ivp(
@@ -81,41 +139,36 @@ def solve_ivp(
     solve: Any = integrate.solve_ivp
     kind = getattr(integrate, method, None) if isinstance(method, str) else method
     lacks_jac = isinstance(kind, type) and issubclass(kind, _IMPLICIT) and options.get("jac") is None
-    if is_vector(y0) and backend is None and not lacks_jac:
-        return solve(fun, t_span, y0, method, t_eval, dense_output, events, vectorized, args, **options)
+    array = as_array(y0)
+    is_plain = array is not None and array.ndim == 1 and backend is None
+    is_real = array is not None and array.dtype.kind == "f" and array.size > 0
+    if is_plain and not (lacks_jac and is_real):
+        return solve(fun, t_span, array, method, t_eval, dense_output, events, vectorized, args, **options)
 
-    variables, bands = Variables(y0, "y0", wide=True), [options.get(name) for name in ("lband", "uband")]
-    pattern = options.pop("jac_sparsity", None) if lacks_jac else None
+    variables = Variables(y0, "y0", wide=True, allow_complex=backend is None)
     rate = functools.partial(_rate, fun, variables, vectorized and variables.plain)
-    model = Model(
-        rate,
-        variables,
-        backend,
-        ["jacobian"] * lacks_jac,
-        scalar=False,
-        sparse=sparse if pattern is None else pattern,
-        for_scipy=True,
-    )
+    options = flat_options(variables, options, atol=1e-6, rtol=1e-3)
+    given = tuple(args) if np.iterable(args) else ()
+    if lacks_jac and not variables.is_complex:  # SciPy takes differences for complex numbers
+        first = np.float64(next(iter(t_span))), *given
+        model = _model(rate, variables, backend, sparse, options.pop("jac_sparsity", None), first)
+        options["jac"] = _jacobian(model, kind, options)
+    else:
+        model = Model(rate, variables, backend, scalar=False, for_scipy=True)
+        if "jac" in options:
+            options["jac"] = _on_vector(options["jac"], variables, variables.matrix)
 
-    def jac(t: float, y: Any, *args: Any) -> Any:
-        if not issubclass(kind, integrate.LSODA):  # type: ignore[arg-type]
-            return model.derivative(y, float(t), *args)
-        if bands == [None, None]:
-            return dense(model.derivative)(y, float(t), *args)
-        return _banded(model.derivative(y, float(t), *args), bands[0] or 0, bands[1] or 0)
+    def value(t: float, y: Any, *args: Any) -> Any:
+        if variables.is_complex:
+            return as_numbers(rate(variables.unravel(y), t, *args))
+        # SciPy passes either kind of float, and a preparation is for one.
+        return model.value(y, np.float64(t), *args)
 
-    if lacks_jac or "jac" in options:
-        options["jac"] = jac if lacks_jac else _on_vector(options["jac"], variables)
-    if not variables.plain and "atol" in options:
-        options["atol"] = side(variables.tree, options["atol"], "atol", 1e-6)
-    events = (
-        [_on_vector(e, variables) for e in events] if np.iterable(events) else _on_vector(events, variables)
-    )
-    result = solve(
-        lambda t, y, *args: model.value(y, float(t), *args),
-        *(t_span, variables.x0, method, t_eval, dense_output, events, False, args),
-        **options,
-    )
+    if events is not None:
+        events = [_on_vector(event, variables) for event in ([events] if callable(events) else events)]
+    result = solve(value, t_span, variables.x0, method, t_eval, dense_output, events, False, args, **options)
+    if len(result.t) and not model.calls_plainly:
+        model.settle(result.y[:, -1], (result.t[-1], *given))
     if not variables.plain:
-        result.y = _over_time(variables, np.reshape(result.y, (variables.x0.size, -1)))
+        result.y = variables.split(np.reshape(result.y, (variables.x0.size, -1)))
     return result

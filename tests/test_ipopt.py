@@ -3,6 +3,7 @@
 import itertools
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -34,6 +35,22 @@ def test_hs71(hessian, capfd):
     assert result.success and 0 < result.nit < 30 and capfd.readouterr() == ("", "")
     assert_allclose(result.x, HS71, atol=1e-6)
     assert_allclose([result.fun, *result.mult_g], [17.0140173, -0.55229366, 0.16146857], atol=1e-6)
+
+
+def test_objects_hold_the_solution_afterwards():
+    seen = SimpleNamespace(f=0.0, g=0.0)
+
+    def distance(x):
+        seen.f = x[0]
+        return (x[0] - 2) ** 2
+
+    def limit(x):
+        seen.g = x[0]
+        return 1 - x[0] ** 2
+
+    found = ConstrainedProblem(distance, [0.0], constraints={"type": "ineq", "fun": limit}).solve()
+    assert seen.f == seen.g == found.x[0] and type(seen.f) is np.float64
+    assert_allclose(found.x, 1)
 
 
 def test_as_a_problem_obj():

@@ -151,10 +151,9 @@ def test_a_zero_in_the_data_does_not_stop_a_fit(model, truth):
         assert len(caught) == 1
 
 
-@pytest.mark.parametrize("f", [np.sqrt, np.cbrt, lambda x: np.sqrt(x * x)])
-def test_a_real_kink_or_infinite_slope_gets_no_differences(f):
+def test_a_point_without_neighbours_in_the_domain_gets_no_differences():
     with pytest.warns(RuntimeWarning, match="Start elsewhere"):
-        assert not np.isfinite(least_squares(lambda x: f(x) + 1, [0.0], method="lm").jac).any()
+        assert not np.isfinite(least_squares(lambda x: np.sqrt(-x * x) + 1, [0.0], method="lm").jac).any()
 
 
 def test_what_scipy_does_with_complex_and_float32_starts():

@@ -1,9 +1,9 @@
-"""Bounds in the structure of x0, as two flat vectors."""
+"""Bounds, and other options with a number for each entry of x0, from its structure to flat vectors."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,11 @@ from ..errors import InputError
 from ..structures import foreign
 from ..structures.signature import Array, is_number, name_of
 from ..structures.trees import Branch, Tree, branch_of
-from .variables import Variables, Vector
+from .numbers import Vector
+from .variables import Variables
+
+#: SciPy's usual step for a forward difference, which entries get that a structure of steps leaves out.
+RELATIVE_STEP = float(np.finfo(float).eps) ** 0.5
 
 
 def _size(tree: Tree) -> int:
@@ -59,6 +63,15 @@ def side(tree: Tree, value: Any, path: str, absent: float) -> Vector:
         return np.broadcast_to(limits, shape).flatten()
     except (TypeError, ValueError):
         raise InputError(f"{path} is {name_of(value)}, but it must be one number, or like {tree}.") from None
+
+
+def flat_options(variables: Variables, options: Mapping[str, Any] | None, **absent: float) -> dict[str, Any]:
+    """Copy a solver's options, and flatten those named in `absent`, which holds their values for gaps."""
+    flat = dict(options or {})
+    for name in () if variables.plain else flat.keys() & absent.keys():
+        if not (is_number(flat[name]) or isinstance(flat[name], str | bool | None)):
+            flat[name] = side(variables.tree, flat[name], name, absent[name])
+    return flat
 
 
 def _limits(tree: Tree, value: Any, path: str, pairs: bool) -> tuple[Vector, Vector]:

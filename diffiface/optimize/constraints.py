@@ -5,18 +5,20 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from scipy.optimize import BFGS, LinearConstraint, NonlinearConstraint
+from scipy.optimize import BFGS, Bounds, LinearConstraint, NonlinearConstraint
 from scipy.sparse.linalg import LinearOperator
 
 from ..errors import InputError
 from ..protocol import Backend
 from ..structures.results import flatten_result
-from .model import Model, as_args, dense
-from .variables import Variables, as_vector
+from .bounds import RELATIVE_STEP, flat_options
+from .model import Args, Model, as_args, dense, jacobian_model
+from .numbers import as_numbers
+from .variables import Variables
 
 
 def weighted_call(fun: Callable[..., Any], x: Any, weights: Any, *args: Any) -> Any:
@@ -45,11 +47,15 @@ def new_style(constraint: Any) -> tuple[Any, tuple[Any, ...]]:
         )
     upper, args = 0 if kind == "eq" else np.inf, constraint.get("args", ())
     made = NonlinearConstraint(constraint["fun"], 0, upper, constraint.get("jac") or "2-point")
-    return made, tuple(args) if isinstance(args, list | np.ndarray) else as_args(args)
+    return made, tuple(args) if np.iterable(args) and not isinstance(args, Mapping | str) else as_args(args)
 
 
-def with_args(function: Any, args: tuple[Any, ...]) -> Any:
-    return (lambda *given: function(*given, *args)) if args and callable(function) else function
+def _call_with(function: Callable[..., Any], args: Args, *given: Any) -> Any:
+    return function(*given, *args)
+
+
+def with_args(function: Any, args: Args) -> Any:
+    return functools.partial(_call_with, function, args) if args and callable(function) else function
 
 
 def _as_rows(jac: Callable[..., Any], *given: Any) -> Any:
@@ -69,34 +75,56 @@ def _curvature(model: Model, args: tuple[Any, ...]) -> Callable[[Any, Any], Any]
 
 
 def completed(
-    constraint: Any, variables: Variables, order: int, backend: str | Backend | None, sparse: bool
-) -> Any:
-    """For a method that uses derivatives up to `order`, in the spelling that it came in."""
+    constraint: Any,
+    variables: Variables,
+    order: int,
+    backend: str | Backend | None,
+    sparse: bool,
+    bounds: Callable[[], Bounds] | None,
+) -> tuple[Any, Callable[[Any], None] | None]:
+    """Supply a constraint's missing derivatives up to `order`, and keep the spelling that it came in.
+
+    The second result makes the plain call of its function at the solution.
+    """
     made, args = new_style(constraint)
     if isinstance(made, LinearConstraint):
-        return made
-    fun, pattern = made.fun, made.finite_diff_jac_sparsity
+        return made, None
+    fun = made.fun
+    model = jacobian_model(fun, variables, backend, sparse, made.finite_diff_jac_sparsity, bounds=bounds)
     # A constraint's own default cannot be told from the same choice made by the user.
     lacks_jac = order > 0 and made.jac == "2-point"
-    lacks_hess = order > 1 and type(made.hess) is BFGS and (lacks_jac or callable(made.jac))
     if lacks_jac:
-        model = Model(
-            fun, variables, backend, ["jacobian"], scalar=False, sparse=sparse if pattern is None else pattern
-        )
         value, jac = model.shared_value, model.derivative if order > 1 else dense(model.derivative)
         made.finite_diff_jac_sparsity = None
-    else:
-        value, jac = variables.structured(fun, as_vector), variables.structured(made.jac)
-        if order > 1 and callable(jac):  # SciPy would make a column of one constraint's gradient
+    elif callable(made.jac):
+        adapt = variables.differenced if isinstance(made.hess, str) else variables.structured
+        value, jac = variables.structured(fun, as_numbers), adapt(made.jac, variables.matrix)
+        if order > 1:  # SciPy would make a column of one constraint's gradient
             jac = functools.partial(_as_rows, jac)
-    made.fun, made.jac = with_args(value, args), with_args(jac, args)
-    if lacks_hess:
-        summed = Model(functools.partial(weighted_call, fun), variables, backend, sparse=sparse)
-        made.hess = _curvature(summed, args)
     else:
-        made.hess = variables.structured(made.hess)
+        value, jac = variables.differenced(fun), made.jac
+    made.fun, made.jac = with_args(value, args), with_args(jac, args)
+    step = {"finite_diff_rel_step": made.finite_diff_rel_step}
+    vars(made).update(flat_options(variables, step, finite_diff_rel_step=RELATIVE_STEP))
+
+    lacks_hess = type(made.hess) is BFGS or (lacks_jac and replaces_differences(made.hess, variables))
+    made.hess = variables.structured(made.hess) if callable(made.hess) else copy.deepcopy(made.hess)
+    if order > 1 and lacks_hess and callable(made.jac):
+        weighted = functools.partial(weighted_call, fun)
+        summed = Model(weighted, variables, backend, sparse=sparse, for_scipy=True, bounds=bounds)
+        # A constraint may have its own Jacobian because it cannot be recorded. It then keeps SciPy's BFGS.
+        if lacks_jac or summed.can_prepare(
+            "hessian" if sparse else "hvp",
+            (variables.converted(np.ones(np.size(made.fun(variables.x0.copy())))), *args),
+        ):
+            made.hess = _curvature(summed, args)
     if isinstance(constraint, dict) and order < 2:
-        return {"type": constraint["type"], "fun": made.fun} | (
+        made = {"type": constraint["type"], "fun": made.fun} | (
             {"jac": made.jac} if callable(made.jac) else {}
         )
-    return made
+    return made, functools.partial(model.settle, args=args)
+
+
+def replaces_differences(hess: Any, variables: Variables) -> bool:
+    """Tell whether `hess` asks an exact gradient for complex steps, or for steps too fine for float32."""
+    return isinstance(hess, str) and (hess == "cs" or variables.is_float32)

@@ -7,12 +7,19 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from scipy import optimize
 
+from ..errors import warn
 from ..protocol import Backend
-from .bounds import flat_bounds, side
-from .model import Model, as_args, dense
-from .variables import Variables, as_vector, is_vector
+from .bounds import RELATIVE_STEP, flat_bounds, flat_options
+from .model import Args, Model, as_args, dense, jacobian_model
+from .numbers import as_array, as_numbers
+from .variables import Variables
+
+#: The options of `least_squares` and `leastsq` with a number for each entry, and its value for a gap.
+PER_ENTRY = {"x_scale": 1.0, "diff_step": RELATIVE_STEP, "diag": 1.0}
 
 
 def _with_keywords(f: Callable[..., Any], x: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -53,43 +60,32 @@ def least_squares(
     array([2., 2.])
     """
     variables, args, kwargs = Variables(x0, wide=True), tuple(args), dict(kwargs or {})
+    limits = functools.partial(flat_bounds, variables, bounds, pairs=False)
+    residuals, model_args = functools.partial(_with_keywords, fun), (args, kwargs)
+    model = jacobian_model(residuals, variables, backend, sparse, jac_sparsity, bounds=limits)
     if jac is None:
-        pattern = sparse if jac_sparsity is None else jac_sparsity
-        model = Model(
-            functools.partial(_with_keywords, fun),
-            variables,
-            backend,
-            ["jacobian"],
-            scalar=False,
-            sparse=pattern,
-            for_scipy=True,
-        )
         takes_sparse = method != "lm" and tr_solver != "exact"
         fun, jac = model.shared_value, model.derivative if takes_sparse else dense(model.derivative)
-        args, kwargs, jac_sparsity = (args, kwargs), {}, None
+        args, kwargs, jac_sparsity = model_args, {}, None
+    elif callable(jac):
+        fun, jac = variables.structured(fun, as_numbers), variables.structured(jac, variables.matrix)
     else:
-        fun, jac = variables.structured(fun, as_vector), variables.structured(jac)
-    if not variables.plain:
-        bounds = flat_bounds(variables, bounds, pairs=False)
-        x_scale = (
-            x_scale
-            if x_scale is None or isinstance(x_scale, str)
-            else side(variables.tree, x_scale, "x_scale", 1.0)
-        )
-    # Older releases of SciPy lack these, or have other defaults for them.
+        fun = variables.differenced(fun)
+    # Older releases of SciPy lack some of these, or have other defaults for them.
     optional = {
         "x_scale": x_scale,
+        "diff_step": diff_step,
         "tr_options": tr_options,
         "callback": variables.callback(callback),
         "workers": workers,
     }
+    optional = flat_options(variables, optional, **PER_ENTRY)
     solve: Any = optimize.least_squares
     result = solve(
-        *(fun, variables.x0, jac, bounds, method, ftol, xtol, gtol),
+        *(fun, variables.x0, jac, bounds if variables.plain else limits(), method, ftol, xtol, gtol),
         **{name: value for name, value in optional.items() if value is not None},
         loss=loss,
         f_scale=f_scale,
-        diff_step=diff_step,
         tr_solver=tr_solver,
         jac_sparsity=jac_sparsity,
         max_nfev=max_nfev,
@@ -97,7 +93,55 @@ def least_squares(
         args=args,
         kwargs=kwargs,
     )
+    model.settle(result.x, model_args)
     return variables.finished(result)
+
+
+def _residuals_at(x: Any, fun: Callable[..., Any], jac: Any, args: Args, size: int) -> NDArray[Any] | None:
+    """Evaluate the equations at a start in one form, or return `None` if they do not take that form."""
+    try:
+        with np.errstate(all="ignore"):
+            y = fun(x, *args)
+            y, matrix = y if jac is True else (y, jac(x, *args) if callable(jac) else None)
+        residuals = as_numbers(y)
+        fits = matrix is None or as_numbers(matrix).size == residuals.size * size
+    except Exception:
+        return None
+    # Given a vector, MINPACK takes only a vector back.
+    is_matrix = getattr(x, "ndim", 0) == 1 and getattr(y, "ndim", 0) > 1
+    return residuals if fits and not is_matrix and residuals.size >= size else None
+
+
+def _prefers_scipys_start(
+    fun: Callable[..., Any], jac: Any, args: Args, ours: Variables, shape: tuple[int, ...]
+) -> bool:
+    """Tell whether the equations are written for an array of `shape`, and not for the start as it is given.
+
+    SciPy flattens a matrix for some methods, and makes an array of nested lists, where we keep the structure.
+    Only calls can show which was meant. They are made beside the start, whose entries are often all alike.
+    """
+    size = ours.x0.size
+    point = ours.x0 + 1e-3 * np.where(ours.x0 == 0, 1, ours.x0) * np.linspace(0.5, 1, size)
+    theirs = _residuals_at(point.reshape(shape).copy(), fun, jac, args, size)
+    if theirs is None:
+        return False
+    kept = _residuals_at(ours.unravel(point), fun, jac, args, size)
+    if kept is None or kept.size != theirs.size:
+        return kept is None or kept.size != size
+    if np.allclose(kept, theirs, rtol=1e-4, atol=1e-5 * np.max(abs(kept)), equal_nan=True):
+        return False
+    if size in getattr(ours.tree, "shape", ()):  # a row or a column is a vector
+        return True
+    warn(
+        f"The function gets x0 as it is given. SciPy would pass an array of shape {shape}, for which the "
+        "function gives other values. Pass that array for SciPy's meaning, or {'x': x0} to keep this one.",
+        UserWarning,
+    )
+    return False
+
+
+def _residuals_and_jacobian(variables: Variables, pair: Any) -> Any:
+    return as_numbers(pair[0]), variables.matrix(pair[1])
 
 
 def root(
@@ -118,21 +162,29 @@ def root(
     >>> root(lambda x: x**3 - 8, 1.0).x.round(6)
     array([2.])
     """
-    solve: Any = optimize.root
-    ops = ["jacobian"] * (method.lower() in ("hybr", "lm") and not jac)
-    if is_vector(x0) and backend is None and not ops:
-        return solve(fun, x0, args, method, jac, tol, callback, options)
-    variables = Variables(x0)
+    args, minpack = as_args(args), method.lower() in ("hybr", "lm")
+    jac = True if jac and not callable(jac) and not isinstance(jac, str) else jac
+    ops = ["jacobian"] * (minpack and not jac)
+    as_given = not ops and backend is None
+    variables = Variables(x0, wide=minpack, allow_complex=as_given)
+    if (array := as_array(x0)) is not None:
+        theirs = array.ravel() if minpack else array
+        differs = getattr(variables.tree, "shape", None) != theirs.shape
+        if differs and _prefers_scipys_start(fun, jac, args, variables, theirs.shape):
+            variables = Variables(theirs, as_scipy=False, wide=minpack, allow_complex=as_given)
     model = Model(fun, variables, backend, ops, scalar=False, sparse=sparse, for_scipy=True)
+    options = flat_options(variables, options, diag=1.0)
     if ops:  # hybr updates its Jacobian by itself for many steps
         fun, jac = model.shared_value if method.lower() == "lm" else model.value, dense(model.derivative)
-        options = {**(options or {}), "col_deriv": False}
+        options["col_deriv"] = False
     elif jac is True:
-        fun = variables.structured(fun, lambda pair: (as_vector(pair[0]), pair[1]))
+        fun = variables.structured(fun, functools.partial(_residuals_and_jacobian, variables))
     else:
-        fun, jac = (
-            variables.structured(fun, as_vector) if backend is None else model.value,
-            variables.structured(jac),
-        )
-    callback = variables.structured(callback)
-    return variables.finished(solve(fun, variables.x0, as_args(args), method, jac, tol, callback, options))
+        adapt = variables.structured if jac else variables.differenced
+        fun = adapt(fun, as_numbers) if backend is None else model.value
+        jac = variables.structured(jac, variables.matrix)
+    start = array.ravel() if as_given and variables.plain and array is not None else variables.x0
+    solve: Any = optimize.root
+    result = solve(fun, start, args, method, jac, tol, variables.structured(callback), options)
+    model.settle(result.x, args)
+    return variables.finished(result)

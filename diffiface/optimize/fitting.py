@@ -12,11 +12,14 @@ import numpy as np
 from scipy import optimize
 
 from ..errors import InputError
+from ..libraries import signature
 from ..protocol import Backend
 from ..structures.trees import Branch, branch_of
-from .bounds import flat_bounds
-from .model import Model, dense
-from .variables import Variables, as_vector
+from .bounds import flat_bounds, flat_options
+from .equations import PER_ENTRY
+from .model import dense, jacobian_model
+from .numbers import as_array, as_numbers
+from .variables import Variables
 
 
 def _spread(f: Callable[..., Any], p: Any, xdata: Any) -> Any:
@@ -32,22 +35,41 @@ def _whole(f: Callable[..., Any], p: Any, xdata: Any) -> Any:
     return f(xdata, p)
 
 
+def _weighted(f: Callable[..., Any], weight: float) -> Callable[..., Any]:
+    return lambda *given: weight * np.asarray(f(*given), float)
+
+
+def _binds(f: Callable[..., Any], *parameters: None, **named: None) -> bool:
+    """Tell whether `f` can be called with xdata and these parameters."""
+    try:
+        signature(f).bind(None, *parameters, **named)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def _calling(f: Callable[..., Any], variables: Variables) -> Callable[..., Any]:
     """How `f` takes its parameters."""
     tree = variables.tree
     if variables.plain or getattr(tree, "kind", None) in (list, tuple):
         return _spread
-    try:
-        inspect.signature(f).bind(None, **dict.fromkeys(tree.keys if isinstance(tree, Branch) else ()))
-    except (TypeError, ValueError):
-        return _whole
-    return _by_name
+    by_name = isinstance(tree, Branch) and all(isinstance(key, str) for key in tree.keys)
+    return _by_name if by_name and _binds(f, **dict.fromkeys(getattr(tree, "keys", ()))) else _whole
+
+
+def _flattened(f: Callable[..., Any], p0: Any) -> Any:
+    """Flatten a start with several axes as SciPy does, if `f` takes one argument for each of its numbers."""
+    array = as_array(p0)
+    if array is None or array.ndim < 2 or not _binds(f, *[None] * array.size):
+        return p0
+    one_array_each = type(p0) in (list, tuple) and all(isinstance(part, np.ndarray) for part in p0)
+    return p0 if one_array_each and _binds(f, *[None] * len(p0)) else array.ravel()
 
 
 def _default_start(f: Callable[..., Any], bounds: Any) -> Any:
     """As SciPy chooses it."""
     kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
-    n = sum(parameter.kind in kinds for parameter in inspect.signature(f).parameters.values()) - 1
+    n = sum(parameter.kind in kinds for parameter in signature(f).parameters.values()) - 1
     if n < 1:
         raise InputError("The number of parameters cannot be told from the function. Pass p0.")
     limits = flat_bounds(Variables(np.ones(n)), bounds, pairs=False)
@@ -83,39 +105,61 @@ def curve_fit(
     >>> curve_fit(lambda t, a, b: a * np.exp(b * t), [0, 1, 2], [2.0, 2.9, 4.6])[0].round(2)
     array([1.94, 0.43])
     """
-    variables = Variables(_default_start(f, bounds) if p0 is None else p0, "p0", wide=True)
-    call = _calling(f, variables)
+    variables = Variables(_default_start(f, bounds) if p0 is None else _flattened(f, p0), "p0", wide=True)
+    call, limits = _calling(f, variables), functools.partial(flat_bounds, variables, bounds, pairs=False)
+    kwargs = flat_options(variables, kwargs, **PER_ENTRY)
+    if "callback" in kwargs:
+        kwargs["callback"] = variables.callback(kwargs["callback"])
+    function = functools.partial(call, f)
+    model = jacobian_model(function, variables, backend, sparse, kwargs.get("jac_sparsity"), bounds=limits)
+    value: Callable[..., Any]
     if jac is None:
-        pattern = kwargs.pop("jac_sparsity", None)
+        kwargs.pop("jac_sparsity", None)
         kwargs.pop("col_deriv", None)
-        model = Model(
-            functools.partial(call, f),
-            variables,
-            backend,
-            ["jacobian"],
-            scalar=False,
-            sparse=sparse if pattern is None else pattern,
-            for_scipy=True,
-        )
-        value: Any = model.shared_value
+        value = model.shared_value
 
-        def derivative(p: Any, xdata: Any) -> Any:
-            matrix = dense(model.derivative)(p, xdata)
-            points = np.shape(xdata)[-1] if nan_policy == "omit" else np.size(ydata)
-            return np.repeat(matrix, points, axis=0) if len(matrix) == 1 else matrix  # a constant model
+        def jac(xdata: Any, *p: float) -> Any:
+            matrix = dense(model.derivative)(np.array(p), xdata)
+            if len(matrix) > 1:
+                return matrix
+            # A constant model has one row for all points, of which SciPy may have dropped some.
+            dropped = nan_policy == "omit" and isinstance(xdata, np.ndarray) and xdata.ndim
+            return np.repeat(matrix, xdata.shape[-1] if dropped else np.size(ydata), axis=0)
+
+    elif callable(jac):
+        value = variables.structured(function, as_numbers)
+        own = variables.structured(functools.partial(call, jac), variables.matrix)
+
+        def jac(xdata: Any, *p: float) -> Any:
+            return own(np.array(p), xdata)
 
     else:
-        value = variables.structured(functools.partial(call, f), as_vector)
-        derivative = variables.structured(functools.partial(call, jac))
+        value = variables.differenced(function)
+        if method == "lm" or (method is None and np.isinf([limits().lb, limits().ub]).all()):
+            jac = None  # which is how that method is asked for its differences
+
+    used = [xdata]
+
+    def curve(xdata: Any, *p: float) -> Any:
+        used[0] = xdata  # as SciPy has converted it, and without any points that it has dropped
+        return value(np.array(p), xdata)
+
+    fitted: Callable[..., Any] = curve
+    if callable(jac) and sigma is not None and np.size(sigma) == 1:
+        # SciPy mishandles one number with a Jacobian, and older releases an array with nan_policy='omit'.
+        weight, sigma = 1 / float(np.ravel(sigma)[0]), None
+        fitted, jac, ydata = (
+            _weighted(curve, weight),
+            _weighted(jac, weight),
+            weight * np.asarray(ydata, float),
+        )
     solve: Any = optimize.curve_fit
     found, *rest = solve(
-        lambda xdata, *p: value(np.array(p), xdata),
-        *(xdata, ydata, variables.x0, sigma, absolute_sigma, check_finite),
-        bounds if variables.plain else flat_bounds(variables, bounds, pairs=False),
-        method,
-        jac if isinstance(jac, str) else lambda xdata, *p: derivative(np.array(p), xdata),
+        *(fitted, xdata, ydata, variables.x0, sigma, absolute_sigma, check_finite),
+        *(bounds if variables.plain else limits(), method, jac),
         full_output=full_output,
         nan_policy=nan_policy,
         **kwargs,
     )
+    model.settle(found, (used[0],))
     return found if variables.plain else variables.unravel(found), *rest

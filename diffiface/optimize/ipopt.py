@@ -17,8 +17,9 @@ from ..sparse.given import read
 from .bounds import flat_bounds
 from .constraints import listed, new_style, weighted_call, with_args
 from .model import Model, as_args
+from .numbers import Vector, as_float64, as_vector
 from .structure import OutsideError, Structure
-from .variables import Variables, Vector, as_float64, as_vector
+from .variables import Variables
 
 X = TypeVar("X")
 
@@ -31,6 +32,8 @@ class _Constraint:
         x0, n = variables.x0.copy(), variables.x0.size
         self.hess: Any = None
         self.pattern: Any
+        #: Makes the plain call of its function at the solution.
+        self.settle: Callable[[Vector], None] | None = None
         if np.any(made.keep_feasible):
             raise InputError(f"{name} has keep_feasible, which Ipopt cannot honour. Leave it out.")
         if isinstance(made, LinearConstraint):
@@ -43,7 +46,9 @@ class _Constraint:
             value = with_args(variables.structured(made.fun), args)
             self.value = lambda x: as_vector(value(x.copy())).copy()
             shape = self.value(x0).size, n
-            self.jac = _checked(with_args(variables.structured(made.jac), args), f"jac of {name}", shape)
+            jac = variables.structured(made.jac, variables.matrix)
+            self.jac = _checked(with_args(jac, args), f"jac of {name}", shape)
+            model = Model(made.fun, variables, backend, scalar=False)
             self.pattern = _pattern(self.jac(x0), made.finite_diff_jac_sparsity, "Jacobian")
         elif made.jac == "2-point":  # which is SciPy's default
             pattern = True if made.finite_diff_jac_sparsity is None else made.finite_diff_jac_sparsity
@@ -66,6 +71,7 @@ class _Constraint:
         _check_order(self.limits[0], self.limits[1], name)
         if isinstance(made, LinearConstraint):
             return
+        self.settle = functools.partial(model.settle, args=args)
         if callable(made.hess):
             self.hess = _checked(variables.structured(made.hess), f"hess of {name}", (n, n))
         elif type(made.hess) is BFGS:  # which is SciPy's default
@@ -219,9 +225,15 @@ class ConstrainedProblem(Generic[X]):
         defaults = {"print_level": 0, "sb": "yes", "check_derivatives_for_naninf": "yes"}
         while True:
             try:
-                return cast("OptimizeResult[Any]", self._variables.finished(_run(self, defaults | options)))
+                result = _run(self, defaults | options)
+                break
             except OutsideError as error:
                 error.widen()
+        for part in self._parts:
+            if part.settle:
+                part.settle(result.x)
+        self._model.settle(result.x, self._args)
+        return cast("OptimizeResult[Any]", self._variables.finished(result))
 
 
 def _run(problem: ConstrainedProblem[Any], options: dict[str, Any]) -> Any:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from scipy import optimize
 
 from ..protocol import Backend
-from .bounds import flat_bounds
-from .constraints import completed, listed
+from .bounds import RELATIVE_STEP, flat_bounds, flat_options
+from .constraints import completed, listed, replaces_differences
 from .model import Model, as_args, dense
-from .variables import Variables, as_float64
+from .numbers import as_numbers
+from .variables import Variables
 
 _NO_DERIVATIVES = ("nelder-mead", "powell", "cobyla", "cobyqa")
 #: For the methods that use second derivatives: the operator that suits them, without and with `sparse`.
@@ -30,24 +33,49 @@ def _first_result(f: Callable[..., Any], *args: Any) -> Any:
     return f(*args)[0]
 
 
+class _Watched:
+    """A function that remembers its latest point, so that a call at the solution is not made twice."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.latest = function, b""
+
+    def __call__(self, x: Any, *args: Any) -> Any:
+        self.latest = np.asarray(x).tobytes()
+        return self.function(x, *args)
+
+
+def _one_number(y: Any) -> Any:
+    return as_numbers(y).squeeze()
+
+
+def _value_and_gradient(variables: Variables, pair: Any) -> Any:
+    return _one_number(pair[0]), variables.flat(pair[1])
+
+
 def _own_derivatives(variables: Variables, fun: Any, jac: Any, hess: Any, hessp: Any) -> dict[str, Any]:
-    """The user's functions, which take and may return x0's structure."""
-
-    def flat(gradient: Any) -> Any:
-        return variables.flat(gradient, "The derivative")
-
-    def value(y: Any) -> Any:
-        return (as_float64(y[0]), flat(y[1])) if jac is True else as_float64(y)
+    """Adapt the user's functions, which take and may return x0's structure."""
 
     def product(x: Any, p: Any, *args: Any) -> Any:
         return hessp(x, variables.unravel(p), *args)
 
+    adapt = variables.differenced if isinstance(jac, str) or isinstance(hess, str) else variables.structured
     return {
-        "fun": variables.structured(fun, value),
-        "jac": variables.structured(jac, flat),
+        "fun": adapt(fun, functools.partial(_value_and_gradient, variables) if jac is True else _one_number),
+        "jac": adapt(jac, variables.flat),
         "hess": variables.structured(hess),
-        "hessp": hessp if variables.plain or hessp is None else variables.structured(product, flat),
+        "hessp": hessp if variables.plain or hessp is None else variables.structured(product, variables.flat),
     }
+
+
+def _options(variables: Variables, method: str, given: dict[str, Any] | None) -> dict[str, Any]:
+    """Copy the options, with those that have a number for each entry of x0 flattened."""
+    absent = {"eps": RELATIVE_STEP, "finite_diff_rel_step": RELATIVE_STEP}
+    absent |= {"scale": 1.0, "offset": 0.0} if method == "tnc" else {}
+    options = flat_options(variables, given, **{} if method == "custom" else absent)
+    name = {"nelder-mead": "initial_simplex", "powell": "direc"}.get(method)
+    if name and (rows := options.get(name)) is not None:  # Powell's method writes into its rows
+        options[name] = np.array(rows if variables.plain else [variables.flat(row, name) for row in rows])
+    return options
 
 
 def minimize(
@@ -75,27 +103,26 @@ def minimize(
     >>> minimize(lambda p: (p["a"] - 3) ** 2, {"a": 0.0}, bounds={"a": (None, 2)}).x
     {'a': np.float64(2.0)}
     """
-    variables, constraints, is_sparse = (
-        Variables(x0),
-        listed(constraints),
-        sparse is not False and sparse is not None,
-    )
+    variables, constraints, args = Variables(x0), listed(constraints), as_args(args)
+    is_sparse = sparse is not False and sparse is not None
     if method is None:
         method = "SLSQP" if constraints else "BFGS" if bounds is None else "L-BFGS-B"
     name = method.lower() if isinstance(method, str) else "custom"
-    given = _own_derivatives(variables, fun, jac, hess, hessp)
+    bounds = list(bounds) if isinstance(bounds, Iterator) else copy.copy(bounds)  # SciPy assigns to a Bounds
+    limits = functools.partial(flat_bounds, variables, bounds, pairs=True)
 
     ops = ["gradient"] * (name not in _NO_DERIVATIVES and not jac)
+    if ops and name in _SECOND and replaces_differences(hess, variables):
+        hess = None
+    given = _own_derivatives(variables, fun, jac, hess, hessp)
+    given["fun"] = watched = _Watched(given["fun"])
     if name in _SECOND and hess is None and hessp is None and not isinstance(jac, str):
         ops.append(_SECOND[name][is_sparse])
-    model = Model(
-        functools.partial(_first_result, fun) if jac is True else fun,
-        variables,
-        backend,
-        ops,
-        sparse=sparse,
-        for_scipy=True,
-    )
+    value = functools.partial(_first_result, fun) if jac is True else fun
+    model = Model(value, variables, backend, ops, sparse=sparse, for_scipy=True, bounds=limits)
+    # A function may have its own gradient because it cannot be recorded. These methods need no more.
+    if ops == ["hvp"] and name in ("newton-cg", "trust-constr") and not model.can_prepare("hvp", args):
+        ops = []
     if "gradient" in ops:
         given |= {"fun": model.shared_value, "jac": model.derivative}
     elif backend is not None and not jac:
@@ -106,18 +133,29 @@ def minimize(
         given["hess"] = model.hessian if _SECOND[name][0] == "hvp" else dense(model.hessian)
 
     order = 2 if name == "trust-constr" else 1 if name in ("slsqp", "custom") else 0
+    options = _options(variables, name, options)
     if order == 2 and is_sparse:
-        options = {"sparse_jacobian": True, **(options or {})}
+        options.setdefault("sparse_jacobian", True)
+    elif isinstance(jac, str) and backend is None:
+        order = 0  # SciPy's differences were asked for, so the constraints need not be recordable either
+    parts = [completed(each, variables, order, backend, sparse is True, limits) for each in constraints]
     solve: Any = optimize.minimize
     result = solve(
         **given,
-        x0=variables.x0,
-        args=as_args(args),
+        x0=variables.x0.copy(),
+        args=args,
         method=method,
-        bounds=bounds if variables.plain or bounds is None else flat_bounds(variables, bounds, pairs=True),
-        constraints=[completed(each, variables, order, backend, sparse is True) for each in constraints],
+        bounds=bounds if variables.plain or bounds is None else limits(),
+        constraints=[constraint for constraint, _ in parts],
         tol=tol,
         callback=variables.callback(callback),
         options=options,
     )
+    if (solution := getattr(result, "x", None)) is None:  # a method of the user's own may return anything
+        return result
+    for _, settle in parts:
+        if settle:
+            settle(solution)
+    if ops or parts or watched.latest != np.asarray(solution).tobytes():
+        model.settle(solution, args)
     return variables.finished(result)

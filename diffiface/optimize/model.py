@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import dasum
+from scipy.optimize import Bounds
 
 from ..captures.probes import sampler
-from ..errors import UntraceableError, warn
+from ..errors import DiffifaceError, UntraceableError, warn
 from ..ir.core import FLOAT64
 from ..prep import Prep, prepare
 from ..protocol import Backend
 from ..reports.origin import origin
+from ..structures import foreign
 from ..structures.trees import branch_of
-from .removable import fill
-from .variables import Variables, Vector, as_float64, as_vector
+from .numbers import Vector, as_float64, as_vector
+from .singular import Differences
+from .variables import Variables
 
 Args = tuple[Any, ...]
 
 _FILLED = (
-    "The function is smooth there, so the cause is a zero times an infinity, as from a zero in the data, and "
-    "the solver gets finite differences for such entries. Leave that point out with np.where to avoid them"
+    "The solver gets finite differences for such entries. If the cause is a zero in the data, leave that "
+    "point out with np.where to avoid them"
 )
 
 
@@ -33,7 +38,9 @@ def _on_vector(f: Callable[..., Any], variables: Variables, scalar: bool, vector
     if scalar and type(y) in (list, tuple) and len(y) == 1:
         (y,) = y
     shape = getattr(y, "shape", ())
-    return y.reshape(()) if scalar and shape and math.prod(shape) == 1 else y  # SciPy takes those too
+    if scalar and shape and math.prod(shape) == 1:  # SciPy takes those too
+        return (y if hasattr(y, "reshape") else y.to_numpy()).reshape(())
+    return y
 
 
 def as_args(args: Any) -> Args:
@@ -44,8 +51,13 @@ class Model:
     """Each operator is prepared where it is first asked for, and those in `ops` share one recording.
 
     A `scalar` model has a gradient as its first derivative, and any other a Jacobian. One that is `for_scipy`
-    serves a function that takes `jac=`, and keeps its args still between a value and a derivative.
+    serves a solver that would otherwise take differences, and that keeps its args still between a value and
+    a derivative. It gets differences for entries that are not finite, on the inner side of any `bounds`.
     """
+
+    #: These are also the values for an object that was pickled without them.
+    _bounds: Callable[[], Bounds] | None = None
+    _warns_of_differences = True
 
     def __init__(
         self,
@@ -57,6 +69,8 @@ class Model:
         scalar: bool = True,
         sparse: Any = False,
         for_scipy: bool = False,
+        bounds: Callable[[], Bounds] | None = None,
+        warns_of_differences: bool = True,
     ) -> None:
         self.f = functools.partial(_on_vector, f, variables, scalar)
         self.variables, self.backend, self.ops, self.sparse = variables, backend, tuple(ops), sparse
@@ -65,6 +79,18 @@ class Model:
         self._preps: dict[str, Prep[Any]] = {}
         self._spare: list[Any] = []  # the half of the last evaluation that has not been asked for yet
         self._reported, self._for_scipy = False, for_scipy
+        self._bounds, self._warns_of_differences = bounds, warns_of_differences
+
+    @property
+    def own(self) -> Callable[..., Any]:
+        """The function as it was given, which takes x0's structure."""
+        function: Callable[..., Any] = self.f.args[0]
+        return function
+
+    @property
+    def calls_plainly(self) -> bool:
+        """Whether `value` has been calling the function itself, and not a backend's version of it."""
+        return self.backend is None and all(prep.backend == "tape" for prep in self._preps.values())
 
     def prep(self, op: str, x: Vector, args: Args) -> Prep[Any]:
         if op not in self._preps:
@@ -82,6 +108,16 @@ class Model:
             self._preps.update(dict.fromkeys(ops, prep))
         return self._preps[op]
 
+    def can_prepare(self, op: str, args: Args) -> bool:
+        """Prepare an operator that the solver can do without, and tell whether the function allows it."""
+        try:
+            self.prep(op, self.variables.x0, args)
+        except DiffifaceError:
+            if self.backend is not None or self.sparse is not False:
+                raise
+            return False
+        return True
+
     def evaluate(self, op: str, x: Vector, args: Args, *seed: Vector) -> tuple[Any, Any]:
         """The value and the derivative for a first derivative, and else `None` and the derivative."""
         prep, convert = self._preps.get(op) or self.prep(op, x, args), self.variables.converted
@@ -93,9 +129,8 @@ class Model:
             return self._as_value(prep.value(convert(x), *args)), None
         else:
             return None, as_float64(getattr(prep, op)(convert(x), *map(convert, seed), *args))
-        return self._as_value(y), found if type(
-            found
-        ) is np.ndarray and found.dtype is FLOAT64 else as_float64(found)
+        is_ready = type(found) is np.ndarray and found.dtype is FLOAT64
+        return self._as_value(y), found if is_ready else as_float64(found)
 
     def value(self, x: Any, *args: Any) -> Any:
         """For a solver that seldom wants the derivative. Unless a backend is named, this is a plain call."""
@@ -104,6 +139,33 @@ class Model:
             y = self.f(self.variables.converted(x.copy()), *args)
             return self._as_value(as_float64(y) if self.first == "gradient" else y)
         return self.evaluate("value", x, args)[0]
+
+    def settle(self, x: Any, args: Args) -> None:
+        """Call the function itself at a solution, so that any object in which it stores x holds that.
+
+        The solver did not ask for this call, so a failure of it must not cost the user the result.
+        """
+        variables, library = self.variables, self._native_library()
+        with suppress(Exception), np.errstate(all="ignore"):
+            if variables.is_complex or not self._preps:
+                self.own(np.array(x) if variables.plain else variables.unravel(x), *args)
+                return
+            point = variables.converted(np.array(x, float))
+            wide = library == "jax" and point.dtype == FLOAT64
+            with sys.modules["jax"].enable_x64(True) if wide else nullcontext():
+                if library:
+                    convert = foreign.converter(library, None)
+                    point, *given = [
+                        convert(a.copy()) if type(a) is np.ndarray else a for a in (point, *args)
+                    ]
+                self.f(point, *given if library else args)
+
+    def _native_library(self) -> str | None:
+        """Name the library for whose arrays the function is written, if it is JAX or torch."""
+        for prep in self._preps.values():
+            if prep.backend in ("jax", "torch") and any(case.direct for case in prep._cases):
+                return prep.backend
+        return None
 
     def both(self, x: Any, *args: Any) -> tuple[Any, Any]:
         x = self.variables.vector(x)
@@ -138,6 +200,11 @@ class Model:
         x = self.variables.vector(x)
         return self._checked(self._half(1, x, args), self.first, x, args)
 
+    def finite_derivative(self, x: Any, *args: Any) -> Any:
+        """Give the first derivative with differences for what is not finite, as if it were `for_scipy`."""
+        x = self.variables.vector(x)
+        return self._checked(self._half(1, x, args), self.first, x, args, fills=True)
+
     def hessian(self, x: Any, *args: Any) -> Any:
         x = self.variables.vector(x)
         return self._checked(self.evaluate("hessian", x, args)[1], "hessian", x, args)
@@ -145,19 +212,15 @@ class Model:
     def hvp(self, x: Any, p: Any, *args: Any) -> Any:
         x, p = self.variables.vector(x), self.variables.vector(np.ravel(p))
         found = self.evaluate("hvp", x, args, p)[1]
-        return self._checked(found, "hvp", x, args) if np.isfinite(p).all() else found
+        return self._checked(found, "hvp", x, args, p) if np.isfinite(p).all() else found
 
-    def _checked(self, found: Any, op: str, x: Vector, args: Args) -> Any:
-        entries = found.ravel() if type(found) is np.ndarray else found.data
-        # The sum is several times as quick as np.isfinite, but it can overflow.
-        if not entries.size or dasum(entries) < math.inf or np.isfinite(entries).all():
+    def _checked(
+        self, found: Any, op: str, x: Vector, args: Args, direction: Vector | None = None, fills: bool = False
+    ) -> Any:
+        if _is_finite(found):
             return found
-        fills = self._for_scipy and op == self.first and type(found) is np.ndarray
-        with np.errstate(all="ignore"):
-            filled = fills and fill(
-                np.atleast_2d(found), lambda v: self._near(v, args), x, self.variables.eps
-            )
-        if not self._reported:
+        filled = (fills or self._for_scipy) and self._fill(found, op, x, args, direction)
+        if not self._reported and (self._warns_of_differences or not filled):
             self._reported = True
             point = np.array2string(x, separator=", ", threshold=20, precision=17, max_line_width=10**6)
             where = self.origin(op, x, args)
@@ -167,11 +230,23 @@ class Model:
             warn(message, RuntimeWarning)
         return found
 
-    def _near(self, x: Vector, args: Args) -> Any:
-        try:
-            return self.evaluate("value", x, args)[0]
-        except Exception:  # at a point that the solver did not ask for
-            return math.nan
+    def _fill(self, found: Any, op: str, x: Vector, args: Args, direction: Vector | None = None) -> bool:
+        """Put differences in place of the entries that are not finite, and tell whether that succeeded."""
+
+        def gradient(point: Vector) -> Any:
+            found = self.evaluate("gradient", point, args)[1]
+            if not _is_finite(found):
+                self._fill(found, "gradient", point, args)
+            return found
+
+        eps, upper = self.variables.eps, self._bounds().ub if self._bounds else None
+        with np.errstate(all="ignore"):
+            if op == self.first:
+                return Differences(lambda point: self.evaluate("value", point, args)[0], x, eps, upper).fill(
+                    found
+                )
+            near = Differences(gradient, x, eps ** (2 / 3), upper)  # the gradient may hold differences too
+            return near.fill(found) if direction is None else near.fill_product(found, direction)
 
     def origin(self, op: str, x: Vector, args: Args) -> str | None:
         """The line at which the derivative stops being finite, if that can be found."""
@@ -181,11 +256,30 @@ class Model:
         return site and str(site)
 
 
+def _is_finite(derivative: Any) -> bool:
+    entries = derivative.ravel() if type(derivative) is np.ndarray else derivative.data
+    # The sum is several times as quick as np.isfinite, but it can overflow.
+    return bool(not entries.size or dasum(entries) < math.inf or np.isfinite(entries).all())
+
+
+def jacobian_model(
+    f: Callable[..., Any],
+    variables: Variables,
+    backend: str | Backend | None,
+    sparse: Any,
+    scipy_pattern: Any = None,
+    **options: Any,
+) -> Model:
+    """Make the model whose Jacobian SciPy gets. A pattern under SciPy's own keyword overrides `sparse`."""
+    pattern = sparse if scipy_pattern is None else scipy_pattern
+    return Model(f, variables, backend, ["jacobian"], scalar=False, sparse=pattern, for_scipy=True, **options)
+
+
+def _densified(function: Callable[..., Any], *args: Any) -> Any:
+    matrix = function(*args)
+    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
+
+
 def dense(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a solver that takes no sparse matrix. Finding the entries still takes fewer products."""
-
-    def densified(*args: Any, **options: Any) -> Any:
-        matrix = function(*args, **options)
-        return matrix.toarray() if hasattr(matrix, "toarray") else matrix
-
-    return densified
+    return functools.partial(_densified, function)

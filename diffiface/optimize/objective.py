@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from ..errors import DiffifaceError
 from ..protocol import Backend
-from .model import Model, as_args, dense
-from .variables import Variables, Vector
+from .model import Model, as_args
+from .numbers import Vector
+from .variables import Variables
 
 if TYPE_CHECKING:
     from iminuit import Minuit
@@ -85,16 +86,18 @@ class Objective(Generic[X]):
         y, grad[:] = self.fun_and_jac(x)
         return y
 
-    def minuit(self, errordef: float = 1.0) -> Minuit:
-        """An `iminuit.Minuit` at the start, with the gradient, the Hessian and the names of the parameters.
+    def minuit(self, errordef: float | None = None) -> Minuit:
+        """An `iminuit.Minuit` at the start, with the gradient and the names of the parameters.
 
-        `errordef` is 1 for a sum of squares, and 0.5 for a negative log-likelihood.
+        `errordef` is 1 for a sum of squares, and 0.5 for a negative log-likelihood. It defaults to the
+        function's attribute of that name, and else to 1.
         """
         try:
-            from iminuit import Minuit
+            from .minuit import Minuit
         except ImportError as error:
             raise DiffifaceError("This needs iminuit. Install it with: pip install iminuit") from error
-        names = self._model.variables.names()
-        minuit = Minuit(self._value, self.x0, grad=self.jac, hessian=dense(self.hess), name=names)
-        minuit.errordef = errordef
+        # A subclass of the model, such as the sum over Dask's shards, runs the function somewhere else.
+        own = self._model.own if type(self._model) is Model else None
+        minuit = Minuit(self._model, self._args, own)
+        minuit.errordef = getattr(own, "errordef", 1.0) if errordef is None else errordef
         return minuit

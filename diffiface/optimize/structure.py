@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from ..errors import InputError
 from ..sparse.graph import rows_of
-from .variables import Vector
+from .numbers import Vector
 
 
 class OutsideError(InputError):

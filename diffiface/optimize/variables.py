@@ -4,44 +4,26 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
+import math
 import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError, warn
 from ..ir.core import FLOAT64
+from ..libraries import signature as signature_of
 from ..structures import foreign
 from ..structures.flat import ravel
 from ..structures.results import matching
 from ..structures.signature import Array, Signature, is_number, name_of
-from ..structures.trees import Branch, Setting
+from ..structures.trees import Branch, Setting, branch_of
+from .numbers import Vector, as_array, as_numbers, as_vector, split_complex
 
-Vector: TypeAlias = NDArray[np.float64]
-
-
-def as_float64(value: Any) -> Any:
-    """For a result that is the caller's own already."""
-    if hasattr(value, "tocsr"):
-        return value.astype(float, copy=False)
-    array = np.asarray(foreign.to_numpy(value), float)
-    return array if array.flags.writeable else array.copy()
-
-
-def as_vector(y: Any) -> Vector:
-    """Numbers in any structure, in the order of `ravel`."""
-    nested = not hasattr(y, "__array__") and not is_number(y)
-    found: Vector = as_float64(ravel(y)[0] if nested else y).ravel()
-    return found
-
-
-def is_vector(x0: Any) -> bool:
-    """Of numbers, which may be complex, in a form that SciPy takes."""
-    listed = isinstance(x0, np.ndarray) or (isinstance(x0, list | tuple) and all(map(is_number, x0)))
-    return listed and np.ndim(x0) == 1
+# Pickles of an `Objective` name `as_vector` as a member of this module.
+__all__ = ["Variables", "Vector", "as_vector"]
 
 
 def _with_parameters(module: Any, values: dict[str, Any], fitted: bool = False) -> Any:
@@ -51,19 +33,51 @@ def _with_parameters(module: Any, values: dict[str, Any], fitted: bool = False) 
     return copy.deepcopy(module, {id(named[name]): value for name, value in values.items()})
 
 
-class Variables:
-    """With `as_scipy`, one number is a vector of one, as it is to SciPy. `wide` makes it float64."""
+class _OnVector:
+    """A user's function of a structure, as a function of the flat vector that SciPy's workers can pickle."""
 
-    def __init__(self, x0: Any, name: str = "x0", *, as_scipy: bool = True, wide: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        unravel: Callable[[Any], Any],
+        result: Callable[[Any], Any] | None,
+    ) -> None:
+        self.function, self.unravel, self.result = function, unravel, result
+
+    def __call__(self, vector: Any, /, *args: Any, **options: Any) -> Any:
+        found = self.function(self.unravel(vector), *args, **options)
+        return self.result(found) if self.result else found
+
+
+class Variables:
+    """The conversions between a start of any structure and the solver's vector.
+
+    With `as_scipy`, one number is a vector of one, as it is to SciPy. `wide` makes a float32 array float64.
+    `allow_complex` is for a solver that will be given no derivative.
+    """
+
+    is_complex = False
+
+    def __init__(
+        self,
+        x0: Any,
+        name: str = "x0",
+        *,
+        as_scipy: bool = True,
+        wide: bool = False,
+        allow_complex: bool = False,
+    ) -> None:
         self.name, self._module = name, None
         if getattr(sys.modules.get("torch.nn"), "Module", None) in type(x0).__mro__:
             self._module, x0 = x0, {key: p for key, p in x0.named_parameters() if p.requires_grad}
-        elif not foreign.library_of(x0) and (is_number(x0) or hasattr(x0, "__array__") or type(x0) is range):
-            x0 = np.atleast_1d(np.asarray(x0)) if as_scipy else np.asarray(x0)[()]
+        elif (array := as_array(x0)) is not None and (array.ndim < 2 or hasattr(x0, "__array__")):
+            x0 = np.atleast_1d(array) if as_scipy else array[()]
             x0 = x0.astype(float) if wide and x0.dtype == np.float32 else x0
+        x0, complex_x0 = split_complex(x0) if allow_complex else (x0, None)
         signature = Signature(x0, (), [])
         flat, self._unravel = ravel(x0)
-        self.x0: Vector = flat.astype(float)
+        self.is_complex = complex_x0 is not None
+        self.x0: Vector = flat.astype(float) if complex_x0 is None else complex_x0
         self.tree, self._dtype, self._foreign = signature.x, flat.dtype, signature.foreign
         self.eps = float(np.finfo(flat.dtype).eps)
         #: Whether the function takes the solver's vector as it is.
@@ -74,6 +88,16 @@ class Variables:
                 remedy = f"Write {float(part.value)} to fit it, or move it to args."
                 warn(f"{path} is an int, so it stays fixed at {part.value}. {remedy}", UserWarning)
 
+    @property
+    def is_float32(self) -> bool:
+        """Whether any part of the start is, so that the function rounds away a step meant for float64."""
+        return any(str(leaf.dtype).endswith("float32") for _, leaf in self.leaves())
+
+    @functools.cached_property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each array in the start."""
+        return [tuple(leaf.shape) for _, leaf in self.leaves()]
+
     def leaves(self) -> list[tuple[str, Array]]:
         return [(path, part) for path, part in self.tree.walk("x") if isinstance(part, Array)]
 
@@ -83,6 +107,11 @@ class Variables:
 
     def vector(self, x: Any) -> Vector:
         if type(x) is not np.ndarray or x.dtype is not FLOAT64:
+            if np.iscomplexobj(x):
+                raise InputError(
+                    "The solver passed a complex vector, as for a complex step, but this function takes real "
+                    "numbers only. Give the solver the exact derivative instead."
+                )
             x = np.asarray(x, float)
         if x.shape != self.x0.shape:
             raise InputError(f"The vector has shape {x.shape}, but {self.name} has {self.x0.size} numbers.")
@@ -101,9 +130,28 @@ class Variables:
         return x if self._module is None else _with_parameters(self._module, x)
 
     def unravel(self, vector: Any) -> Any:
-        """A new value like x0."""
+        """Make a new value like x0. It is complex if the vector is, as for a complex step."""
+        if type(vector) is np.ndarray and vector.dtype.kind == "c":
+            if self._foreign:
+                raise InputError(
+                    f"{self.name} holds arrays of {self._foreign.library}, which cannot take a complex step. "
+                    "Leave out 'cs' to get the exact derivative."
+                )
+            return self.split(np.array(vector))
         x = self._unravel(self.vector(vector))
         return x if self._module is None else _with_parameters(self._module, x, fitted=True)
+
+    def _unrounded(self, vector: Any) -> Any:
+        return self.unravel(vector) if self._foreign else self.split(np.array(vector))
+
+    def split(self, rows: NDArray[Any]) -> Any:
+        """Cut an array along its first axis into views in x0's structure, which keep its other axes."""
+        parts, start = [], 0
+        for shape in self.shapes:
+            size = math.prod(shape)
+            parts.append(rows[start : start + size].reshape((*shape, *rows.shape[1:]))[()])
+            start += size
+        return self.tree.build(iter(parts))
 
     def parts(self, value: Any, name: str) -> Any:
         """The leaves of a value that is like x0, in x0's order. A flat one stays as it is."""
@@ -115,40 +163,68 @@ class Variables:
             return value
         return tuple([leaf for _, leaf in matching(self.tree, value, name, self.name)])
 
-    def flat(self, value: Any, name: str) -> Vector:
-        found = as_vector(self.parts(value, name))
+    def flat(self, value: Any, name: str = "The derivative") -> Vector:
+        """Flatten a value that is like x0, such as a gradient."""
+        found = as_numbers(self.parts(value, name))
         if found.shape != self.x0.shape:
             raise InputError(
                 f"{name} is {name_of(value)}, but it must have {self.x0.size} numbers, as {self.name} has."
             )
         return found
 
+    def matrix(self, value: Any) -> Any:
+        """Flatten a Jacobian that has x0's structure, with its rows first in each part. Others stay."""
+        if isinstance(self.tree, Array):
+            shape = tuple(self.tree.shape)
+            shaped = len(shape) > 1 and tuple(getattr(value, "shape", ()))[-len(shape) :] == shape
+            return as_numbers(value).reshape(-1, self.x0.size) if shaped else value
+        if type(value) in (list, tuple) or hasattr(value, "shape") or branch_of(value) is None:
+            return value
+        parts = zip(self.parts(value, "The Jacobian"), self.shapes)
+        return np.hstack([as_numbers(part).reshape(-1, math.prod(shape)) for part, shape in parts])
+
     def structured(self, function: Any, result: Callable[[Any], Any] | None = None) -> Any:
-        """A function of the user's, or any other option, for a solver that will pass it the flat vector."""
+        """Adapt a user's function to a solver that will pass it the flat vector. Other options stay."""
+        return function if self.plain or not callable(function) else _OnVector(function, self.unravel, result)
+
+    def differenced(self, function: Any, result: Callable[[Any], Any] = as_numbers) -> Any:
+        """Adapt a function of which SciPy will take differences, so that float32 does not swallow the steps.
+
+        NumPy's float32 is widened. Another library's cannot be, so a float32 result asks for larger steps.
+        """
         if self.plain or not callable(function):
             return function
-
-        @functools.wraps(function, updated=())
-        def on_vector(vector: Any, *args: Any, **options: Any) -> Any:
-            found = function(self.unravel(vector), *args, **options)
-            return result(found) if result else found
-
-        return on_vector
+        narrow = self._foreign and self.is_float32
+        return _OnVector(
+            function, self._unrounded, functools.partial(_narrowed, result) if narrow else result
+        )
 
     def callback(self, function: Any) -> Any:
-        """SciPy passes a whole result, and not x, to a callback with one parameter of that name."""
-        if (
-            self.plain
-            or function is None
-            or set(inspect.signature(function).parameters) != {"intermediate_result"}
-        ):
+        """Adapt a callback, which takes x or, if that is its one parameter, an `intermediate_result`."""
+        if self.plain or function is None or not _takes_result(function):
             return self.structured(function)
-        return lambda intermediate_result: function(
-            intermediate_result=self.finished(copy.copy(intermediate_result))
-        )
+
+        def on_result(intermediate_result: Any) -> Any:
+            if isinstance(intermediate_result, np.ndarray):  # some methods pass x whatever the name
+                return function(self.unravel(intermediate_result))
+            return function(intermediate_result=self.finished(copy.copy(intermediate_result)))
+
+        return on_result
 
     def finished(self, result: Any) -> Any:
         """SciPy's result, with `x` like x0."""
         if not self.plain:
             result.x = self.unravel(result.x)
         return result
+
+
+def _narrowed(result: Callable[[Any], Any], y: Any) -> Any:
+    found = result(y)
+    return tuple(map(np.float32, found)) if type(found) is tuple else np.asarray(found, np.float32)
+
+
+def _takes_result(callback: Callable[..., Any]) -> bool:
+    try:
+        return set(signature_of(callback).parameters) == {"intermediate_result"}
+    except ValueError:  # a built-in without a signature
+        return False
