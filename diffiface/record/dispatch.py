@@ -56,6 +56,8 @@ METHODS: dict[tuple[type, str], Any] = {}
 OPTIONAL: dict[str, str] = {"numpy": "diffiface.record.functions"}
 #: The modules of definitions that failed to load, each with the reason.
 BROKEN: dict[str, str] = {}
+#: The functions that hand their keywords to the user's own function, to which `out` may mean anything.
+FORWARD_KEYWORDS: set[Any] = set()
 #: The recordings in which a tracer has a complex dtype. Only there are the operands searched for one.
 WITH_COMPLEX: weakref.WeakSet[Recording] = weakref.WeakSet()
 #: NumPy's default for options that it does not pass on unless they are given.
@@ -179,6 +181,30 @@ def _first_writer(function: Any) -> int:
     return next((k for k, name in enumerate(names) if name == "out" or "overwrite" in name), sys.maxsize)
 
 
+@functools.cache
+def _defaults(function: Any) -> dict[str, Any]:
+    """The default of each named parameter. It is empty if the function has no signature."""
+    try:
+        return {name: p.default for name, p in signature(function).parameters.items()}
+    except (TypeError, ValueError):
+        return {}
+
+
+def _is_default(function: Any, name: str, value: Any) -> bool:
+    default = _defaults(function).get(name, _NOT_GIVEN)
+    if type(value) is str and (name, value) == ("device", "cpu"):  # the only device that NumPy has
+        return True
+    return value is default or (type(value) in (int, float, str) and value == default)
+
+
+def _without_defaults(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Drop the arguments that only repeat a default, so that a definition need not have those parameters."""
+    names = _positional(function)
+    while 0 < len(args) <= len(names) and _is_default(function, names[len(args) - 1], args[-1]):
+        args = args[:-1]
+    return args, {name: value for name, value in options.items() if not _is_default(function, name, value)}
+
+
 def _by_name(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
     """Find `out` and its like among the positional arguments, and drop what would let NumPy write."""
     names, first = _positional(function), _first_writer(function)
@@ -209,6 +235,9 @@ def _defined(recording: Recording, function: Any, args: Any, options: dict[str, 
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
+        fewer_args, fewer_options = _without_defaults(function, args, options)
+        if len(fewer_args) + len(fewer_options) < len(args) + len(options):
+            return _defined(recording, function, fewer_args, fewer_options)
         raise Unsupported(f"these arguments ({str(error).partition('() ')[2]})") from None
     return _adopt(recording, found, expected, list(tracers_in((args, options))))
 
@@ -268,7 +297,7 @@ def _unless_open(tracer: Any) -> Any:
 
 
 def call_function(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
-    if options or len(args) > _first_writer(function):
+    if (options or len(args) > _first_writer(function)) and function not in FORWARD_KEYWORDS:
         args, options = _by_name(function, args, options)
         if (out := options.pop("out", None)) is not None:
             compute = functools.partial(call_function, recording, function, args, options)
@@ -290,12 +319,29 @@ def call_operator(recording: Recording, ufunc: Any, compute: Callable[..., Any],
     return guarded(recording, ufunc, lambda: _elementwise(recording, prim, compute, operands), operands, {})
 
 
-def _typed(recording: Recording, ufunc: Any, inputs: Any, dtype: Any) -> Any:
-    def record() -> Any:
-        operands = inputs if dtype is None else [lift(recording, a).astype(dtype) for a in inputs]
-        return call_operator(recording, ufunc, ufunc, operands)
+def _loop_operands(recording: Recording, ufunc: Any, inputs: Any, options: dict[str, Any]) -> list[Any]:
+    """Cast the operands as the loop that `dtype=` or `signature=` selects takes them."""
+    operands = [lift(recording, a) for a in inputs]
+    given = [type(a) if type(a) in (int, float) else lifted.dtype for a, lifted in zip(inputs, operands)]
+    loop = ufunc.resolve_dtypes(
+        (*given, *[None] * ufunc.nout),
+        signature=options.get("signature") or (*[None] * ufunc.nin, *[options["dtype"]] * ufunc.nout),
+        casting=options.get("casting", "same_kind"),
+    )
+    return [a.astype(dtype, copy=False) for a, dtype in zip(operands, loop)]
 
-    return guarded(recording, ufunc, record, inputs, {} if dtype is None else {"dtype": dtype})
+
+def _with_options(recording: Recording, ufunc: Any, inputs: Any, options: dict[str, Any]) -> Any:
+    """Record a ufunc with options that choose its loop or the layout of its result."""
+
+    def record() -> Any:
+        with np.errstate(all="ignore"):  # the recorded call warns
+            expected = ufunc(*values_of(inputs), **options)
+        typed = options.get("dtype") is not None or options.get("signature") is not None
+        operands = _loop_operands(recording, ufunc, inputs, options) if typed else inputs
+        return _adopt(recording, call_operator(recording, ufunc, ufunc, operands), expected, [])
+
+    return guarded(recording, ufunc, record, inputs, options)
 
 
 def call_ufunc(recording: Recording, ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any:
@@ -310,18 +356,17 @@ def call_ufunc(recording: Recording, ufunc: Any, method: str, inputs: Any, optio
         )
         found = shortcut(own, prim, ufunc, inputs) if plain else None
         return call_operator(recording, ufunc, ufunc, inputs) if found is None else found
-    out, where, casting = (
-        options.pop("out", None),
-        options.pop("where", True),
-        options.pop("casting", "same_kind"),
-    )
+    out, where = options.pop("out", None), options.pop("where", True)
+    casting = options.get("casting", "same_kind")
     if where is not True:
         # An entry that is left out, such as a zero divisor, must not put NaN into any backend's derivative.
         inputs = [np.where(where, a, 1) if is_traced(a) and a.active else a for a in inputs]
-    if options.keys() <= {"dtype", "order", "subok"}:
-        dtype = options.get("dtype")
-        compute = functools.partial(_typed, recording, ufunc, inputs, None if dtype is bool else dtype)
+    if not options:
+        compute = functools.partial(call_operator, recording, ufunc, ufunc, inputs)
+    elif options.keys() <= {"dtype", "signature", "casting", "order", "subok"}:
+        compute = functools.partial(_with_options, recording, ufunc, inputs, options)
     else:
+        options.pop("casting", None)  # with no dtype it only concerns `out`
         compute = functools.partial(call_function, recording, ufunc, inputs, options)
     if out is None:  # where `where` is false NumPy leaves the result undefined, so any value will do
         return compute()

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..libraries import tolerant
 from ..structures import foreign
 from .dispatch import ELEMENTWISE, call_function, call_operator, call_ufunc
 from .shortcut import shortcut
@@ -18,7 +19,7 @@ from .values import lift
 
 _METHODS = (
     "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat "
-    "choose round searchsorted squeeze std sum swapaxes take trace var argpartition"
+    "round searchsorted squeeze std sum swapaxes take trace var argpartition"
 )
 _TORCH_KEYWORDS = {"dim", "keepdim", "dims"}
 
@@ -53,6 +54,10 @@ class _OnAll:
     def compress(self: Any, condition: Any, *args: Any, **options: Any) -> Any:
         return np.compress(condition, self, *args, **options)
 
+    def choose(self: Any, *choices: Any, **options: Any) -> Any:
+        # Unlike the function, the method also takes the choices one by one.
+        return np.choose(self, choices[0] if len(choices) == 1 else choices, **options)
+
     def view(self: Any, *args: Any, **options: Any) -> Any:
         if all(kind is np.ndarray or kind == self.dtype for kind in (*args, *options.values())):
             return self[...] if self.shape else self
@@ -71,9 +76,9 @@ class _OnAll:
         return np.ravel(self, order).copy()
 
     def astype(
-        self: Any, dtype: Any, order: Any = "K", casting: Any = None, subok: Any = None, copy: bool = True
+        self: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: bool = True
     ) -> Any:
-        return call_function(self.recording, astype, (self, dtype, copy), {})
+        return call_function(self.recording, astype, (self, dtype, order, casting, copy), {})
 
     def copy(self: Any, order: Any = "C") -> Any:
         return np.copy(self, order) if self.shape else self
@@ -116,8 +121,8 @@ class _OnArrays:
     def fill(self: Any, value: Any) -> None:
         self[...] = value
 
-    def put(self: Any, *args: Any, **options: Any) -> None:
-        call_function(self.recording, np.put, (self, *args), options)
+    def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
+        call_function(self.recording, np.put, (self, indices, values, mode), {})
 
     def sort(self: Any, *args: Any, **options: Any) -> None:
         self[...] = np.sort(self, *args, **options)
@@ -156,13 +161,13 @@ class _Flat:
         self.array[np.unravel_index(places, self.array.shape)] = repeated
 
 
-def astype(x: Any, dtype: Any, copy: bool) -> Any:
+def astype(x: Any, dtype: Any, order: Any, casting: Any, copy: bool) -> Any:
     """Stands for the method in the table of functions."""
-    return x.astype(dtype, copy=copy)
+    return x.astype(dtype, order, casting, copy=copy)
 
 
 def _method(name: str) -> Callable[..., Any]:
-    function = getattr(np, name)
+    function = getattr(tolerant("numpy"), name)
 
     def method(self: Any, *args: Any, **options: Any) -> Any:
         if not _TORCH_KEYWORDS.isdisjoint(options) and "torch" in sys.modules:

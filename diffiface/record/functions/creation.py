@@ -8,7 +8,6 @@ from typing import Any
 from ...ir.core import FLOAT32, FLOAT64, constant
 from ...libraries import np
 from ..dispatch import FUNCTIONS, METHODS, implements, implements_method
-from ..recording import Unsupported
 from ..values import (
     apply,
     conform,
@@ -20,6 +19,7 @@ from ..values import (
     trace,
     values_of,
 )
+from .elementwise import require_float
 
 
 def _converts(function: Callable[..., Any]) -> None:
@@ -108,13 +108,14 @@ def linspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    if dtype is not None and np.dtype(dtype).kind != "f":
-        raise Unsupported("an integer dtype")
-    start, stop, num = *lift_all(start, stop, num)[:2], static(num)
+    require_float(dtype)
+    start, stop, num, endpoint = *lift_all(start, stop, num)[:2], static(num), bool(endpoint)
     span = stop - start
     shares = np.linspace(0, 1, num, endpoint).reshape(-1, *[1] * span.ndim)
     points = np.moveaxis(start + shares * span, 0, axis)
-    return (points, span / (num - endpoint)) if retstep else points
+    if not retstep:
+        return points
+    return points, span / (num - endpoint) if num > endpoint else None  # None keeps NumPy's NaN
 
 
 @implements(np.logspace)
@@ -127,6 +128,7 @@ def logspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
+    require_float(dtype)
     start, stop, base = np.broadcast_arrays(*lift_all(start, stop, base))
     return np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis)
 
@@ -135,13 +137,17 @@ def logspace(
 def geomspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Any:
+    require_float(dtype)
     start, stop = lift_all(start, stop, num)[:2]
     return np.moveaxis(start * np.exp(linspace(0.0, np.log(stop / start), num, endpoint)), 0, axis)
 
 
 @implements(np.arange)
-def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Any:
-    start, stop, step = lift_all(*((0, start) if stop is None else (start, stop)), step)
+def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    start, stop = (None, start) if stop is None else (start, stop)
+    start, stop, step = lift_all(0 if start is None else start, stop, 1 if step is None else step)
+    if "f" in (start.dtype.kind, step.dtype.kind):
+        require_float(dtype)
     return start + step * np.arange(max(int(np.ceil((stop - start) / step)), 0))
 
 

@@ -59,9 +59,11 @@ def resize(a: Any, new_shape: Any) -> Any:
 
 
 @implements(np.trim_zeros)
-def trim_zeros(filt: Any, trim: str = "fb") -> Any:
+def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     if filt.ndim != 1:
         raise Unsupported("several axes")
+    if not np.size(axis):
+        return filt
     refuse_trimming(filt)
     kept = np.flatnonzero(filt)
     if not kept.size:
@@ -187,7 +189,13 @@ NAMESPACES.append("numpy.lib.stride_tricks")
 
 @implements(np.lib.stride_tricks.as_strided, exact=True)
 def as_strided(
-    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+    x: Any,
+    shape: Any = None,
+    strides: Any = None,
+    subok: bool = False,
+    writeable: bool = True,
+    *,
+    check_bounds: Any = None,
 ) -> Any:
     shape = x.shape if shape is None else tuple(static(shape))
     steps, rest = np.divmod(x.strides if strides is None else static(strides), x.itemsize)

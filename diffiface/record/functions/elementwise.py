@@ -62,14 +62,26 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     return apply(lambda node: conform(node, value.shape, value.dtype), a, value=value)
 
 
-@implements(astype, np.astype, exact=True)
-def convert(x: Any, dtype: Any, copy: bool = True) -> Any:
+@implements(astype, exact=True)
+def convert(x: Any, dtype: Any, order: Any, casting: Any, copy: bool) -> Any:
     dtype = np.dtype(dtype)
     require_real(dtype)
-    if dtype == x.dtype and not copy:
+    if dtype == x.dtype and not copy and (order == "K" or not x.ndim):
         return x
     value = x.value if type(x.value) is np.ndarray else x.dtype.type(x.value)
-    return apply(lambda node: e.cast(node, dtype), x, value=value.astype(dtype))
+    found = apply(lambda node: e.cast(node, dtype), x, value=value.astype(dtype, order, casting, copy=copy))
+    if casting == "same_value":
+        bool(np.all((found == x) | np.isnan(x)))  # a guard, since NumPy raises otherwise
+    return found
+
+
+implements(np.astype, exact=True)(lambda x, dtype, *, copy=True: convert(x, dtype, "K", "unsafe", copy))
+
+
+def require_float(dtype: Any) -> None:
+    """Refuse a `dtype=` under which NumPy rounds the intermediate results, and not just the last."""
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise Unsupported(f"dtype={np.dtype(dtype)}")
 
 
 def as_float(x: Any) -> Any:
@@ -104,7 +116,7 @@ def float_power(a: Any, b: Any) -> Any:
     return a.astype(float) ** b.astype(float)
 
 
-implements(np.positive, np.conjugate, np.real)(lambda x: x)
+implements(np.positive, np.conjugate, np.real)(lambda val: val)
 implements(np.fabs)(lambda x: abs(as_float(x)))
 implements(np.deg2rad, np.radians)(lambda x: x * (math.pi / 180))
 implements(np.rad2deg, np.degrees)(lambda x: x * (180 / math.pi))

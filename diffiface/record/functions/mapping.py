@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ...libraries import np
-from ..dispatch import implements, implements_method
+from ..dispatch import FORWARD_KEYWORDS, implements, implements_method
 from ..recording import Unsupported
 from ..values import holds_tracers, lift, recording_of, static, values_of
+
+FORWARD_KEYWORDS.update([np.apply_along_axis, np.piecewise, np.vectorize.__call__])
 
 
 def _gathered(recording: Any, results: list[Any], shape: tuple[int, ...], dtype: Any = None) -> Any:

@@ -27,21 +27,41 @@ _with_filled(np.nancumsum, np.cumsum, 0)
 _with_filled(np.nancumprod, np.cumprod, 1)
 
 
-def _with_mask(function: Callable[..., Any], plain: Callable[..., Any]) -> None:
-    @implements(function)
-    def masked(a: Any, *args: Any, where: Any = True, **options: Any) -> Any:
-        a, where = lift_all(a, where)
-        return plain(a, *args, where=~np.isnan(a) & where, **options)
+def _counted(a: Any, where: Any) -> tuple[Any, Any]:
+    """Return `a` as a tracer, and the mask of its entries that count."""
+    a, where = lift_all(a, where)
+    return a, ~np.isnan(a) & where.astype(bool, copy=False)
 
 
-_with_mask(np.nanmean, np.mean)
-_with_mask(np.nanvar, np.var)
-_with_mask(np.nanstd, np.std)
+@implements(np.nanmean)
+def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
+    a, where = _counted(a, where)
+    return np.mean(a, axis, dtype, keepdims=keepdims, where=where)
+
+
+@implements(np.nanvar)
+def nanvar(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **options: Any) -> Any:
+    a, where = _counted(a, where)
+    found = np.var(a, axis, dtype, where=where, **options)
+    ddof = options.get("correction", options.get("ddof", 0))
+    if a.dtype.kind != "f" or (type(ddof) is int and ddof == 0):
+        return found
+    # With no degree of freedom left, `var` gives infinity and `nanvar` NaN.
+    return np.where(np.sum(where, axis).reshape(found.shape) > ddof, found, np.nan)
+
+
+@implements(np.nanstd)
+def nanstd(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+    return np.sqrt(nanvar(a, axis, dtype, **options))
 
 
 def _extremes(ufunc: Any, function: Any, position: Any, plain: Any, plain_position: Any, fill: float) -> None:
     @implements(function)
     def extreme(a: Any, axis: Any = None, *, keepdims: bool = False, **options: Any) -> Any:
+        if options.get("where") is True:
+            del options["where"]
+        if options.get("initial", 0) is None:
+            del options["initial"]
         if "initial" in options and np.isnan(options["initial"]):
             raise Unsupported("NaN as the initial value")
         found = plain(_filled(a, fill), axis, keepdims=keepdims, **options)

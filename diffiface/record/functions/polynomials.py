@@ -19,8 +19,8 @@ TRIMMED = "a highest coefficient that is zero, which NumPy drops together with i
 def refuse_trimming(coefficients: Any) -> None:
     """`np.poly1d` drops leading zeros, although the polynomial's values still depend on them."""
     if coefficients.active and coefficients.size and coefficients[0] == 0:
-        callers = [frame.f_code.co_qualname for frame in coefficients.recording.frames()]
-        if "poly1d.__init__" in callers:
+        constructor = getattr(np.poly1d.__init__, "__code__", None)
+        if any(frame.f_code is constructor for frame in coefficients.recording.frames()):
             raise Unsupported(TRIMMED)
 
 

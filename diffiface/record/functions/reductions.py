@@ -16,7 +16,7 @@ from ...libraries import np
 from ..dispatch import implements
 from ..recording import Unsupported
 from ..values import apply, conform, lift, recording_of, require_real, static, values_of
-from .elementwise import as_float
+from .elementwise import as_float, require_float
 
 
 def axes_of(a: Any, axis: Any) -> tuple[int, ...]:
@@ -58,6 +58,8 @@ def _define(ufunc: np.ufunc, prim: r.Reduction, *functions: Any, typed: bool = F
     def general(a: Any, axis: Any = 0, dtype: Any = None, *, keepdims: bool = False, **options: Any) -> Any:
         if options.get("initial", 0) is None:
             del options["initial"]
+        if options.get("where") is True:
+            del options["where"]
         if options:
             return _reduce_some(ufunc, prim, a, static(axis), dtype, keepdims, options)
         return _reduce(ufunc, prim, a, static(axis), dtype, keepdims)
@@ -102,6 +104,7 @@ def var(
     mean: Any = None,
     correction: Any = None,
 ) -> Any:
+    require_float(dtype)
     a = as_float(lift(recording_of((a, where, mean, ddof, correction)), a))
     if mean is None:
         mean = np.mean(a, axis, dtype, keepdims=True, where=where)

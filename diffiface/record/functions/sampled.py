@@ -11,7 +11,7 @@ from ..recording import Unsupported
 from ..values import holds_tracers, lift_all, static
 from .elementwise import as_float
 from .reductions import axes_of
-from .shapes import part
+from .shapes import named_mode, part
 from .sorting import entries
 from .steps import at_run_time
 
@@ -134,8 +134,9 @@ def _sliding_products(a: Any, v: Any) -> Any:
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = lift_all(a, v)
     dtype = np.result_type(a.dtype, v.dtype)
-    if dtype.kind != "f" or mode not in ("valid", "same", "full"):
-        raise Unsupported(f"mode={mode!r}" if dtype.kind == "f" else "integers")
+    if dtype.kind != "f":
+        raise Unsupported("integers")
+    mode = named_mode(mode, ("valid", "same", "full"))
     if a.size < v.size:
         return correlate(v, a, mode)[::-1]
     a, v, m = a.astype(dtype), v.astype(dtype), v.size

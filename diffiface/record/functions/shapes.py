@@ -22,17 +22,21 @@ def _only_needs_the_form(function: Callable[..., Any]) -> None:
         return function(*values_of(args), **values_of(options))
 
 
+def _needs_the_form_and_an_option(function: Callable[..., Any], option: str) -> None:
+    @implements(function, exact=True)
+    def form(*args: Any, **options: Any) -> Any:
+        options = {name: static(v) if name == option else values_of(v) for name, v in options.items()}
+        return function(*values_of(args[:1]), *static(args[1:]), **options)
+
+
 _function: Any
-for _function in np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj:
+for _function in np.shape, np.ndim, np.result_type, np.iscomplexobj, np.isrealobj:
     _only_needs_the_form(_function)
-for _function in (
-    np.common_type,
-    np.can_cast,
-    np.diag_indices_from,
-    np.tril_indices_from,
-    np.triu_indices_from,
-):
+for _function in np.common_type, np.can_cast, np.diag_indices_from:
     _only_needs_the_form(_function)
+_needs_the_form_and_an_option(np.size, "axis")
+_needs_the_form_and_an_option(np.tril_indices_from, "k")
+_needs_the_form_and_an_option(np.triu_indices_from, "k")
 
 
 def _keeps_the_order(function: Callable[..., Any]) -> None:
@@ -62,10 +66,16 @@ for _function in np.atleast_1d, np.atleast_2d, np.atleast_3d:
     _at_least(_function)
 
 
-def _reshaped(a: Any, value: Any, order: str | None) -> Any:
+def as_text(option: str | bytes) -> str:
+    """NumPy's compiled functions take their string options as bytes too."""
+    return option.decode() if isinstance(option, bytes) else option
+
+
+def _reshaped(a: Any, value: Any, order: str | bytes | None) -> Any:
     def reverse(x: Node) -> Node:
         return s.transpose(x, range(x.ndim)[::-1])
 
+    order = as_text(order or "C").upper()
     if order in ("A", "K") and a.ndim > 1:
         raise Unsupported(f"order={order!r}, which depends on the layout in memory")
     if order == "F":
@@ -146,19 +156,20 @@ def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any =
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
-    return np.concatenate([np.expand_dims(a, axis) for a in lift_all(*arrays)], axis)
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    parts = [np.expand_dims(a, axis) for a in lift_all(*arrays)]
+    return np.concatenate(parts, axis, dtype=dtype, casting=casting)
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None) -> Any:
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     parts = [np.atleast_1d(a) for a in lift_all(*tup)]
-    return np.concatenate(parts, 0 if parts[0].ndim == 1 else 1)
+    return np.concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None) -> Any:
-    return np.concatenate([np.atleast_2d(a) for a in lift_all(*tup)])
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    return np.concatenate([np.atleast_2d(a) for a in lift_all(*tup)], dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
@@ -197,10 +208,17 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     return a
 
 
-def wrapped(indices: Any, length: int, mode: str) -> Any:
-    """Indices as `take`, `put` and `choose` read them."""
-    if mode not in ("raise", "wrap", "clip"):
+def named_mode(mode: Any, names: tuple[str, ...]) -> str:
+    """Return the name of a mode, which NumPy also takes as bytes or as its position among `names`."""
+    name = names[mode] if type(mode) is int and 0 <= mode < len(names) else as_text(mode)
+    if not isinstance(name, str) or name not in names:
         raise Unsupported(f"mode={mode!r}")
+    return name
+
+
+def wrapped(indices: Any, length: int, mode: Any) -> Any:
+    """Indices as `take`, `put` and `choose` read them."""
+    mode = named_mode("raise" if mode is None else mode, ("clip", "wrap", "raise"))
     if mode == "raise" or not length:
         return indices
     return indices % length if mode == "wrap" else np.clip(indices, 0, length - 1)

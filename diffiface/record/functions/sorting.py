@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from ...ir import opaque as o
+from ...ir.core import DType
 from ...ir.structure import take
 from ...libraries import np
 from ..dispatch import implements
 from ..recording import Unsupported
 from ..values import apply, lift_all, static
+from .shapes import as_text
 from .steps import at_run_time
 
 
@@ -36,17 +39,43 @@ def _on_rows(a: Any, axis: Any, function: Callable[[Any], Any]) -> Any:
     return np.moveaxis(function(np.moveaxis(a, axis, -1)), -1, axis)
 
 
+def _stable_order(rows: Any, descending: Any) -> Any:
+    """In either direction, ties keep their order and NaN comes last."""
+    if descending:
+        rows = -rows if rows.dtype.kind == "f" else ~rows
+    return apply(o.argsort, rows)
+
+
 @implements(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Any:
-    return _on_rows(a, axis, lambda rows: from_rows(rows, apply(o.argsort, rows)))
+def sort(
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: None = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
+) -> Any:
+    return _on_rows(a, axis, lambda rows: from_rows(rows, _stable_order(rows, descending)))
 
 
 @implements(np.argsort)
-def argsort(a: Any, axis: Any = -1, kind: Any = None, order: None = None, *, stable: Any = None) -> Any:
+def argsort(
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: None = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
+) -> Any:
     if stable or kind in ("stable", "mergesort"):
-        return _on_rows(a, axis, lambda rows: apply(o.argsort, rows))
+        return _on_rows(a, axis, lambda rows: _stable_order(rows, descending))
     axis = static(axis)
-    return at_run_time(lambda x: np.argsort(x, axis, kind), a)  # only NumPy knows how it orders ties
+    options: dict[str, Any] = {"descending": True} if descending else {}
+    return at_run_time(
+        lambda x: np.argsort(x, axis, kind, **options), a
+    )  # only NumPy knows how it orders ties
 
 
 @implements(np.argpartition)
@@ -77,6 +106,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     a, v = lift_all(a, v, 0 if sorter is None else sorter)[:2]
     dtype = np.result_type(a.dtype, v.dtype)
     a = a if sorter is None else a[sorter]
+    side = "right" if as_text(side).lower().startswith("r") else "left"
     return apply(lambda edges, x: o.searchsorted(edges, x, side), a.astype(dtype), v.astype(dtype))
 
 
@@ -103,6 +133,13 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
     return arr.ravel()[indices] if axis is None else arr[key_along_axis(arr.shape, indices, axis)]
 
 
+@functools.cache
+def _sorts_unasked(dtype: DType) -> bool:
+    """Tell whether `unique` sorts this dtype when it need not, which NumPy does not promise."""
+    found = np.unique_values(np.cos(np.arange(100)).astype(dtype))
+    return bool(np.all(found[:-1] < found[1:]))
+
+
 @implements(np.unique)
 def unique(
     ar: Any,
@@ -112,10 +149,13 @@ def unique(
     axis: Any = None,
     *,
     equal_nan: bool = True,
+    sorted: bool = True,
 ) -> Any:
     # Labels are better handed over plain, since they go on to decide shapes.
     if not ar.active or not ar.size or (axis is not None and ar.ndim > 1):
         raise Unsupported("an axis" if ar.size else "an empty array")
+    if not sorted and not _sorts_unasked(ar.dtype):
+        raise Unsupported("an unsorted result, whose order only NumPy knows")
     order = apply(o.argsort, ar.ravel())
     ordered = entries(ar.ravel(), order)
     differs = ordered[1:] != ordered[:-1]
@@ -133,5 +173,5 @@ def unique(
 implements(np.unique_all)(lambda x: unique(x, True, True, True, equal_nan=False))
 implements(np.unique_counts)(lambda x: unique(x, return_counts=True, equal_nan=False))
 implements(np.unique_inverse)(lambda x: unique(x, return_inverse=True, equal_nan=False))
-implements(np.unique_values)(lambda x: unique(x, equal_nan=False))
+implements(np.unique_values)(lambda x: unique(x, equal_nan=False, sorted=False))
 implements(np.union1d)(lambda ar1, ar2: unique(np.append(ar1, ar2)))

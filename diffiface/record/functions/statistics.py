@@ -134,7 +134,7 @@ def cov(
     *,
     dtype: Any = None,
 ) -> Any:
-    ddof = int(not bias) if ddof is None else static(ddof)
+    ddof = int(bias == 0) if ddof is None else static(ddof)
     m, y, fweights, aweights = _lifted(m, y, static(fweights), aweights)
     rows = _variables(m, y, rowvar, dtype)
     fweights, aweights = (w if w is None else w.astype(float) for w in (fweights, aweights))

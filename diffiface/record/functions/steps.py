@@ -70,8 +70,8 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False, *, kind: Any = None
 ) -> Any:
-    found = at_run_time(np.isin, element, test_elements)
-    return ~found if invert else found
+    assume_unique, invert = bool(assume_unique), bool(invert)
+    return at_run_time(lambda a, b: np.isin(a, b, assume_unique, invert), element, test_elements)
 
 
 implements(np.argwhere)(lambda a: np.argwhere(static(np.not_equal(a, 0))))

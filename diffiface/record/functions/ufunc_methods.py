@@ -22,9 +22,10 @@ _ASSOCIATIVE = "maximum minimum fmax fmin hypot logaddexp logaddexp2 logical_and
 
 def _define_outer(ufunc: Any) -> None:
     @implements(ufunc.outer)
-    def outer(a: Any, b: Any) -> Any:
+    def outer(a: Any, b: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
         a, b = lift_all(a, b)
-        return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
+        options = {} if dtype is None else {"dtype": dtype, "casting": casting}
+        return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **options)
 
 
 def _define_accumulate(ufunc: Any, along_first: Callable[[Any], Any]) -> None:
@@ -84,7 +85,9 @@ def hypot_reduce(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
     a = as_float(a)
     scale = frozen(np.max(abs(a), axis, keepdims=True, initial=0))  # the squares may overflow
     scale = np.where(np.isfinite(scale) & (scale > 0), scale, 1)
-    length = np.linalg.norm(a / scale, axis=axis, keepdims=keepdims) if count(a, axis) else np.sum(a, axis)
+    if not count(a, axis):
+        return np.sum(a, axis, keepdims=keepdims)
+    length = np.linalg.vector_norm(a / scale, axis=axis, keepdims=keepdims)
     return length * scale.reshape(length.shape)
 
 

@@ -38,8 +38,9 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
 @implements(integrate.cumulative_trapezoid)
 def cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, initial: Any = None) -> Any:
     total = np.cumsum(_trapezoids(*_samples(y, x, dx, axis)), axis=-1)
-    if static(initial) is not None:  # SciPy accepts only zero
-        total = np.concatenate([np.zeros((*total.shape[:-1], 1), total.dtype), total], axis=-1)
+    if initial is not None:  # SciPy 1.14 accepts any number here, and does not add it to the rest
+        first = np.full((*total.shape[:-1], 1), static(initial), total.dtype)
+        total = np.concatenate([first, total], axis=-1)
     return np.moveaxis(total, -1, static(axis))
 
 

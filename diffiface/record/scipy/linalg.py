@@ -41,6 +41,8 @@ def _assumed(a: Any, structure: str | None, lower: Any) -> Any:
         below, above = _BANDS[structure]
         offsets = np.subtract.outer(*[np.arange(a.shape[-1])] * 2)
         return np.where((offsets <= below) & (-offsets <= above), a, 0)
+    if structure not in ("sym", "symmetric", "her", "hermitian", "pos", "positive definite"):
+        raise Unsupported(f"assume_a={structure!r}")
     return symmetric(a, lower)
 
 
@@ -103,7 +105,7 @@ def solve_triangular(
     check_finite: Any = True,
 ) -> Any:
     a, b = validated(check_finite, a, b)
-    a, flipped = _unit_diagonal(a) if unit_diagonal else a, static(trans) not in (0, "N")
+    a, flipped = _unit_diagonal(a) if unit_diagonal else a, static(trans) not in (0, "N", None)
     return solved(la.triangular_solve, a.mT if flipped else a, b, bool(lower) != flipped)
 
 
@@ -180,7 +182,7 @@ def lu_solve(lu_and_piv: Any, b: Any, trans: Any = 0, *, check_finite: Any = Tru
     if both.ndim > 2 or b.ndim > 2:
         raise Unsupported("a stack of matrices")
     rows = apply(lambda node: opaque(_row_order, (node,), node.shape, INT), pivots)
-    if static(trans):
+    if int(trans or 0):  # as SciPy's wrapper of LAPACK converts it
         half = solved(la.triangular_solve, both.T, b, True)
         x = solved(la.triangular_solve, _unit_diagonal(both.T), half, False)
         return x[np.argmax(rows[:, None] == np.arange(len(b)), 0)]
@@ -278,7 +280,9 @@ def lstsq(a: Any, b: Any, cond: Any = None, *, check_finite: Any = True, lapack_
     if a.ndim > 2 or b.ndim > 2:
         raise Unsupported("a stack of matrices")
     cutoff = np.finfo(a.dtype).eps if cond is None else static(cond)
-    x, residuals, rank, s = n.least_squares(a, b, cutoff if cutoff > 0 else np.finfo(a.dtype).eps / 2)
+    # LAPACK's drivers differ in the cutoffs that they replace by the machine's precision.
+    honoured = cutoff >= 0 if lapack_driver in ("gelss", "gelsy") else 0 < cutoff < 1
+    x, residuals, rank, s = n.least_squares(a, b, cutoff if honoured else np.finfo(a.dtype).eps / 2)
     if lapack_driver != "gelsy":
         return x, residuals, rank, s
     if rank < min(a.shape):

@@ -172,7 +172,11 @@ def _require_active(value: Any) -> None:
         raise Unsupported
 
 
-def _operation(kind: type, name: str) -> None:
+def _operation(public: type, name: str) -> None:
+    """Define a method in the class that `public` inherits it from, since other formats share that one."""
+    kind = next((base for base in getattr(public, "__mro__", ()) if name in vars(base)), None)
+    if kind is None:
+        return
     original = getattr(kind, name)
 
     @implements_method(kind, name, exact=True)
@@ -190,12 +194,11 @@ def _operation(kind: type, name: str) -> None:
         return apply(lambda node: node, found.astype(expected.dtype, copy=False), value=expected)
 
 
-_BASE = next(kind for kind in sparse.csr_array.__mro__ if "__matmul__" in vars(kind))
 for _name in "__matmul__", "__rmatmul__", "__mul__", "__rmul__", "__truediv__":
-    _operation(_BASE, _name)
+    _operation(sparse.csr_array, _name)
 _operation(sparse.spmatrix, "__mul__")
 _operation(sparse.spmatrix, "__rmul__")
-_operation(next(kind for kind in sparse.coo_array.__mro__ if "dot" in vars(kind)), "dot")
+_operation(sparse.coo_array, "dot")
 
 
 def _from_diagonals(function: Any) -> None:
