@@ -93,6 +93,7 @@ def test_a_dropped_preparation_frees_the_function_and_its_data(name, style):
 def test_machine_code_and_what_made_it_are_freed():
     process = psutil.Process()
 
+    @host.in_turn  # so that the loads share a thread, since qemu keeps 250 kB of each one that has ended
     def resident(count):
         for _ in range(count):
             host.load("define i64 @f(i64 %x) {\nret i64 %x\n}", host.target())
