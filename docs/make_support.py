@@ -29,6 +29,11 @@ These can be called on traced values, on every backend that records. A function 
 supported still works on values that depend only on `args`. Where it would lose a derivative, it raises
 `UntraceableError`; wrap that step in `di.differentiate_with`, or give it a rule with `di.custom_rule`.
 
+NumPy 2.5 and SciPy return eigenvalues in a complex dtype even where they are real. Such a spectrum is
+followed through `.real`, `abs`, indexing, sorting, sums, products and elementary functions. Each call checks
+that the spectrum and these results are still real and finite. A complex eigenvalue, or the square root of a
+negative one, raises `UntraceableError`.
+
 `python docs/make_support.py` generates this page from the code, here with {VERSIONS}.
 """
 #: Public modules whose functions are defined without being intercepted.

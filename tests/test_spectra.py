@@ -50,6 +50,8 @@ USES = {
     "lists": lambda w: math.prod(z.real for z in w.tolist()),
     "poly": lambda w: np.poly(w)[1:] @ WEIGHTS,
     "dtype": lambda w: w.real[int(np.iscomplexobj(w))] * w.dtype.itemsize + isinstance(w[0] * 2, complex),
+    "statistics": lambda w: (np.median(w) + np.nanmax(w) * np.add.reduce(w) + np.unique(w)[0]).real,
+    "gaps": lambda w: (np.triu(np.subtract.outer(w, w)) @ np.vander(w)).real[0] @ WEIGHTS + np.var(w),
     "in place": in_place,
 }
 

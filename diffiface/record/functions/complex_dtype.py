@@ -20,18 +20,20 @@ from ..tracer import HOOKS, ArrayTracer, Tracer
 from ..values import TRACERS, is_traced, tracers_in, values_of
 
 #: These move, choose or test entries, or give a real result.
-_WITHOUT_ARITHMETIC = """absolute all allclose amax amin any append argmax argmin argsort array array_equal
-asanyarray asarray ascontiguousarray astype atleast_1d atleast_2d broadcast_to column_stack common_type
-concatenate conjugate copy count_nonzero delete diag diagonal empty_like equal expand_dims flip fliplr flipud
-greater greater_equal hstack imag isclose iscomplex iscomplexobj isfinite isinf isnan isreal isrealobj less
-less_equal linalg.norm matrix_transpose max maximum min minimum moveaxis ndim negative nonzero not_equal
-ones_like partition positive ravel real real_if_close repeat reshape result_type roll shape size sort squeeze
-stack std swapaxes take take_along_axis tile transpose var vstack where zeros_like"""
+_WITHOUT_ARITHMETIC = """absolute all allclose amax amin any append argmax argmin argsort argwhere array
+array_equal array_split asanyarray asarray ascontiguousarray astype atleast_1d atleast_2d block broadcast_to
+column_stack common_type concatenate conjugate copy count_nonzero delete diag diagonal empty_like equal
+expand_dims flatnonzero flip fliplr flipud greater greater_equal hstack imag insert isclose iscomplex
+iscomplexobj isfinite isinf isnan isreal isrealobj less less_equal linalg.norm matrix_transpose max maximum
+min minimum moveaxis nanargmax nanargmin nanmax nanmin ndim negative nonzero not_equal ones_like partition
+positive ravel real real_if_close repeat reshape result_type roll shape size sort split squeeze stack std
+swapaxes take take_along_axis tile transpose tril triu unique var vstack where zeros_like"""
 #: Wherever one of these is finite in real arithmetic, complex arithmetic gives the same result.
-_ARITHMETIC = """add arccos arccosh arcsin arcsinh arctan arctanh around average cos cosh cumprod cumsum diff
-divide dot einsum exp exp2 expm1 inner kron linalg.det linalg.inv linalg.matrix_power linalg.multi_dot
-linalg.solve log log10 log1p log2 matmul mean multiply outer poly polyval power prod ptp reciprocal round sign
-sin sinh sqrt square subtract sum tan tanh tensordot trace vdot"""
+_ARITHMETIC = """add add.outer add.reduce arccos arccosh arcsin arcsinh arctan arctanh around average cos cosh
+cumprod cumsum diff divide dot einsum exp exp2 expm1 inner kron linalg.det linalg.inv linalg.matrix_power
+linalg.multi_dot linalg.solve log log10 log1p log2 matmul mean median multiply multiply.outer multiply.reduce
+nanmean nanprod nansum outer poly polyval power prod ptp reciprocal round sign sin sinh sqrt square subtract
+subtract.outer sum tan tanh tensordot trace vander vdot"""
 
 
 def _functions(names: str) -> set[object]:
@@ -118,7 +120,7 @@ for _name in ["len", "iter", "contains", "iadd", "isub", "imul", "itruediv", "ip
     setattr(ComplexArrayTracer, f"__{_name}__", getattr(ArrayTracer, f"__{_name}__"))
 for _name in ["fill", "sort", "partition"]:
     setattr(ComplexArrayTracer, _name, getattr(ArrayTracer, _name))
-TRACERS.update([ComplexTracer, ComplexArrayTracer])
+TRACERS.update([ComplexTracer, ComplexArrayTracer])  # type: ignore[list-item]
 
 
 def as_complex(real: Any) -> ComplexTracer:
