@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cases
 import checker
 import diffiface as di
-from diffiface.ir import derivatives, structure
+from diffiface.ir import densities, derivatives, incomplete, special, structure
 from diffiface.ir import elementwise as e
 from diffiface.ir.core import FLOAT64, PRIMITIVES, TUPLE, Program, constant, placeholder
 from diffiface.ir.interpret import interpreter
@@ -73,6 +73,10 @@ UNRECORDED = {
     "exp_share": (e.exp_share, 2),
     "over_exp": (e.over_exp, 3),
     "direction": (e.direction, 2),
+    "one_minus_square": (e.one_minus_square, 1),
+    "lorentzian": (e.lorentzian, 1),
+    "sech_squared": (lambda a: e.sech_squared(a, e.tanh(a)), 1),
+    "cosine": (lambda a, b: e.cosine(a, b, e.hypot(a, b)), 2),
     "cofactors": (lambda *rows: PRIMITIVES["cofactors"](structure.stack(rows)), 3),
     "expm_frechet": (
         lambda *rows: PRIMITIVES["expm_frechet"](-structure.stack(rows), structure.stack(rows[::-1])),
@@ -83,6 +87,13 @@ UNRECORDED = {
     "erfcx_derivative": (lambda a: PRIMITIVES["erfcx_derivative"](1, a), 1),
     "gammainc_derivative": (lambda *args: PRIMITIVES["gammainc_derivative"]((1,), *args), 2),
     "betainc_derivative": (lambda *args: PRIMITIVES["betainc_derivative"]((1, 0), *args), 3),
+    "stdtr_derivative": (lambda *args: PRIMITIVES["stdtr_derivative"]((1,), *args), 2),
+    "student_log_density": (lambda *args: densities.student(2, *args), 2),
+    "gamma_log_density": (lambda a, x: incomplete._gamma_by_x(a + 400, x + 400), 2),
+    "beta_log_density": (lambda a, b, x: incomplete._beta_by_x(a + 200, b + 200, 0.5 + x / 100), 3),
+    "polygamma_difference": (lambda a, step: special.polygamma_difference(1, a, step / 300), 2),
+    "rgamma_derivative": (lambda a: PRIMITIVES["rgamma_derivative"](2, a - 1), 1),
+    "pseudo_huber_slope": (lambda *args: PRIMITIVES["pseudo_huber_slope"](*args), 2),
     "scatter_add": (lambda a: structure.scatter_add(a, ROWS, 4), 1),
     "embed": (lambda a, b: structure.embed([a, b], [(range(3),), (range(4, -1, -2),)], (5,)), 2),
 }

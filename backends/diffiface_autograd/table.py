@@ -10,11 +10,12 @@ from diffiface.ir.structure import as_slices
 from diffiface.wrapping.lowering import Table, always, named
 
 TABLE = Table(
-    # Left out, among others: divide and arcsinh, whose rules overflow; where, exp2, log2 and log10, whose
-    # rules leave float32; concatenate, whose rule is quadratic in the number of parts.
+    # Left out, among others: divide, tanh and the inverse functions, whose rules overflow or lose digits;
+    # where, exp2, log2 and log10, whose rules leave float32; concatenate, whose rule is quadratic in the
+    # number of parts.
     direct={
         **named(anp, "add subtract multiply negative square sqrt exp log log1p matmul"),
-        **named(anp, "sin cos tan arcsin arccos arctan sinh cosh tanh arctanh"),
+        **named(anp, "sin cos tan sinh cosh"),
         "reshape": lambda node: lambda x: anp.reshape(x, node.shape),
         "transpose": lambda node: lambda x: anp.transpose(x, node.params),
         "slice": lambda node: itemgetter(as_slices(node.params)),

@@ -65,7 +65,7 @@ def _cholesky(a: Any) -> Any:
 TABLE = Table(
     direct={
         **named(jnp, "add subtract multiply negative square sqrt cbrt exp log log1p where matmul"),
-        **named(jnp, "sin cos tan arcsin arccos arctan sinh cosh tanh arctanh"),
+        **named(jnp, "sin cos tan sinh cosh"),
         **named(jnp, "sign floor ceil trunc rint less less_equal equal not_equal"),
         **named(jnp, "logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor"),
         "floor_divide": _division(jnp.floor_divide),
@@ -92,7 +92,7 @@ TABLE = Table(
         "max": _over_axes(jnp.max),
         "min": _over_axes(jnp.min),
         # Its rules for these overflow, or lose digits, where the derivative is an ordinary number.
-        **named(jnp, "expm1 arcsinh arccosh arctan2 logaddexp"),
+        **named(jnp, "expm1 tanh arcsin arccos arctan arcsinh arccosh arctanh arctan2 logaddexp"),
         "divide": always(_divide),
         "remainder": _division(jnp.remainder),
         "fmod": _division(jnp.fmod),

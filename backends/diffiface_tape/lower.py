@@ -77,6 +77,8 @@ def lower(node: Node) -> Node | None:
     prim, args = node.prim, node.args
     if prim is e.power and node.dtype.kind == "f" and (exponent := uniform(args[1])) is not None:
         return _power(args[0], float(exponent))
+    if prim is e.sech_squared:  # whose instruction is cheaper than its expansion
+        return None
     if prim is e.logaddexp:
         a, b = args
         return e.where(e.equal(a, b), a + math.log(2), e.maximum(a, b) + e.log1p(e.exp(-e.absolute(a - b))))

@@ -61,6 +61,7 @@ _INSTRUCTIONS: dict[str, tuple[str, int, Callable[..., Value]]] = {
     "exp": ("f", 25, vector_math.exp),
     "expm1": ("f", 25, vector_math.expm1),
     "tanh": ("f", 32, vector_math.tanh),
+    "sech_squared": ("f", 6, vector_math.sech_squared),
     "log": ("f", 36, vector_math.log),
     "log1p": ("f", 48, vector_math.log1p),
     "sin": ("f", 30, lambda a: vector_math.sin_and_cos(a)[0]),

@@ -7,7 +7,7 @@ order first, are Chebyshev interpolants (`mpmath.chebyfit`) of the function name
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from .assembly import Builder, Value
@@ -120,6 +120,29 @@ def tanh(x: Value) -> Value:
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
+def _unless_rare(rare: Value, usual: Sequence[Value], exact: Callable[[], Sequence[Value]]) -> list[Value]:
+    """The `usual` values, or if any lane is `rare` those of `exact`, whose code runs only then."""
+    builder, before = rare.builder, rare.builder.block
+    anywhere = builder.pure(f"bitcast {rare} to i{rare.lanes}")
+    with builder.rarely(builder.pure(f"icmp ne i{rare.lanes} {anywhere}, 0")):
+        slow, inside = exact(), builder.block
+    return [
+        a.result(f"phi {a.kind} [{a.name}, %{before}], [{b.name}, %{inside}]") for a, b in zip(usual, slow)
+    ]
+
+
+def sech_squared(x: Value, tanh_x: Value) -> Value:
+    """1 - tanh**2, until that has lost 10 bits of a double or 5 of a float, and beyond from exp."""
+    usual = (x.like(1) - tanh_x) * (tanh_x + 1)
+    saturated = usual < (2.0**-10 if x.element == "double" else 2.0**-5)
+
+    def exact() -> list[Value]:
+        decay = exp(x.intrinsic("fabs") * -2)
+        return [saturated.select(decay * 4 / ((decay + 1) * (decay + 1)), usual)]
+
+    return _unless_rare(saturated, [usual], exact)[0]
+
+
 def _log_plus(x: Value, correction: Value | None) -> Value:
     form = _FORMATS[x.element]
     tiny = x < 2.0 ** (1 - form.bias)
@@ -185,12 +208,7 @@ def sin_and_cos(x: Value) -> tuple[Value, Value]:
     cosine = _bits(swapped.select(odd, even)) ^ (((turns + 1) << top - 1) & -(1 << top))
     fast = sine.convert("bitcast", x.element), cosine.convert("bitcast", x.element)
 
-    far, before = size > form.trig_limit, builder.block
-    anywhere = builder.pure(f"bitcast {far} to i{x.lanes}")
-    with builder.rarely(builder.pure(f"icmp ne i{x.lanes} {anywhere}, 0")):
-        slow, inside = (_repair("sin", x, far, fast[0]), _repair("cos", x, far, fast[1])), builder.block
-    both = [
-        x.result(f"phi {x.kind} [{a.name}, %{before}], [{b.name}, %{inside}]") for a, b in zip(fast, slow)
-    ]
+    far = size > form.trig_limit
+    both = _unless_rare(far, fast, lambda: (_repair("sin", x, far, fast[0]), _repair("cos", x, far, fast[1])))
     builder.known[key] = both[0], both[1]
     return both[0], both[1]

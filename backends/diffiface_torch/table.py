@@ -82,9 +82,7 @@ def _triangular_solve(node: Node) -> Compute:
 TABLE = Table(
     direct={
         **named(torch, "add subtract multiply divide negative square sqrt where matmul"),
-        **named(
-            torch, "exp exp2 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arctanh"
-        ),
+        **named(torch, "exp exp2 log log2 log10 log1p sin cos tan sinh cosh"),
         **named(torch, "maximum minimum less less_equal not_equal"),
         **named(torch, "logical_and logical_or logical_not bitwise_and bitwise_or bitwise_xor"),
         "equal": always(torch.eq),
@@ -113,7 +111,8 @@ TABLE = Table(
     },
     # Torch's rules for these overflow, lose digits or give NaN where the derivative is an ordinary number.
     value_only={
-        **named(torch, "expm1 arcsinh arccosh arctan2 hypot logaddexp copysign"),
+        **named(torch, "expm1 tanh arcsin arccos arctan arcsinh arccosh arctanh"),
+        **named(torch, "arctan2 hypot logaddexp copysign"),
         "remainder": _on_floats(torch.remainder),
         "fmod": _on_floats(torch.fmod),
         **named(torch.special, "erf erfc erfcx gammaln log_ndtr"),

@@ -112,6 +112,11 @@ def _power_base(t: Node, y: Node, a: Node, b: Node) -> Node:
     return t * (b * power(a, where(flat, 0, b - 1)))
 
 
+def _sech_squared(exponential: Any) -> Any:
+    sech = 2 / (exponential + 1 / exponential)
+    return sech * sech
+
+
 def _same(t: Node, *_: Node) -> Node:
     return t
 
@@ -143,21 +148,21 @@ log1p: E = E(np.log1p, lambda t, y, a: t / (1 + a))
 sin: E = E(np.sin, lambda t, y, a: t * cos(a))
 cos: E = E(np.cos, lambda t, y, a: -t * sin(a))
 tan: E = E(np.tan, lambda t, y, a: t * (1 + square(y)))
-arcsin: E = E(np.arcsin, lambda t, y, a: t / sqrt((1 - a) * (1 + a)))
-arccos: E = E(np.arccos, lambda t, y, a: -t / sqrt((1 - a) * (1 + a)))
-arctan: E = E(np.arctan, lambda t, y, a: t / (1 + square(a)))
+arcsin: E = E(np.arcsin, lambda t, y, a: t / sqrt(one_minus_square(a)))
+arccos: E = E(np.arccos, lambda t, y, a: -t / sqrt(one_minus_square(a)))
+arctan: E = E(np.arctan, lambda t, y, a: t * lorentzian(a))
 sinh: E = E(np.sinh, lambda t, y, a: t * cosh(a))
 cosh: E = E(np.cosh, lambda t, y, a: t * sinh(a))
-tanh: E = E(np.tanh, lambda t, y, a: t * ((1 - y) * (1 + y)))
+tanh: E = E(np.tanh, lambda t, y, a: t * sech_squared(a, y))
 arcsinh: E = E(np.arcsinh, lambda t, y, a: t / hypot(a, 1))
 arccosh: E = E(np.arccosh, lambda t, y, a: t / (sqrt(a - 1) * sqrt(a + 1)))
-arctanh: E = E(np.arctanh, lambda t, y, a: t / ((1 - a) * (1 + a)))
+arctanh: E = E(np.arctanh, lambda t, y, a: t / one_minus_square(a))
 arctan2: E = E(
     np.arctan2,
     lambda t, y, a, b: t * (b / hypot(a, b) / hypot(a, b)),
     lambda t, y, a, b: -t * (a / hypot(a, b) / hypot(a, b)),
 )
-hypot: E = E(np.hypot, lambda t, y, a, b: t * direction(a, y), lambda t, y, a, b: t * direction(b, y))
+hypot: E = E(np.hypot, lambda t, y, a, b: t * cosine(a, b, y), lambda t, y, a, b: t * cosine(b, a, y))
 logaddexp: E = E(np.logaddexp, lambda t, y, a, b: t * logistic(a - b), lambda t, y, a, b: t * logistic(b - a))
 absolute: E = E(np.absolute, lambda t, y, a: t * sign(a))
 copysign: E = E(np.copysign, lambda t, y, a, b: t * (sign(a) * sign(y)), None)
@@ -181,10 +186,31 @@ cast: _Cast = _Cast(np.asarray, lambda t, y, a: cast(t, y.dtype), name="cast")
 alias: E = E(lambda a: a, _same, name="alias", expansion=lambda a: a)
 stop_gradient: E = E(lambda a: a, None, name="stop_gradient", expansion=lambda a: a)
 
-# These three exist for their derivatives, which stay finite where those of their expansions do not.
+# The rest exist for their derivatives, which stay finite and keep their digits where those of their
+# expansions do not.
+one_minus_square: E = E(
+    lambda a: (1 - a) * (1 + a),
+    lambda t, y, a: -2 * t * a,
+    name="one_minus_square",
+    expansion=lambda a: (1 - a) * (1 + a),
+)
+lorentzian: E = E(
+    lambda a: 1 / (1 + a * a),
+    lambda t, y, a: t * (-2 * (a * y) * y),
+    name="lorentzian",
+    expansion=lambda a: 1 / (1 + square(a)),
+)
+# `rough` is tanh(a), to within rounding of 1. Compiled code saves the exponential where that is enough.
+sech_squared: E = E(
+    lambda a, rough: _sech_squared(np.exp(a)),
+    lambda t, y, a, rough: t * (-2 * y * tanh(a)),
+    None,
+    name="sech_squared",
+    expansion=lambda a, rough: _sech_squared(exp(a)),
+)
 logistic: E = E(
     lambda a: 1 / (1 + np.exp(-a)),
-    lambda t, y, a: t * (y * logistic(-a)),
+    lambda t, y, a: t * (0.25 * sech_squared(0.5 * a, 2 * y - 1)),
     name="logistic",
     expansion=lambda a: 1 / (1 + exp(-a)),
 )
@@ -210,4 +236,14 @@ direction: E = E(
     lambda t, y, a, length: -(t / length) * y,
     name="direction",
     expansion=lambda a, length: a / where(equal(length, 0), 1, length),
+)
+# The `direction` of `a` in a vector of two entries. `length` must be their `hypot`, whose share of the
+# derivative is in the rules for the entries, since 1 - cosine**2 would cancel.
+cosine: E = E(
+    lambda a, b, length: direction.function(a, length),
+    lambda t, y, a, b, length: t * (cosine(b, a, length) / length * cosine(b, a, length)),
+    lambda t, y, a, b, length: -t * (cosine(b, a, length) / length * y),
+    None,
+    name="cosine",
+    expansion=lambda a, b, length: direction(a, length),
 )

@@ -1,21 +1,35 @@
 """SciPy's special functions, as elementwise primitives. Their rules need no others, to any order.
 
-The rule for the order of a Bessel or zeta function is missing. Whoever builds one checks that the order
-carries no derivative.
+The rule for the order of a zeta function is missing. Whoever builds one checks that the order carries no
+derivative.
 """
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..libraries import lazy_module, tolerant
-from .core import Node
-from .elementwise import E, Rule, equal, exp, log, log1p, sign, square, where
+from .core import Node, Operand
+from .elementwise import (
+    E,
+    Rule,
+    absolute,
+    cosine,
+    equal,
+    exp,
+    expm1,
+    hypot,
+    log,
+    log1p,
+    square,
+    stop_gradient,
+    where,
+)
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 
@@ -56,6 +70,14 @@ def _ratio(a: Node, b: Node) -> Node:
     return a / where(equal(a, 0) & equal(b, 0), 1, b)
 
 
+def polynomial(x: Node, coefficients: Sequence[Operand]) -> Node:
+    """Evaluate a polynomial, given at least two coefficients with the lowest order first."""
+    total = x * coefficients[-1] + coefficients[-2]
+    for coefficient in coefficients[-3::-1]:
+        total = total * x + coefficient
+    return total
+
+
 def _times_log(logarithm: E) -> Callable[[Node, Node], Node]:
     return lambda a, b: a * logarithm(where(equal(a, 0) & equal(b, b), 1, b))
 
@@ -84,6 +106,54 @@ _exprel_derivative: Derivative = Derivative(
     name="exprel_derivative",
 )
 
+
+def _expm1_over(order: int, c: Any, x: Any) -> Any:
+    z = np.where(c == 0, 0, c * x)
+    if order:
+        near = x ** (order + 1) * _exprel_derivative.function(order, z)
+    else:
+        near = np.where(abs(z) < 1e-17, x, np.expm1(z) / c)
+    return np.where(z < -800, math.factorial(order) / (-c) ** (order + 1), near)
+
+
+class _Expm1Over(Derivative):
+    def expand(self, node: Node) -> Node | None:
+        c, x = node.args
+        return None if node.params else where(equal(c, 0) | (absolute(c * x) < 1e-17), x, expm1(c * x) / c)
+
+
+#: expm1(c x) / c, which is smooth through c = 0, and its derivatives by c.
+expm1_over: Derivative = _Expm1Over(
+    _expm1_over,
+    lambda t, y, c, x: t * expm1_over(y.params + 1, c, x),
+    lambda t, y, c, x: t * math.prod([x] * y.params, start=exp(c * x)),
+    name="expm1_over",
+)
+
+
+def _excess(delta: Node, r: Node) -> Node:
+    """hypot(delta, r) - delta, without the cancellation."""
+    return r * _ratio(r, hypot(delta, r) + delta)
+
+
+def _cubed(a: Node) -> Node:
+    return a * square(a)
+
+
+pseudo_huber = row(
+    "pseudo_huber",
+    lambda t, y, d, r: where(d < 0, 0, t * (_excess(d, r) * _ratio(_excess(d, r), hypot(d, r)))),
+    lambda t, y, d, r: where(d < 0, 0, t * _pseudo_huber_slope(d, r)),
+    expansion=lambda d, r: where(d < 0, math.inf, d * _excess(d, r)),
+)
+_pseudo_huber_slope: E = E(
+    lambda d, r: d * cosine.function(r, d, np.hypot(d, r)),
+    lambda t, y, d, r: t * _cubed(cosine(r, d, hypot(d, r))),
+    lambda t, y, d, r: t * _cubed(cosine(d, r, hypot(d, r))),
+    name="pseudo_huber_slope",
+    expansion=lambda d, r: d * cosine(r, d, hypot(d, r)),
+)
+
 # The error function
 
 
@@ -97,6 +167,24 @@ def _erfcx_derivatives(order: int, x: Any) -> Any:
     return np.where(x > 8, np.polyval(terms[::-1], large**-2) / large * (-1 / large) ** order, near)
 
 
+def _dawsn_slope(a: Node, y: Node) -> Node:
+    # 1 - 2 a y cancels for large a, where the asymptotic series converges to the last digit.
+    far = absolute(a) > 8
+    inverse = square(1 / where(far, a, 8))
+    terms = [-math.gamma(n + 1.5) / _ROOT_PI for n in range(22)]
+    return where(far, inverse * polynomial(inverse, terms), 1 - 2 * where(far, 0, a) * y)
+
+
+def _inverse_mills_slope(a: Node, y: Node) -> Node:
+    # a + y cancels in the left tail. The series there solves y' = -y (a + y) in powers of 1 / a.
+    terms = [1]
+    for n in range(9):
+        terms.append(-(2 * n + 1) * terms[n] - sum(p * q for p, q in zip(terms, terms[::-1])))
+    far = a < -20
+    series = polynomial(square(1 / where(far, a, -20)), [-1, *[(2 * n + 1) * c for n, c in enumerate(terms)]])
+    return where(far, series, -y * where(equal(y, 0), 0, a + y))
+
+
 erf = row("erf", lambda t, y, a: t * (2 / _ROOT_PI * exp(-square(a))))
 erfc = row("erfc", lambda t, y, a: t * (-2 / _ROOT_PI * exp(-square(a))))
 erfinv = row("erfinv", lambda t, y, a: t * (_ROOT_PI / 2 * exp(square(y))))
@@ -105,7 +193,7 @@ erfcx = row("erfcx", lambda t, y, a: t * _erfcx_derivative(1, a))
 _erfcx_derivative: Derivative = Derivative(
     _erfcx_derivatives, lambda t, y, a: t * _erfcx_derivative(y.params + 1, a), name="erfcx_derivative"
 )
-dawsn = row("dawsn", lambda t, y, a: t * (1 - 2 * a * y))
+dawsn = row("dawsn", lambda t, y, a: t * _dawsn_slope(a, y))
 ndtr = row(
     "ndtr",
     lambda t, y, a: t * (exp(-0.5 * square(a)) / (_ROOT_2 * _ROOT_PI)),
@@ -116,54 +204,100 @@ log_ndtr = row("log_ndtr", lambda t, y, a: t * _inverse_mills(a))
 # The normal density over its integral. Both vanish in the left tail, and the ratio does not.
 _inverse_mills: E = E(
     lambda a: _ROOT_2 / _ROOT_PI / ufuncs.erfcx(a / -_ROOT_2),
-    lambda t, y, a: -t * (y * (a + y)),
+    lambda t, y, a: t * _inverse_mills_slope(a, y),
     name="inverse_mills",
     expansion=lambda a: _ROOT_2 / _ROOT_PI / erfcx(a / -_ROOT_2),
 )
 
 # The gamma function
 
+
+def polygamma_values(order: int, a: Any) -> Any:
+    """The derivative of psi of this order, on NumPy arrays."""
+    if not order:
+        return ufuncs.psi(a)
+    return (-1.0) ** (order + 1) * math.factorial(order) * ufuncs._zeta(order + 1.0, a)
+
+
+def polygamma(order: int, a: Node) -> Node:
+    return (-1.0) ** (order + 1) * math.factorial(order) * zeta(order + 1, a) if order else psi(a)
+
+
+def polygamma_difference_values(order: int, a: Any, step: Any, rough: Any) -> Any:
+    """Mend `rough`, the change of a polygamma function over a step from `a`, where the step is short.
+
+    There the subtraction has cancelled, and Gauss's rule integrates the next polygamma function instead.
+    """
+    to_pole = np.where(a > 0, a, abs(a - np.rint(a)))
+    short = abs(step) * 256 < to_pole
+    if not short.any():
+        return rough
+    found = np.array(rough)
+    a, step = (np.broadcast_to(v, short.shape)[short] for v in (a, step))
+    places = a + step * np.array([[0.5 - math.sqrt(0.15)], [0.5], [0.5 + math.sqrt(0.15)]])
+    low, middle, high = polygamma_values(order + 1, places)
+    found[short] = step * ((5 * (low + high) + 8 * middle) / 18)
+    return found
+
+
+def polygamma_difference(order: int, a: Node, step: Node) -> Node:
+    """polygamma(a + step) - polygamma(a), with all of its digits however short the step is."""
+    # The plain difference is an argument so that its terms are shared, and computed before a broadcast.
+    rough = polygamma(order, a + step) - polygamma(order, a)
+    return _polygamma_difference(order, a, step, stop_gradient(rough))
+
+
+_polygamma_difference: Derivative = Derivative(
+    polygamma_difference_values,
+    lambda t, y, a, step, _: t * polygamma_difference(y.params + 1, a, step),
+    lambda t, y, a, step, _: t * polygamma(y.params + 1, a + step),
+    None,
+    name="polygamma_difference",
+)
+
+
+def _rgamma_derivatives(order: int, a: Any) -> Any:
+    # Beside a zero the powers of psi cancel, so left of 1/2 this differentiates gamma(1 - a) sin(pi a) / pi.
+    left = a < 0.5
+    at = np.where(left, 1 - a, a)
+    slopes = [np.where(left, (-1) ** (n + 1), -1) * polygamma_values(n, at) for n in range(order)]
+    found = [ufuncs.rgamma(at) ** np.where(left, -1, 1)]
+    for n in range(order):
+        found.append(sum(math.comb(n, k) * slopes[k] * found[n - k] for k in range(n + 1)))
+    whole = np.rint(a)
+    sine, cos = ((1 - 2 * (whole % 2)) * wave(math.pi * (a - whole)) for wave in (np.sin, np.cos))
+    waves = [math.pi ** (k - 1) * (sine, cos, -sine, -cos)[k % 4] for k in range(order + 1)]
+    reflected = sum(math.comb(order, k) * waves[k] * found[order - k] for k in range(order + 1))
+    return np.where(left, reflected, found[order])
+
+
 gamma = row("gamma", lambda t, y, a: t * (y * psi(a)))
-rgamma = row("rgamma", lambda t, y, a: -t * (y * psi(a)))
+rgamma = row("rgamma", lambda t, y, a: t * _rgamma_derivative(1, a))
+_rgamma_derivative: Derivative = Derivative(
+    _rgamma_derivatives, lambda t, y, a: t * _rgamma_derivative(y.params + 1, a), name="rgamma_derivative"
+)
 gammaln = row("gammaln", lambda t, y, a: t * psi(a))
 loggamma = row("loggamma", lambda t, y, a: t * psi(a))
 gammasgn = row("gammasgn")
 psi: E = row("psi", lambda t, y, a: t * zeta(2, a))
 zeta: E = row("_zeta", None, lambda t, y, s, q: -t * (s * zeta(s + 1, q)))
 betaln = row(
-    "betaln", lambda t, y, a, b: t * (psi(a) - psi(a + b)), lambda t, y, a, b: t * (psi(b) - psi(a + b))
+    "betaln",
+    lambda t, y, a, b: -t * polygamma_difference(0, a, b),
+    lambda t, y, a, b: -t * polygamma_difference(0, b, a),
 )
 beta = row(
     "beta",
-    lambda t, y, a, b: t * (y * (psi(a) - psi(a + b))),
-    lambda t, y, a, b: t * (y * (psi(b) - psi(a + b))),
+    lambda t, y, a, b: -t * (y * polygamma_difference(0, a, b)),
+    lambda t, y, a, b: -t * (y * polygamma_difference(0, b, a)),
 )
 binom = row(
     "binom",
-    lambda t, y, n, k: t * (y * (psi(n + 1) - psi(n - k + 1))),
+    lambda t, y, n, k: t * (y * polygamma_difference(0, n - k + 1, k)),
     lambda t, y, n, k: t * (y * (psi(n - k + 1) - psi(k + 1))),
 )
 poch = row(
-    "poch", lambda t, y, z, m: t * (y * (psi(z + m) - psi(z))), lambda t, y, z, m: t * (y * psi(z + m))
+    "poch",
+    lambda t, y, z, m: t * (y * polygamma_difference(0, z, m)),
+    lambda t, y, z, m: t * (y * psi(z + m)),
 )
-
-# Bessel functions
-
-i0 = row("i0", lambda t, y, x: t * i1(x))
-i1: E = row("i1", lambda t, y, x: t * (0.5 * (i0(x) + iv(2, x))))
-iv: E = row("iv", None, lambda t, y, v, x: t * (0.5 * (iv(v - 1, x) + iv(v + 1, x))))
-i0e = row("i0e", lambda t, y, x: t * (i1e(x) - sign(x) * y))
-i1e: E = row("i1e", lambda t, y, x: t * (0.5 * (i0e(x) + ive(2, x)) - sign(x) * y))
-ive: E = row("ive", None, lambda t, y, v, x: t * (0.5 * (ive(v - 1, x) + ive(v + 1, x)) - sign(x) * y))
-j0 = row("j0", lambda t, y, x: -t * j1(x))
-j1: E = row("j1", lambda t, y, x: t * (0.5 * (j0(x) - jv(2, x))))
-jv: E = row("jv", None, lambda t, y, v, x: t * (0.5 * (jv(v - 1, x) - jv(v + 1, x))))
-y0 = row("y0", lambda t, y, x: -t * y1(x))
-y1: E = row("y1", lambda t, y, x: t * (y0(x) - y / x))
-yv: E = row("yv", None, lambda t, y, v, x: t * (0.5 * (yv(v - 1, x) - yv(v + 1, x))))
-k0 = row("k0", lambda t, y, x: -t * k1(x))
-k1: E = row("k1", lambda t, y, x: -t * (k0(x) + y / x))
-kv: E = row("kv", None, lambda t, y, v, x: t * (-0.5 * (kv(v - 1, x) + kv(v + 1, x))))
-k0e = row("k0e", lambda t, y, x: t * (y - k1e(x)))
-k1e: E = row("k1e", lambda t, y, x: t * (y - k0e(x) - y / x))
-kve: E = row("kve", None, lambda t, y, v, x: t * (y - 0.5 * (kve(v - 1, x) + kve(v + 1, x))))

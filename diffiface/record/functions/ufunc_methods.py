@@ -10,6 +10,7 @@ from ...ir.structure import scatter_add
 from ...libraries import np
 from ..dispatch import implements
 from ..values import apply, lift_all, static
+from . import log_sums
 from .elementwise import as_float
 from .reductions import count
 from .steps import frozen
@@ -68,11 +69,8 @@ _define_cumulative(np.cumulative_prod, np.cumprod, 1)
 
 @implements(np.logaddexp.reduce)
 def log_sum_exp(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
-    a = as_float(a)
-    top = frozen(np.max(a, axis, keepdims=True, initial=-np.inf))
-    top = np.where(np.isfinite(top), top, 0)
-    total = np.sum(np.exp(a - top), axis, keepdims=keepdims)
-    return np.log(total) + top.reshape(total.shape)
+    found = log_sums.log_sum_exp(as_float(a), axis)[0]
+    return found if keepdims or not a.ndim else np.squeeze(found, axis)
 
 
 @implements(np.logaddexp2.reduce)

@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ...ir import bessel, incomplete
 from ...ir import elementwise as e
-from ...ir import incomplete
 from ...ir import special as primitives
 from ...ir.special import ufuncs as sp
 from ...libraries import Missing, np, tolerant
 from ..dispatch import ELEMENTWISE, NAMESPACES, implements
+from ..functions import log_sums
 from ..recording import Unsupported
 from ..values import apply, conform, is_traced, lift_all, static
 
@@ -51,7 +52,7 @@ def _with_order(prim: e.Elementwise) -> Callable[[Any, Any], Any]:
 
 _zeta = _with_order(primitives.zeta)
 
-for _prim in (vars(primitives) | vars(incomplete)).values():
+for _prim in (vars(primitives) | vars(bessel) | vars(incomplete)).values():
     if isinstance(_prim, e.Elementwise) and _prim.function is getattr(sp, _prim.name, None):
         if _prim is primitives.zeta:
             implements(_prim.function)(_zeta)
@@ -80,7 +81,11 @@ def log1p_over(c: Any, x: Any) -> Any:
 
 def expm1_over(c: Any, x: Any) -> Any:
     """expm1(c x) / c, smooth through c = 0."""
-    return x * sp.exprel(c * x)
+    if not (is_traced(c) or is_traced(x)):
+        return primitives.expm1_over.function(0, *np.broadcast_arrays(c * 1.0, x * 1.0))[()]
+    c, x = floats(c, x)
+    shape = np.broadcast_shapes(c.shape, x.shape)
+    return apply(lambda *nodes: primitives.expm1_over(0, *[conform(n, shape, x.dtype) for n in nodes]), c, x)
 
 
 def _boxcox(logarithm: Callable[[Any], Any], edge: float) -> Callable[[Any, Any], Any]:
@@ -99,16 +104,10 @@ def _huber(delta: Any, r: Any) -> Any:
     )
 
 
-def _pseudo_huber(delta: Any, r: Any) -> Any:
-    length = np.hypot(delta, r) + abs(delta)
-    return np.where(delta < 0, math.inf, delta * r * (r / np.where(length == 0, 1, length)))
-
-
 _composite("log_expit", lambda x: -np.logaddexp(0, -x))
 _composite("exp10", lambda x: 10**x)
 _composite("cosm1", lambda x: -2 * np.sin(x / 2) ** 2)
 _composite("huber", _huber)
-_composite("pseudo_huber", _pseudo_huber)
 _composite("boxcox", _boxcox(np.log, 0))
 _composite("boxcox1p", _boxcox(np.log1p, -1))
 _composite("inv_boxcox", lambda y, power: np.exp(log1p_over(power, y)))
@@ -135,17 +134,17 @@ def multigammaln(a: Any, d: Any) -> Any:
 
 
 @implements(special.factorial)
-def factorial(n: Any, exact: bool = False) -> Any:
-    if exact:
-        raise Unsupported("exact=True")
+def factorial(n: Any, exact: bool = False, extend: str = "zero") -> Any:
+    if exact or extend != "zero":
+        raise Unsupported("exact=True" if exact else f"extend={extend!r}")
     n = floats(n)[0]
     return np.where(n < 0, 0, sp.gamma(np.where(n < 0, 0, n) + 1))
 
 
 @implements(special.comb)
-def comb(N: Any, k: Any, *, exact: bool = False) -> Any:
-    if exact:
-        raise Unsupported("exact=True")
+def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> Any:
+    if exact or repetition:
+        raise Unsupported("exact=True" if exact else "repetition=True")
     N, k = floats(N, k)
     inside = (k <= N) & (k >= 0)
     return np.where(inside, sp.binom(np.where(inside, N, 1), np.where(inside, k, 1)), 0)
@@ -174,12 +173,6 @@ _by_recurrence("eval_hermite", lambda x: 2 * x, lambda k, x, p, q: 2 * (x * p - 
 _by_recurrence("eval_hermitenorm", lambda x: x, lambda k, x, p, q: x * p - k * q)
 
 
-def _peak(a: Any, axis: Any) -> Any:
-    """What to subtract before `exp`. The result does not depend on it, so it needs no derivative."""
-    peak = np.max(held(a), axis=axis, keepdims=True)
-    return np.where(np.isfinite(peak), peak, 0)
-
-
 @implements(special.logsumexp)
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
@@ -189,29 +182,19 @@ def logsumexp(
     if not a.size:
         raise Unsupported("an empty array")
     if weights:
-        peak = _peak(np.where(weights[0] == 0, -math.inf, a), axis)
-        # A weight of zero hides any term, but has a slope of its own as long as that is a number.
-        hidden = (weights[0] == 0) & ~(np.exp(a - peak) < math.inf)
-        terms = weights[0] * np.exp(np.where(hidden, -math.inf, a - peak))
+        found, total = log_sums.weighted_log_sum_exp(a, weights[0], axis, signed=return_sign)
     else:
-        peak = _peak(a, axis)
-        terms = np.exp(a - peak)
-    total = np.sum(terms, axis=axis, keepdims=keepdims)
-    # A sum of impossible events must not put NaN into the slopes of the sums that use it.
-    logarithm = np.log(np.where(total == 0, 1, abs(total) if return_sign else total))
-    found = np.where(total == 0, -math.inf, logarithm + peak.reshape(total.shape))
+        found, total = log_sums.log_sum_exp(a, axis)
+    if not keepdims:
+        found, total = np.squeeze(found, axis), np.squeeze(total, axis)
     return (found, np.sign(total)) if return_sign else found
 
 
 @implements(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Any:
-    x, axis = floats(x)[0], static(axis)
-    terms = np.exp(x - np.max(held(x), axis=axis, keepdims=True))
-    return terms / np.sum(terms, axis=axis, keepdims=True)
+    return log_sums.softmax(floats(x)[0], static(axis))
 
 
 @implements(special.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Any:
-    x, axis = floats(x)[0], static(axis)
-    x = x - _peak(x, axis)
-    return x - np.log(np.sum(np.exp(x), axis=axis, keepdims=True))
+    return log_sums.log_softmax(floats(x)[0], static(axis))
