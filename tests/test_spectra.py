@@ -110,6 +110,21 @@ def test_roots(roots):
     agrees(lambda c: roots(c).real @ WEIGHTS * (1 + np.iscomplexobj(roots(c))), c, c + 0.05)
 
 
+@EIGVALS
+def test_results_in_a_complex_dtype_are_real(eigvals):
+    def f(a):
+        w = eigvals(a)
+        return np.sum(w**2), w
+
+    (value, aux), gradient = di.prepare(f, FIRST, has_aux=True).value_and_gradient(SECOND)
+    assert_allclose(value, np.trace(SECOND @ SECOND))
+    assert_allclose(aux, eigvals(SECOND).real, strict=True)
+    assert_allclose(gradient, 2 * SECOND.T)
+    for spectrum in eigvals, lambda a: list(eigvals(a)):
+        jacobian = di.prepare(spectrum, FIRST, ops=["jacobian"]).jacobian(SECOND)
+        assert_allclose(jacobian.sum(axis=0).reshape(3, 3), np.eye(3), atol=1e-12)
+
+
 def test_the_characteristic_polynomial():
     agrees(lambda a: np.poly(a)[1:] @ WEIGHTS)
 

@@ -22,13 +22,22 @@ LEAF = Tree()
 
 
 def _is_real_array(value: Any) -> bool:
+    if isinstance(value, dict):  # which may answer for any attribute
+        return False
     dtype = getattr(value, "dtype", None)
     array = hasattr(value, "shape") and not hasattr(value, "index") and not hasattr(value, "nnz")
     real = dtype is not None and getattr(dtype, "kind", "f") in "biuf"
     return real and bool(array or foreign.library_of(value))  # a tensor has `index` too
 
 
+def _real_if_exact(value: Any) -> Any:
+    """Drop an imaginary part of zero. NumPy 2.5 gives one to real spectra, and so to what is made of them."""
+    is_complex = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "c"
+    return value.real if is_complex and not value.imag.any() else value
+
+
 def _classify(value: Any, path: str, leaves: list[Any]) -> Tree:
+    value = _real_if_exact(value)
     if type(value) is np.ndarray and holds_tracers(value):
         value = lift_all(value)[0]
     elif type(value).__module__.startswith(LABELLED) and hasattr(value, "to_numpy"):
@@ -44,8 +53,9 @@ def _classify_y(value: Any, path: str, leaves: list[Any]) -> Tree:
     if (
         type(value) in (list, tuple)
         and value
-        and all(is_number(v) or getattr(v, "shape", None) == () for v in value)
+        and all(is_number(v) or (not isinstance(v, dict) and getattr(v, "shape", None) == ()) for v in value)
     ):
+        value = list(map(_real_if_exact, value))
         value = lift_all(value)[0] if holds_tracers(value) else foreign.stack(value)
     tree = _classify(np.float64(value) if type(value) in (int, float) else value, path, leaves)
     if isinstance(tree, Setting) and not isinstance(value, str | bool | None):
@@ -63,7 +73,7 @@ def flatten_result(result: Any, has_aux: bool, returns: Returns) -> tuple[list[A
             f"With has_aux=True the function must return a pair (y, aux), but it returned {name_of(result)}. "
             "Return a pair, or drop has_aux."
         )
-    y = result[0] if has_aux else result
+    y = _real_if_exact(result[0] if has_aux else result)
     if type(y) in (int, float, bool):
         y = np.float64(y)
     elif type(y) is np.ndarray and holds_tracers(y):

@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import InputError, PrepMismatchError
 from ..ir.core import FLOAT32, FLOAT64
 from . import foreign
-from .trees import Record, Setting, Tree, branch_of, flatten
+from .trees import Record, Setting, Subclass, Tree, branch_of, flatten
 
 _NUMPY_ARRAYS = (np.ndarray, np.memmap)
 
@@ -125,6 +125,22 @@ def _holds_arrays(value: Any, depth: int = 4) -> bool:
     return depth > 0 and any(_holds_arrays(item, depth - 1) for item in inside)
 
 
+def _require_plain_attributes(branch: Subclass, path: str) -> None:
+    """Refuse an attribute that looks like a number to differentiate, since attributes are settings."""
+    template = branch.template
+    for name, value in template.attributes.items():
+        is_field = (
+            name in getattr(branch.kind, "__dataclass_fields__", ()) and _x_leaf(value, name) is not None
+        )
+        is_item = name in template.ambiguous and isinstance(value, float) and template.base in (list, tuple)
+        if is_field or is_item:
+            raise InputError(
+                f"{path}.{name} is an attribute of a {branch.kind.__name__}, of which only the items are "
+                "differentiated, so its derivative would be lost. Let a property return the item, pass the "
+                "attribute through args, or use a plain dataclass."
+            )
+
+
 def classify_x(value: Any, path: str, leaves: list[Any]) -> Tree:
     if (leaf := _x_leaf(value, path)) is not None:
         leaves.append(leaf)
@@ -136,6 +152,8 @@ def classify_x(value: Any, path: str, leaves: list[Any]) -> Tree:
                     f"{path}.{name} is not a field of {type(value).__name__}, so it is unknown whether it is "
                     "free or follows from the fields. Declare it as a field, or compute it in a property."
                 )
+        if isinstance(branch, Subclass):
+            _require_plain_attributes(branch, path)
         return branch
     is_array = type(value) is np.ndarray or foreign.library_of(value)
     if value.dtype == object if is_array else _holds_arrays(value):
@@ -158,7 +176,7 @@ _NO_ARGS = flatten((), "args", _classify_arg, [])
 
 
 def name_of(value: Any) -> str:
-    if hasattr(value, "shape") and hasattr(value, "dtype"):
+    if hasattr(type(value), "shape") and hasattr(value, "dtype"):
         return f"{value.dtype} of shape {tuple(value.shape)}"
     return "None" if value is None else f"a {type(value).__name__}"
 
@@ -179,12 +197,19 @@ class Signature:
         trees = [self.x] if isinstance(self.x, Array) and not args else [tree for _, tree in self._walk()]
         self.arrays = [tree for tree in trees if isinstance(tree, Array)]
         self.settings = [tree.value for tree in trees if isinstance(tree, Setting)]
+        self.settings += [tree.template.attributes for tree in trees if isinstance(tree, Subclass)]
         #: The leaf of x that decides which library's arrays the results are, if they are not NumPy's.
         self.foreign = next((leaf for leaf in self.arrays[: self.n_x] if leaf.library), None)
 
     def named_settings(self) -> list[tuple[str, Any]]:
         """Those that are known by their identity, so that what they hold counts as captured."""
-        return [(path, tree.value) for path, tree in self._walk() if type(tree) is Setting]
+        found = []
+        for path, tree in self._walk():
+            if type(tree) is Setting:
+                found.append((path, tree.value))
+            elif type(tree) is Subclass:
+                found += [(f"{path}.{name}", value) for name, value in tree.template.attributes.items()]
+        return found
 
     def _walk(self) -> Iterator[tuple[str, Tree]]:
         yield from self.x.walk("x")

@@ -7,9 +7,10 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from ..errors import InputError
+from .subclasses import Template, keys_of, stored_item, template_of
 
 _MAX_DEPTH = 100
 
@@ -111,13 +112,11 @@ class _NamedTuple(_Sequence):
     def child(self, value: Any, key: Any) -> Any:
         return getattr(value, key)
 
+    def read(self, value: Any, leaves: list[Any]) -> bool:
+        return super().read(value, leaves) and not getattr(value, "__dict__", None)
+
 
 class _Dict(Branch):
-    def __init__(self, example: Any, keys: Iterable[Any]) -> None:
-        super().__init__(example, keys)
-        self.empty = copy.copy(example)  # keeps what a subclass adds, such as a default
-        self.empty.clear()
-
     def read(self, value: Any, leaves: list[Any]) -> bool:
         if type(value) is not self.kind or tuple(value) != self.keys:
             return False
@@ -127,10 +126,33 @@ class _Dict(Branch):
         return True
 
     def build(self, leaves: Iterator[Any]) -> Any:
-        built = {} if self.kind is dict else copy.copy(self.empty)
-        for key, child in zip(self.keys, self.children):
-            built[key] = child.build(leaves)
-        return built
+        return {key: child.build(leaves) for key, child in zip(self.keys, self.children)}
+
+
+class Subclass(Branch):
+    """An instance of a subclass of dict, list or tuple. Its attributes are settings."""
+
+    def __init__(self, example: object, template: Template) -> None:
+        super().__init__(example, template.keys)
+        self.template, self.is_derivative = template, False
+
+    def child(self, value: Any, key: Any) -> Any:
+        return stored_item(value, key) if type(value) is self.kind else value[key]
+
+    def derivative(self) -> Tree:
+        other = cast(Subclass, super().derivative())
+        other.is_derivative = True
+        return other
+
+    def read(self, value: Any, leaves: list[Any]) -> bool:
+        if type(value) is not self.kind or keys_of(value) != self.keys or not self.template.matches(value):
+            return False
+        return all(
+            child.read(stored_item(value, key), leaves) for key, child in zip(self.keys, self.children)
+        )
+
+    def build(self, leaves: Iterator[Any]) -> Any:
+        return self.template.build([child.build(leaves) for child in self.children], not self.is_derivative)
 
 
 class Record(Branch):
@@ -174,11 +196,14 @@ def branch_of(value: Any) -> Branch | None:
     kind = type(value)
     if kind is list or kind is tuple:
         return _Sequence(value, range(len(value)))
-    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+    if kind is dict:
+        return _Dict(value, value)
+    if issubclass(kind, tuple) and hasattr(kind, "_fields") and not getattr(value, "__dict__", None):
         return _NamedTuple(value, kind._fields)
-    if dataclasses.is_dataclass(kind):
-        return Record(value)
-    return _Dict(value, value) if issubclass(kind, dict) else None
+    if issubclass(kind, dict | list | tuple):
+        template = template_of(value)
+        return Subclass(value, template) if template else None
+    return Record(value) if dataclasses.is_dataclass(kind) else None
 
 
 #: Given a value and its path: its form (a branch without children, or a leaf) and the leaves to append.
