@@ -15,8 +15,8 @@ from ..errors import BackendError, InputError, UntraceableError
 from ..ir.external import Routine
 from ..prep import Prep
 from ..record.values import holds_tracers, is_traced, lift_all
-from ..record.verify import all_agree
 from ..running.case import Request
+from ..running.verify import all_agree
 from ..structures.trees import Branch, Setting, Tree, branch_of, flatten
 from . import anchor
 from .closures import frozen
@@ -29,6 +29,8 @@ _LEAF = Tree()
 def _classify(value: Any, path: str, leaves: list[Any], integers: bool = False) -> Tree:
     if type(value) is np.ndarray and holds_tracers(value):
         (value,) = lift_all(value)
+    if isinstance(value, dict):  # which may answer for any attribute
+        return branch_of(value) or Setting(value)
     numeric = getattr(getattr(value, "dtype", None), "kind", "f") in "biuf" and not hasattr(value, "nnz")
     array = numeric and hasattr(value, "dtype") and hasattr(value, "shape") and not isinstance(value, type)
     if array or isinstance(value, float) or (integers and isinstance(value, int)):

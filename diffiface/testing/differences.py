@@ -10,7 +10,7 @@ import numpy as np
 
 WIDEST = 0.11
 _RATIO = math.e  # irrational, so that neither a period nor the grid of floats can fit every step
-_MOST = 64  # steps
+_SMALLEST = 1e-140  # entry that steps are fitted to, since the square of a step must not underflow
 _CHUNK = 4096  # components at a time, since each takes a dozen columns of work
 
 
@@ -65,7 +65,7 @@ def estimate(
     Its entries are differences of numbers of magnitude `size`, and NaN outside its domain. A step of
     `grain` is as large as the smallest entry of x that it moves.
     """
-    count = min(_MOST, math.ceil(math.log(WIDEST / (grain * eps**0.7), _RATIO) + 2))
+    count = math.ceil(math.log(WIDEST / (max(grain, _SMALLEST) * eps**0.7), _RATIO) + 2)
     steps = WIDEST / _RATIO ** np.arange(count)[:, None]
     right, left = (np.array([curve(sign * h) for h in steps[:, 0].tolist()]) for sign in (1, -1))
     parts = [slice(k, k + _CHUNK) for k in range(0, len(claim), _CHUNK)]

@@ -147,7 +147,7 @@ class _Judge:
                 else change(t * u)
             )
 
-        grain = max(1e-30, np.min(self.own / np.maximum(abs(u), abs(v)), initial=1))
+        grain = np.min(self.own / np.maximum(abs(u), abs(v)), initial=1)
         near = estimate(curve, self.order, grain, self.plain.eps, self.size, claim)
         natural = near.change / WIDEST**self.order
         bend = np.minimum(near.bend / WIDEST ** (self.order + 2), 1e6)  # stands for a higher derivative
