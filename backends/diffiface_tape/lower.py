@@ -11,6 +11,7 @@ from diffiface.ir import elementwise as e
 from diffiface.ir import reductions as r
 from diffiface.ir import structure as s
 from diffiface.ir.core import BOOL, FLOAT32, FLOAT64, INT, Node, constant, uniform
+from diffiface.ir.precision import widened_sum
 from diffiface.ir.products import matmul
 
 from .factorisations import factored
@@ -82,11 +83,8 @@ def lower(node: Node) -> Node | None:
     if prim is e.logaddexp:
         a, b = args
         return e.where(e.equal(a, b), a + math.log(2), e.maximum(a, b) + e.log1p(e.exp(-e.absolute(a - b))))
-    if prim is r.sum_ and node.dtype == FLOAT32 and args[0].size > 16 * node.size:
-        # Kernels add in running totals. In double precision those beat NumPy's pairwise sums.
-        return e.cast(r.sum_(e.cast(args[0], FLOAT64), node.params), FLOAT32)
     if prim is matmul and args[0].shape[-1] == 1:
         return s.broadcast_to(args[0], node.shape) * s.broadcast_to(args[1], node.shape)
     if prim is r.argmax or prim is r.argmin:
         return _position(node)
-    return written_out(node) or factored(node) or prim.expand(node)
+    return widened_sum(node) or written_out(node) or factored(node) or prim.expand(node)

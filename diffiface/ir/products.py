@@ -6,15 +6,26 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .core import Cotangent, Node, Primitive, constant
+from .core import FLOAT32, FLOAT64, Cotangent, Node, Primitive, constant
 from .elementwise import where
 from .reductions import any_
 from .structure import broadcast, swap_last
 
+_BLOCK = 4096  # terms of a float32 product
+
 
 def _is_finite_constant(node: Node) -> bool:
     return node.prim is constant and bool(np.isfinite(node.params).all())
+
+
+def _by_blocks(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any] | None = None) -> NDArray[Any]:
+    """Multiply in blocks of terms, and add those in float64. BLAS keeps a running total in float32."""
+    total = np.zeros(a.shape[:-1] + b.shape[-1:], FLOAT64)
+    for start in range(0, a.shape[-1], _BLOCK):
+        total += a[..., start : start + _BLOCK] @ b[..., start : start + _BLOCK, :]
+    return np.positive(total, out=out, dtype=a.dtype, casting="same_kind")
 
 
 class _Matmul(Primitive):
@@ -24,7 +35,8 @@ class _Matmul(Primitive):
         return Node(self, (a, b), None, a.shape[:-1] + b.shape[-1:], a.dtype)
 
     def evaluator(self, node: Node) -> Callable[..., Any]:
-        return np.matmul
+        is_long = node.dtype == FLOAT32 and node.args[0].shape[-1] > 2 * _BLOCK
+        return _by_blocks if is_long else np.matmul
 
     def jvp(self, node: Node, tangents: Sequence[Any]) -> Any:
         (a, b), (da, db) = node.args, tangents

@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .core import BOOL, INT, Linear, Node, Primitive, full
+from .core import BOOL, FLOAT32, FLOAT64, INT, Linear, Node, Primitive, full
 from .elementwise import cast, direction, equal, sqrt, square, where
 from .structure import along, broadcast, concat, flip, merge_last
+
+#: The terms up to which a running total in float32 is as accurate as NumPy's pairwise sum.
+FLOAT32_TERMS = 16
 
 
 class Reduction(Primitive):
@@ -26,7 +29,16 @@ class Reduction(Primitive):
 
     def evaluator(self, node: Node) -> Callable[[Any], Any]:
         reduce, axes, dtype = self.ufunc.reduce, node.params, node.dtype
-        return lambda x: reduce(x, axes, dtype)
+        operand = node.args[0]
+        if self.ufunc is not np.add or dtype != FLOAT32 or operand.size <= FLOAT32_TERMS * node.size:
+            return lambda x: reduce(x, axes, dtype)
+        are_last = axes[0] == operand.ndim - len(axes)
+
+        def total(x: Any) -> Any:
+            is_pairwise = are_last and x.flags.c_contiguous
+            return reduce(x, axes, dtype) if is_pairwise else reduce(x, axes, FLOAT64).astype(dtype)
+
+        return total
 
 
 def spread(node: Node, reduced: Node) -> Node:

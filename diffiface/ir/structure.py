@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .core import BOOL, PRIMITIVES, Cotangent, Linear, Node, Shape, full, uniform
+from .core import BOOL, FLOAT32, FLOAT64, PRIMITIVES, Cotangent, Linear, Node, Shape, full, uniform
 
 Key: TypeAlias = tuple[int | range, ...]
 
@@ -160,6 +160,10 @@ class _Take(Linear):
         return super().pull(node, Cotangent(cotangent.value, used), index)
 
 
+#: The rows up to which a float32 `scatter_add` keeps its digits, even if they all meet.
+FLOAT32_ROWS = 128
+
+
 class _ScatterAdd(Linear):
     """`np.add.at(zeros, rows, x)`, where the zeros have `length` rows."""
 
@@ -168,11 +172,12 @@ class _ScatterAdd(Linear):
 
     def evaluator(self, node: Node) -> Callable[[Any, Any], Any]:
         shape, dtype = node.shape, node.dtype
+        wide = FLOAT64 if dtype == FLOAT32 and node.args[1].size > FLOAT32_ROWS else dtype
 
         def run(x: Any, rows: Any) -> Any:
-            total = np.zeros(shape, dtype)
-            np.add.at(total, rows, x)
-            return total
+            total = np.zeros(shape, wide)
+            np.add.at(total, rows, np.asarray(x, wide))
+            return total.astype(dtype, copy=False)
 
         return run
 

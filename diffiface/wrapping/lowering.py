@@ -32,6 +32,7 @@ from ..ir.core import (
 from ..ir.derivatives import carries_derivative, pull_back, push_forward
 from ..ir.elementwise import cast
 from ..ir.interpret import interpreter
+from ..ir.precision import widened_sum, widened_take
 from ..ir.scan import Loop, scan, trim_loops
 from ..ir.shield import shielded
 from ..ir.simplify import simplify
@@ -225,7 +226,7 @@ class Lowering:
 
 
 def _portable(node: Node) -> Node:
-    """The node without what libraries lack or get wrong: empty results, `embed`, arithmetic on booleans."""
+    """The node without what libraries lack or get wrong: empty results, `embed`, booleans, long sums."""
     if 0 in node.shape and node.args:
         return full(node.shape, 0, node.dtype)
     if node.prim is embed:
@@ -236,7 +237,7 @@ def _portable(node: Node) -> Node:
     if node.prim.name in _ARITHMETIC and node.args[0].dtype == BOOL:
         counts = tuple([cast(a, INT) for a in node.args])
         return cast(Node(node.prim, counts, node.params, node.shape, INT, node.site), node.dtype)
-    return node
+    return widened_sum(node) or widened_take(node) or node
 
 
 class LibraryBackend(protocol.Backend):
