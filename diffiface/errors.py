@@ -2,6 +2,10 @@
 
 import sys
 import warnings
+from contextvars import ContextVar
+
+#: Whether diffiface is calling the function once more for its own ends, so that warnings would be repeats.
+REPEATING = ContextVar("repeating", default=False)
 
 
 class DiffifaceError(Exception):
@@ -26,6 +30,8 @@ class BackendError(DiffifaceError):
 
 def warn(message: str, category: type[Warning]) -> None:
     """At the user's own line, however deep inside a solver this is."""
+    if REPEATING.get():
+        return
     frame, level = sys._getframe(), 1
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("diffiface.", "scipy.")):
         frame, level = frame.f_back, level + 1

@@ -309,6 +309,7 @@ def test_jax_custom_rules_and_conventions_are_kept():
     ],
 )
 def test_signs_of_torch_code(f):
+    pytest.importorskip("torch")
     prep = di.prepare(f, X)
     assert prep.backend == "torch"
     close(prep.gradient(X), 2 * X)

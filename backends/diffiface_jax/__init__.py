@@ -16,6 +16,7 @@ from diffiface.wrapping import calculus
 from diffiface.wrapping.calculus import Arrays, Flat, Operator, UnsupportedError
 from diffiface.wrapping.lowering import Compute
 
+from .jaxprs import same_numbers
 from .modes import Calculus, products, residuals
 from .rules import Lowering
 from .state import guarded, is_interrupt
@@ -165,13 +166,17 @@ class _Operator:
                 raise
             self.call = self.eager
         else:
-            self.call = self._staged(closed.jaxpr, closed.consts, notes)
+            # Compiling would freeze a draw from NumPy or a count, which a second tracing shows.
+            draws = (
+                self.native
+                and self.reused
+                and not same_numbers(closed, jax.make_jaxpr(partial(self.compute, []))(*inputs))
+            )
+            self.call = self.eager if draws else self._staged(closed, notes)
         return self.call(inputs)
 
-    def _staged(
-        self, jaxpr: Any, captured: Sequence[Any], notes: list[Any]
-    ) -> Callable[[list[Any]], list[Any]]:
-        if self.native and self.wide_x and any(str(c.dtype) == "float32" for c in captured):
+    def _staged(self, closed: Any, notes: list[Any]) -> Callable[[list[Any]], list[Any]]:
+        if self.native and self.wide_x and any(str(c.dtype) == "float32" for c in closed.consts):
             warnings.warn(
                 "x is float64, but the function captures float32 arrays, so its results may have only 7 "
                 "correct digits. JAX rounds an array to float32 when it is made, or captured by jit, outside "
@@ -179,7 +184,8 @@ class _Operator:
                 stacklevel=2,
             )
         # Holding on to a captured NumPy array would break the user's own code in the other mode.
-        constants = [c if isinstance(c, jax.Array) else jnp.asarray(np.array(c)) for c in captured]
+        constants = [c if isinstance(c, jax.Array) else jnp.asarray(np.array(c)) for c in closed.consts]
+        jaxpr = closed.replace(consts=constants).jaxpr
         large = [c for c in constants if c.size > _EMBEDDED]
 
         def evaluate(*values: Any) -> Any:

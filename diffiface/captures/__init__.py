@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from .probes import Probe
 from .search import Search
+from .streams import Stream
 
 
 class Watch:
@@ -15,6 +16,8 @@ class Watch:
         self._roots = list(roots)
         self._ignored: set[Hashable] = set()
         self._probes: list[Probe] = []
+        #: The random generators and iterators that the function can reach. They are not checked at a call.
+        self.streams: list[Stream] = []
         self.renew()
 
     def changed(self) -> str | None:
@@ -41,7 +44,8 @@ class Watch:
         self._ignored |= {
             probe.place for probe in self._probes if not probe.of_floats and probe.has_changed()
         }
-        probes = list(Search(self._roots, self._ignored).probes.values())
+        search = Search(self._roots, self._ignored)
+        probes, self.streams = list(search.probes.values()), search.streams
         self._bindings = [(probe.read, probe.seen) for probe in probes if probe.is_binding]
         self._contents = [(probe.read, probe.seen) for probe in probes if not probe.is_binding]
         self._probes = probes

@@ -63,7 +63,34 @@ def sampler(array: np.ndarray[Any, Any], whole: int = WHOLE) -> Callable[[], byt
     return lambda: array[places].tobytes()
 
 
-def pandas_sample(table: Any) -> list[Any]:
-    """The public ways to its numbers take tens of microseconds."""
-    arrays = [block.values for block in table._mgr.blocks]
-    return [*map(id, table._mgr.axes), *[sampler(a)() if type(a) is np.ndarray else id(a) for a in arrays]]
+def _first_that_works(quick: Callable[[], object], public: Callable[[], object]) -> Callable[[], object]:
+    try:
+        quick()
+    except (AttributeError, RuntimeError):
+        return public
+    return quick
+
+
+def table_sampler(table: Any) -> Callable[[], object]:
+    """Return a reader of a pandas table or series. The public way takes tens of microseconds a column."""
+
+    def quick() -> object:
+        arrays = [block.values for block in table._mgr.blocks]
+        return [
+            *map(id, table._mgr.axes),
+            *[sampler(a)() if type(a) is np.ndarray else id(a) for a in arrays],
+        ]
+
+    def public() -> object:
+        columns = [column for _, column in table.items()] if table.ndim > 1 else [table]
+        arrays = [np.asarray(part) for part in (*table.axes, *columns)]
+        return [
+            sampler(a)() if a.dtype != object else repr(a[:: len(a) // WHOLE + 1].tolist()) for a in arrays
+        ]
+
+    return _first_that_works(quick, public)
+
+
+def tensor_sampler(tensor: Any) -> Callable[[], object]:
+    """Return a reader of a tensor. Torch counts the writes into one, but not in public."""
+    return _first_that_works(lambda: tensor._version, lambda: sampler(tensor.numpy(force=True))())

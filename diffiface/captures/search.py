@@ -17,8 +17,10 @@ import numpy as np
 
 from ..record.callers import Owner, namespace_of, owner_of
 from ..record.patches import ABSENT, unpatched
-from .probes import PLAIN, WHOLE, Probe, holds_floats, is_a, pandas_sample, sampler
+from ..structures import foreign
+from .probes import PLAIN, WHOLE, Probe, holds_floats, is_a, sampler, table_sampler, tensor_sampler
 from .reads import ALL, reads_of
+from .streams import Stream, stream_of
 
 _ITEMS = 64  # watched in one container
 _MOST_WATCHED = 256
@@ -29,7 +31,7 @@ _SEQUENCES = list, tuple, deque, UserList
 #: Code that names one of these may read any attribute.
 _INDIRECT = frozenset(["getattr", "hasattr", "vars", "__dict__", "asdict", "astuple", "attrgetter"])
 #: Special methods that a computation does not go through.
-_IDLE = re.compile("__(init|post_init|repr|str|eq|hash|setattr|getstate|setstate)__")
+_IDLE = re.compile("__(init|post_init|repr|str|eq|hash|setattr|getstate|setstate|replace|annotate(_func)?)__")
 
 
 def _owner(value: Any) -> Owner:
@@ -56,6 +58,7 @@ class Search:
     def __init__(self, roots: Iterable[tuple[str, Any]], ignored: set[Hashable]) -> None:
         self.ignored, self.entries = ignored, 0
         self.probes: dict[Hashable, Probe] = {}
+        self.streams: list[Stream] = []
         self.queue: deque[tuple[str, Any, bool]] = deque()
         self.containers: deque[tuple[str, Any]] = deque()
         self.visited: dict[int, Any] = {}
@@ -87,7 +90,9 @@ class Search:
             value = unpatched(place, read)
         except (LookupError, ValueError, AttributeError, TypeError):  # nothing is bound there
             return
-        if place in self.ignored or value is ABSENT or _is_library(value):
+        if _is_library(value):
+            return self._note_stream(name, value)
+        if place in self.ignored or value is ABSENT:
             return
         self.probes[place] = Probe(read, value, name, place, holds_floats(value))
         if type(value) in (dict, list) and all(use is not ALL for use in uses):
@@ -99,8 +104,13 @@ class Search:
     def _contents(self, name: str, value: Any, read: Callable[[], Any], of_floats: bool = False) -> None:
         self.probes[id(value)] = Probe(read, read(), name, id(value), of_floats)
 
+    def _note_stream(self, name: str, value: object) -> None:
+        if stream := stream_of(name, value):
+            self.streams.append(stream)
+
     def _visit(self, name: str, value: Any, is_root: bool) -> None:
         kind = type(value)
+        self._note_stream(name, value)
         if is_a(value, np.ndarray):
             whole = min(WHOLE, _MOST_ENTRIES - self.entries)
             self.entries += value.size if value.size <= whole else 0
@@ -112,16 +122,16 @@ class Search:
             self._follow("self" if name == "f" else f"{name}.__self__", value.__self__, is_root)
         elif is_a(value, partial):
             self._partial(name, value, is_root)
-        elif hasattr(kind, "tocsr"):
+        elif hasattr(kind, "tocsr") and not is_a(value, dict):
             self._bind(f"{name}.data", value, "data", getattr)
         elif is_a(value, (*_MAPPINGS, *_SEQUENCES)):
             self.containers.append((name, value))
         elif kind is set:
             self._contents(name, value, value.copy if len(value) <= _ITEMS else value.__len__)
         elif hasattr(kind, "iloc"):
-            self._contents(name, value, partial(pandas_sample, value), True)
-        elif hasattr(kind, "_version"):  # a tensor counts the writes into it
-            self._contents(name, value, partial(getattr, value, "_version"), True)
+            self._contents(name, value, table_sampler(value), True)
+        elif foreign.library_of(value) == "torch":
+            self._contents(name, value, tensor_sampler(value), True)
         elif _owner(value) is not Owner.US:
             self.holders.append((name, value, set()))
             self._follow(name, namespace_of(value).get("__wrapped__", namespace_of(value).get("pyfunc", 0)))
@@ -152,6 +162,11 @@ class Search:
         defaults = zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1])
         for name, value in (*defaults, *(function.__kwdefaults__ or {}).items()):
             self._follow(name, value)
+        for key, base in reads.attributes:
+            if key == "rvs":  # SciPy's distributions draw from NumPy's global generator
+                self._note_stream("numpy.random", sys.modules.get("numpy.random"))
+            elif _is_library(module := namespace.get(base or "")):
+                self._note_stream(f"{base}.{key}", namespace_of(module).get(key))
         self.strings |= dict.fromkeys(reads.strings)
         self.names |= {
             key: None for key, base in reads.attributes if not _is_library(namespace.get(base or ""))
@@ -161,7 +176,7 @@ class Search:
             self.holders.append((own_name, function, set()))
 
     def _items(self, name: str, items: Any) -> None:
-        keys: Sequence[Any] = list(items) if is_a(items, _MAPPINGS) else range(len(items))
+        keys: Sequence[Any] = list(items.keys()) if is_a(items, _MAPPINGS) else range(len(items))
         if len(keys) > _ITEMS:
             named = [key for key in self.strings if is_a(items, _MAPPINGS) and key in items]
             keys = [*named, *keys[:: len(keys) // _ITEMS + 1]]

@@ -11,6 +11,7 @@ from .callers import NUMPY, Owner, owner_of
 
 #: Names that are replaced only in code that is seen to need it: classes of numbers, and ndarray's methods.
 _ON_DEMAND = frozenset(["float", "float64", "double", "float32", "dot", "copy", "astype", "flatten"])
+_MOST_PLAIN = 8
 _MOST_COVERED = 500  # ends the search in a function that generates new code at every call
 
 
@@ -40,6 +41,12 @@ class Reach:
     idle: frozenset[Any] = frozenset()
     #: Whether the numbers in args are tracers. If not, args are guarded.
     follows_args: bool = True
+    #: The places of those inputs that are guarded all the same.
+    plain: frozenset[int] = frozenset()
+
+    def with_plain(self, place: int) -> Reach | None:
+        """Return a reach that hands one more input over plain, unless that has cost too many runs already."""
+        return replace(self, plain=self.plain | {place}) if len(self.plain) < _MOST_PLAIN else None
 
     def widened(self, frames: Sequence[FrameType], active: bool, writes: bool = False) -> Reach | None:
         """A reach that covers these frames, if this one does not."""

@@ -50,6 +50,10 @@ class Nested(BaseException):
     """An operator's function uses traced values of the recording that the operator is called from."""
 
 
+class KeptValueError(UntraceableError):
+    """A traced value is used after its recording has ended."""
+
+
 class Unsupported(Exception):
     """Raised by the definition of a NumPy function for a use that it cannot follow."""
 
@@ -61,6 +65,8 @@ class Recording:
         self.count, self.room = 0, _KEPT_BYTES
         self._checkpoint = min(limit, collector.LONG)
         self.open, self.outer = True, WITHIN.get()
+        #: The nodes of the scalars in args, each with its place among the inputs.
+        self.scalar_args: dict[Node, int] = {}
         self.root: FrameType | None = None  # the frame that calls the function
         #: NumPy's own value of the nodes that the function has seen, as far as there is room.
         self.values: dict[Node, Any] = {}
@@ -127,7 +133,7 @@ class Recording:
 
     def _check(self, frame: FrameType, site: Site) -> None:
         if not self.open:
-            raise UntraceableError(
+            raise KeptValueError(
                 f"{site} uses a traced value that was kept from a recording that has ended, so its "
                 "derivative would be lost. Do not store values from inside the function: return them, "
                 "with has_aux=True."
@@ -177,6 +183,11 @@ class Recording:
         site = self.site()
         writes = writes or (site is not None and dis.opname[site.code.co_code[site.offset]] in _STORES)
         if wider := self.reach.widened(self.frames(), active, writes):
+            self.fail(Retry(wider))
+
+    def hashed(self, node: Node) -> None:
+        """Start again with this node plain if it is a scalar of args, so that no cache keeps a tracer."""
+        if node in self.scalar_args and (wider := self.reach.with_plain(self.scalar_args[node])):
             self.fail(Retry(wider))
 
     @contextmanager

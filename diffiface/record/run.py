@@ -5,16 +5,17 @@ from __future__ import annotations
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
 
 from ..cleanup import in_forked_child, interruptible, isolated, undoing
-from ..errors import InputError, UntraceableError
+from ..errors import REPEATING, InputError, UntraceableError
 from ..ir.core import BOOL, FLOAT64, Node, Program, full, placeholder
 from ..ir.elementwise import cast, logical_and
 from ..ir.loops import recover_loops
@@ -22,9 +23,10 @@ from ..ir.scan import Loop
 from .callers import Owner, owner_of
 from .dispatch import load_definitions
 from .interception import intercepted
+from .kept import ended_tracers, find_kept, make_plain
 from .limit import LIMIT, TooLong
 from .reach import Reach, Retry
-from .recording import WAY_OUT, WITHIN, NativeCode, Recording, Unsupported
+from .recording import WAY_OUT, WITHIN, KeptValueError, NativeCode, Recording, Unsupported
 from .tracer import ArrayTracer, ForeignAttribute, Tracer
 from .values import known_values, lift, trace
 
@@ -52,6 +54,8 @@ class Trace:
     labelled: bool
     #: In operations.
     length: int
+    #: Whether the function was started more than once to make it.
+    restarted: bool = False
 
     @cached_property
     def recovered(self) -> Program:
@@ -101,20 +105,26 @@ def _native_library(error: Exception) -> str | None:
 
 
 @isolated
-def _plain_call(call: Callable[..., Any], leaves: Sequence[Any]) -> bool:
-    """Whether it succeeds."""
+def _plain_call(call: Callable[..., Any], leaves: Sequence[Any]) -> type[Exception] | None:
+    """Call the function on plain values, and return the class of what it raises."""
     try:
         with quiet():
             call(*map(private, leaves))
-    except Exception:
-        return False
-    return True
+    except Exception as error:
+        return type(error)
+    return None
 
 
-def quiet() -> Any:
-    """For a further call of the function, which need not repeat NumPy's warnings."""
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Keep a further call of the function from repeating NumPy's warnings and our own."""
     warned: Any = {kind: "ignore" for kind, action in np.geterr().items() if action == "warn"}
-    return np.errstate(**warned)
+    token = REPEATING.set(True)
+    try:
+        with np.errstate(**warned):
+            yield
+    finally:
+        REPEATING.reset(token)
 
 
 @dataclass
@@ -133,20 +143,43 @@ class Recorder:
     afterwards: Callable[[], None] = lambda: None
 
     def __call__(self, leaves: Sequence[Any]) -> Trace:
+        ended: list[weakref.ref[Recording]] = []
+        may_call = False
         try:
-            return self._widening(leaves)
+            trace = self._widening(leaves, ended)
+            may_call = True
+            return replace(trace, restarted=True) if len(ended) > 1 else trace
+        except Exception as error:
+            may_call = not isinstance(error, TooLong)
+            raise
         finally:
+            if any([recording() for recording in ended]):  # then a tracer of it may be alive too
+                self._leave_plain_values(leaves, may_call)
             self.afterwards()
 
-    def _widening(self, leaves: Sequence[Any]) -> Trace:
+    def _leave_plain_values(self, leaves: Sequence[Any], may_call: bool) -> None:
+        """Replace the tracers that the function has stored in the user's objects.
+
+        A function that reads them back, as a cache of the last point does, would take plain values for
+        constants and lose their derivative. So there they stay, and reading them is an error.
+        """
+        kept = find_kept(self.roots)
+        if may_call and any(tracer.active for place in kept for tracer in ended_tracers(place.value)):
+            if _plain_call(self.call, leaves) is KeptValueError:
+                return
+            kept = find_kept(self.roots)
+        make_plain(kept)
+
+    def _widening(self, leaves: Sequence[Any], ended: list[weakref.ref[Recording]]) -> Trace:
         reach, refusal = self.reach, None
         while True:
             recording = Recording(reach, self.limit)
+            ended.append(weakref.ref(recording))
             attempt = partial(isolated(self._attempt), leaves, recording)
             try:
                 trace = undoing(partial(interruptible, attempt), recording.close)
             except Retry as retry:
-                if not reach.intercepts:
+                if retry.reach.intercepts and not reach.intercepts:
                     _plain_call(self.call, leaves)  # imports and caches are filled with plain arrays
                 reach = retry.reach
             except TooLong:
@@ -166,7 +199,7 @@ class Recorder:
         reach, recording.root = recording.reach, sys._getframe()
         inputs = tuple(placeholder(np.shape(leaf), getattr(leaf, "dtype", FLOAT64)) for leaf in leaves)
         try:
-            given = [_stand_in(recording, *pair, k < self.n_x) for k, pair in enumerate(zip(inputs, leaves))]
+            given = [self._stand_in(recording, k, *pair) for k, pair in enumerate(zip(inputs, leaves))]
 
             def call() -> Sequence[Any]:
                 WITHIN.set(recording)
@@ -217,6 +250,17 @@ class Recorder:
             recording.count,
         )
 
+    def _stand_in(self, recording: Recording, place: int, node: Node, leaf: Any) -> Any:
+        active, reach = place < self.n_x, recording.reach
+        if not active and (not reach.follows_args or place in reach.plain):
+            recording.pin(node, leaf)
+            return private(leaf)
+        if not (active or node.shape):
+            recording.scalar_args[node] = place
+        # A view, so that the caller's array keeps its flags.
+        value = leaf if not node.shape else leaf.view() if leaf.flags.carray else leaf.copy("C")
+        return trace(recording, node, value, active)
+
     def _explain(self, error: Exception, recording: Recording, leaves: Sequence[Any]) -> BaseException:
         """Something better than `error`, unless a plain call fails too and it is the function's own."""
         if library := _native_library(error):
@@ -225,7 +269,7 @@ class Recorder:
         suspect = suspect or (recording.reach.intercepts and isinstance(error, ValueError))
         if isinstance(error, InputError) or not (suspect or recording.last_resort):
             return error
-        if not _plain_call(self.call, leaves):
+        if _plain_call(self.call, leaves):
             return error
         if recording.last_resort:
             return recording.last_resort
@@ -241,12 +285,3 @@ class Recorder:
         )
         refusal.__cause__ = error
         return refusal
-
-
-def _stand_in(recording: Recording, node: Node, leaf: Any, active: bool) -> Any:
-    if not active and not recording.reach.follows_args:
-        recording.pin(node, leaf)
-        return private(leaf)
-    # A view, so that the caller's array keeps its flags.
-    value = leaf if not node.shape else leaf.view() if leaf.flags.carray else leaf.copy("C")
-    return trace(recording, node, value, active)

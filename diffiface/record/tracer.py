@@ -120,6 +120,8 @@ class Tracer:
 
     def __bool__(self) -> bool:
         answer = bool(self.value)
+        if self.is_leftover():
+            return answer
         truth: Any = self if self.dtype == bool else np.not_equal(self, 0)
         truth.plain("")
         if answer and "shortcut" in HOOKS:
@@ -128,8 +130,9 @@ class Tracer:
 
     def __int__(self) -> int:
         answer = int(self.value)
-        whole: Any = np.trunc(self) if self.dtype.kind == "f" else self
-        whole.plain("")
+        if not self.is_leftover():
+            whole: Any = np.trunc(self) if self.dtype.kind == "f" else self
+            whole.plain("")
         return answer
 
     def __index__(self) -> int:
@@ -159,7 +162,12 @@ class Tracer:
         return complex(self.plain("converts a traced value to a complex number"))
 
     def __hash__(self) -> int:
-        return hash(self.plain("uses a traced value as the key of a dict, a set or a cache"))
+        if self.recording.open:
+            self.recording.hashed(self.node)
+        value = self.plain("uses a traced value as the key of a dict, a set or a cache")
+        # A guard now fixes its value. As a constant it may outlive the recording, as may what is made of it.
+        self.node = constant(np.array(value, self.dtype))
+        return hash(value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         self._escape()

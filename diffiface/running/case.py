@@ -19,7 +19,6 @@ from ..record import NativeCode, Recorder, Trace
 from ..record.interception import with_stand_ins
 from ..record.limit import LIMIT
 from ..record.recording import WITHIN
-from ..record.verify import verify
 from ..reports.stages import Stage
 from ..structures import foreign
 from ..structures.results import LEAF, Returns, count, flatten_result, y_of
@@ -27,6 +26,7 @@ from ..structures.signature import Signature
 from ..structures.trees import Tree
 from .operations import LAYOUTS, Operation, any_seed, require_room, require_scalar_x, warm_up
 from .paths import Paths
+from .verify import Verifier
 
 Answer: TypeAlias = tuple[Sequence[Any], Tree]
 #: `(leaves, out, seed) -> (results, form)`. The results are the derivatives' leaves, then those of the form.
@@ -72,6 +72,7 @@ class Case:
             lambda form: count(y_of(form, has_aux)) if returns != "anything" else 0,
             request.limit,
         )
+        self.verify = Verifier(self.record, [("f", request.f), *signature.named_settings()])
 
     def start(self, operator: str, leaves: list[Any], effort: Effort, seed: Sequence[Any]) -> Answer:
         """Set an operator up, and give its results at `leaves`."""
@@ -114,7 +115,7 @@ class Case:
         return self._start_direct(*call)
 
     def _start_watching(self) -> None:
-        self.watch = Watch([("f", self.request.f), *self.signature.named_settings()])
+        self.watch = Watch(self.verify.roots)
         self.record.afterwards = self.watch.renew
 
     def _operation(self, operator: str) -> Operation:
@@ -126,7 +127,7 @@ class Case:
         """How the backend runs a recording, and if it can time that, the call that does."""
         assert self.backend is not None
         operation = self._operation(operator)
-        function, y = Paths(self.record, self.backend, operation, self.request.has_aux).function(
+        function, y = Paths(self.verify, self.backend, operation, self.request.has_aux).function(
             trace, leaves, True
         )
         stages, run = self.backend._stages(function, lambda backend: operation.build(backend, function, y))
@@ -165,7 +166,7 @@ class Case:
         self, operation: Operation, leaves: list[Any], effort: Effort, seed: Sequence[Any]
     ) -> Answer:
         backend = self.request.backend or registry.backend("tape")
-        paths = Paths(self.record, backend, operation, self.request.has_aux)
+        paths = Paths(self.verify, backend, operation, self.request.has_aux)
 
         def first(leaves: Sequence[Any], out: None, seed: Sequence[Any]) -> Answer:
             trace = self.trace
@@ -176,8 +177,7 @@ class Case:
                 trace = self.record(leaves)
                 if unwatched and effort == "prepare":  # what only a first call fills is worth watching
                     self._start_watching()
-                verify(self.record, trace, leaves, effort == "prepare")
-                self.record.afterwards()
+                trace = self.verify(trace, leaves, effort == "prepare")
             if effort == "prepare":
                 self.trace = trace
                 paths.compile(trace, leaves)

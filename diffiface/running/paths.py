@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from .. import collector
 from ..cleanup import interruptible, isolated
 from ..protocol import Backend, Function, Run
-from ..record import Recorder, Trace
+from ..record import Trace
 from ..structures.results import count, y_of
 from ..structures.trees import Tree
 from .operations import Operation, any_seed, warm_up
+from .verify import Verifier
 
 _KEPT = 8  # compiled paths. A call that takes none of them has run them all.
 _SHORT = 200  # operations that one call runs sooner than it finds loops in them
@@ -28,10 +29,11 @@ class _Path(NamedTuple):
 class Paths:
     """One operator on one signature of a recorded function. Lists are replaced whole, for threads' sake."""
 
-    def __init__(self, record: Recorder, backend: Backend, operation: Operation, has_aux: bool) -> None:
-        self.record, self.backend, self.operation, self.has_aux = record, backend, operation, has_aux
+    def __init__(self, verify: Verifier, backend: Backend, operation: Operation, has_aux: bool) -> None:
+        self.record, self.verify = verify.record, verify
+        self.backend, self.operation, self.has_aux = backend, operation, has_aux
         self.compiled: list[_Path] = []
-        self.seen: list[int] = []
+        self.seen: list[int | None] = []
         self.misses = 0
 
     def function(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> tuple[Function, Tree]:
@@ -88,11 +90,14 @@ class Paths:
     def _record_again(self, leaves: Sequence[Any], seed: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
         trace = self.record(leaves)
         self.misses += 1
-        if any(path.identity == trace.path for path in self.compiled):
-            self.misses = 0  # it was not tried, or compiled code rounded a guard the other way
-        elif trace.path in self.seen:
+        # A compiled path that it took was not tried, or compiled code rounded a guard the other way.
+        is_compiled = any(path.identity == trace.path for path in self.compiled)
+        is_new = not is_compiled and trace.path is not None and trace.path not in self.verify.impure
+        recurs = is_new and trace.path in self.seen
+        trace = self.verify(trace, leaves, recurs, first=False)
+        if recurs:
             self.compile(trace, leaves)
-            self.misses = 0
-        elif trace.path is not None:
+        elif is_new:
             self.seen = [trace.path, *self.seen[: _REMEMBERED - 1]]
+        self.misses = 0 if is_compiled or recurs else self.misses
         return self.answer(trace, leaves, seed)
