@@ -6,8 +6,9 @@ that is written in Python, such as `np.errstate`, can be stopped just before it 
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]  # `signal` takes ten times as long, to make enums
 import os
+import signal
+import sys
 import threading
 from collections.abc import Callable
 from contextvars import copy_context
@@ -15,6 +16,9 @@ from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+#: The module behind `signal`, which takes ten times as long to make enums of the same answers.
+_signal = sys.modules.get("_signal") or signal
 
 
 def undoing(work: Callable[[], T], undo: Callable[[], object]) -> T:

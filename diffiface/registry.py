@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +47,11 @@ def _load(name: str) -> type[Backend]:
         kind: type[Backend] = _entry_points()[name].load()
     except ImportError as error:
         missing = (error.name or name).partition(".")[0]
+        if sys.modules.get(missing):
+            raise BackendError(
+                f"The backend {name!r} does not work with the installed release of {missing} ({error}). "
+                f"Upgrade diffiface, or install another release of {missing}."
+            ) from error
         raise BackendError(
             f"The backend {name!r} needs {missing}, which cannot be imported ({error}). "
             f"Install it with: pip install {missing}"

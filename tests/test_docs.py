@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import diffiface as di
+import optional
 
 ROOT = Path(__file__).parent.parent
 MODULES = [module.name for module in pkgutil.walk_packages(di.__path__, "diffiface.")]
@@ -46,8 +47,11 @@ def test_page(page):
             exec(compile("\n" * line + block[2], page, "exec"), names)
         else:
             test = doctest.DocTestParser().get_doctest(block[2], names, page.name, str(page), line)
-            runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
-            assert not runner.run(test, clear_globs=False).failed
+            runner = doctest.DebugRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+            try:
+                runner.run(test, clear_globs=False)
+            except doctest.DocTestFailure as failure:
+                pytest.fail(f"{failure.example.source}gives\n{failure.got}and not\n{failure.example.want}")
             names = test.globs
 
 
@@ -58,8 +62,9 @@ def test_the_demo_recovers_its_parameters_on_every_backend(capsys, monkeypatch):
     rows = [
         line for line in capsys.readouterr().out.splitlines() if re.search("|".join(demo["BACKENDS"]), line)
     ]
-    fitted = [[float(number) for number in re.findall(r"\d\.\d{5}", row)] for row in rows]
-    assert_allclose(fitted, [demo["TRUTH"]] * 4, atol=0.05)
-    assert_allclose(fitted, [fitted[0]] * 4, atol=2e-5)
+    fitted = [[float(n) for n in re.findall(r"\d\.\d{5}", row)] for row in rows if "missing" not in row]
+    count = len(set(demo["BACKENDS"]) - optional.ABSENT)
+    assert_allclose(fitted, [demo["TRUTH"]] * count, atol=0.05)
+    assert_allclose(fitted, [fitted[0]] * count, atol=2e-5)
     demo["show_times"](["autograd"])
     assert re.search(r"autograd +right", capsys.readouterr().out)

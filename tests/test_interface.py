@@ -11,6 +11,7 @@ from scipy.interpolate import CubicSpline
 from scipy.optimize import minimize, rosen_der
 
 import diffiface as di
+import optional
 
 A, B = np.array([0.5, -1.0, 2.0]), np.array([3.0, 0.25, -2.0])
 
@@ -46,7 +47,7 @@ def test_every_way_to_call_agrees(backend):
 
 
 def test_backends_are_listed_and_the_tape_is_the_default():
-    assert {"tape", "jax", "torch", "autograd", "finite"} <= set(di.available_backends())
+    assert {"tape", "jax", "torch", "autograd", "finite"} - optional.ABSENT <= set(di.available_backends())
     assert di.prepare(cubes, A).backend == "tape"
 
 

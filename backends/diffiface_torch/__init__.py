@@ -20,8 +20,10 @@ from .modes import Calculus, graph
 from .rules import Lowering
 from .table import TABLE
 
-#: Turns inference mode off and gradients on. Ctrl-C could stop the public ones, in Python, from restoring.
-_with_graph = functools.partial(torch._C._InferenceMode, False)
+#: Turns inference mode off and gradients on. Ctrl-C could stop the public one, in Python, from restoring.
+_with_graph = functools.partial(
+    getattr(getattr(torch, "_C", None), "_InferenceMode", torch.inference_mode), False
+)
 
 _WRITES_TEXT = "leaf Variable that requires grad is being used in an in-place operation"
 #: What torch says when NumPy code is run on a tensor.

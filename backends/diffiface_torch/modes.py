@@ -7,9 +7,10 @@ from __future__ import annotations
 import functools
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from itertools import zip_longest
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.autograd import forward_ad
@@ -20,6 +21,8 @@ from diffiface.wrapping import calculus
 from diffiface.wrapping.calculus import Arrays, Flat, Linear, UnsupportedError
 
 from .rules import SEEDS_ONLY
+
+T = TypeVar("T")
 
 _NO_RULE_TEXT = (
     "is not implemented",
@@ -39,10 +42,34 @@ class _Level:
 
     @classmethod
     def leave(cls) -> None:
-        """Torch counts levels both in Python and in C++, and an interrupt can come between the two."""
+        """Leave the level, however far entering it or leaving it has come."""
         with suppress(RuntimeError):
+            forward_ad.exit_dual_level()
+        # Torch counts levels both in Python and in C++, and an interrupt can come between the two. Only
+        # private names mend that, so without them forward mode may be lost until the process ends.
+        with suppress(RuntimeError, AttributeError):
             torch._C._exit_dual_level(level=0)
-        forward_ad._current_level, cls.owner = -1, None
+        if hasattr(forward_ad, "_current_level"):
+            forward_ad._current_level = -1
+        cls.owner = None
+
+    @classmethod
+    def run(cls, work: Callable[[], T]) -> T:
+        """Do the work inside a new level. One that is open already is someone else's, and stays open."""
+        is_taken = False
+
+        def inside() -> T:
+            nonlocal is_taken
+            before, cls.owner = cls.owner, threading.get_ident()
+            try:
+                forward_ad.enter_dual_level()
+            except RuntimeError:
+                is_taken, cls.owner = True, before
+                raise UnsupportedError("Torch", "its forward mode cannot be nested") from None
+            return work()
+
+        with cls.lock:
+            return undoing(inside, lambda: is_taken or cls.leave())
 
     @classmethod
     def forget_other_threads(cls) -> None:
@@ -90,8 +117,6 @@ class Calculus(calculus.Calculus):
 
     def jvp(self, f: Flat, x: Arrays, n: int, tangents: Arrays) -> Arrays:
         def on_duals() -> tuple[Arrays, Arrays]:
-            _Level.owner = threading.get_ident()
-            forward_ad.enter_dual_level()
             _load_forward_rules()
             try:
                 outputs = f(*[forward_ad.make_dual(a, v.to(a.dtype)) for a, v in zip(x, tangents)])
@@ -100,10 +125,7 @@ class Calculus(calculus.Calculus):
             found = [forward_ad.unpack_dual(y).tangent if torch.is_tensor(y) else None for y in outputs[:n]]
             return found, outputs
 
-        with _Level.lock:
-            if forward_ad._current_level >= 0:
-                raise UnsupportedError("Torch", "its forward mode cannot be nested")
-            found, outputs = undoing(on_duals, _Level.leave)
+        found, outputs = _Level.run(on_duals)
         if self.native and all(t is None for t in found):
             raise UnsupportedError("Torch", "forward mode does not reach its value")
         return *[0 * self.ones(y) if t is None else t for y, t in zip(outputs, found)], *outputs
