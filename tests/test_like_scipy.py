@@ -283,6 +283,12 @@ def test_a_constraints_own_derivative_in_a_structure(jac, method):
     assert_allclose(flat(found.x), expected.x, atol=1e-3)
 
 
+@pytest.mark.parametrize("pair", [pd.Series([0, 1.5]), (np.array([0]), np.array([1.5]))])
+def test_pairs_of_bounds_in_other_forms_with_a_structure(pair):
+    found = minimize(on_dict(bowl), as_dict(START), bounds=[pair] * 2)
+    assert_allclose(flat(found.x), so.minimize(bowl, START, bounds=[(0, 1.5)] * 2).x, atol=1e-4)
+
+
 def test_minimize_leaves_a_bounds_object_as_it_is():
     bounds = so.Bounds(0, 1.5)
     minimize(bowl, START, bounds=bounds)

@@ -93,10 +93,24 @@ def _limits(tree: Tree, value: Any, path: str, pairs: bool) -> tuple[Vector, Vec
     return side(tree, value[0], path, -math.inf), side(tree, value[1], path, math.inf)
 
 
+def _plain(bounds: Any) -> Any:
+    """Make arrays of pandas' objects, and numbers of the arrays of one in a list of pairs, as SciPy does."""
+    if hasattr(bounds, "to_numpy"):
+        return bounds.to_numpy()
+    if type(bounds) is not list:
+        return bounds
+    return [
+        tuple(a.item() if type(a) is np.ndarray and a.size == 1 else a for a in pair)
+        if type(pair) is tuple
+        else _plain(pair)
+        for pair in bounds
+    ]
+
+
 def flat_bounds(variables: Variables, bounds: Any, *, pairs: bool) -> Bounds:
     """`pairs` is the convention of `minimize`, and otherwise that of `least_squares` holds."""
     feasible, bounds = False, list(bounds) if isinstance(bounds, Iterator) else bounds
     if isinstance(bounds, Bounds):  # which wraps a structure in an array of one object
         sides = [a.item() if a.shape == (1,) else a for a in (bounds.lb, bounds.ub)]
         bounds, pairs, feasible = sides, False, bounds.keep_feasible.squeeze()
-    return Bounds(*_limits(variables.tree, bounds, "bounds", pairs), feasible)
+    return Bounds(*_limits(variables.tree, _plain(bounds), "bounds", pairs), feasible)

@@ -14,7 +14,7 @@ from scipy.linalg.blas import dasum
 from scipy.optimize import Bounds
 
 from ..captures.probes import sampler
-from ..errors import DiffifaceError, UntraceableError, warn
+from ..errors import DiffifaceError, InputError, UntraceableError, warn
 from ..ir.core import FLOAT64
 from ..prep import Prep, prepare
 from ..protocol import Backend
@@ -239,7 +239,9 @@ class Model:
                 self._fill(found, "gradient", point, args)
             return found
 
-        eps, upper = self.variables.eps, self._bounds().ub if self._bounds else None
+        eps, upper = self.variables.eps, None
+        with suppress(InputError):  # SciPy has taken the bounds, so a form that we cannot read is no error
+            upper = self._bounds().ub if self._bounds else None
         with np.errstate(all="ignore"):
             if op == self.first:
                 return Differences(lambda point: self.evaluate("value", point, args)[0], x, eps, upper).fill(
