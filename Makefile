@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: demo test fuzz oldest lint bench install ipopt
+.PHONY: demo test fuzz oldest newest windows arm lint bench install ipopt
 
 demo: $(STAMP)
 	$(BIN)/python examples/demo.py
@@ -29,6 +29,17 @@ oldest:
 	.oldest/bin/python -m pip install --quiet numpy==2.1.0 scipy==1.14.0 llvmlite==0.45.0 $$(grep ^torch= constraints.txt) \
 		--editable '.[jax,torch,autograd,dask,dev]'
 	.oldest/bin/pytest -n 2 $(ARGS)
+
+# On Linux, plain `torch` is a CUDA build of several GB. So it is left out unless pip's index has a CPU build.
+newest:
+	python="$${NEWEST:-$$($(PYTHON) .ci/newest_python.py)}" && "$$python" -m venv --clear .newest
+	torch=torch; test "$$(uname)" != Linux || torch=$$(.newest/bin/python -m pip index versions torch 2>/dev/null \
+		| grep -oE '[0-9.]+\+cpu' | sed -n '1s/^/torch==/p'); \
+	.newest/bin/python -m pip install --quiet $$torch --editable '.[jax,autograd,dask,dev]'
+	.newest/bin/pytest -n 2 $(ARGS)
+
+windows arm:
+	.ci/emulate $@ $(ARGS)
 
 install: $(STAMP)
 
