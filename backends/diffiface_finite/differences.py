@@ -120,7 +120,7 @@ class Neighbourhood:
         """For second derivatives: the step of each entry of x."""
         step = self._step**0.75
         if not self._searches:
-            return np.maximum(step, step * abs(self._x))
+            return np.array([step * max(1, abs(entry)) for entry in self._x.tolist()])
         return np.array([self._in_entry(index, step).step[0] for index in range(self._x.size)])
 
     def _gradient(self, point: Vector, steps: Vector) -> Vector:
