@@ -7,6 +7,7 @@ import sys
 import mpmath
 import numpy as np
 import pytest
+import scipy
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 
@@ -23,6 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 SHAPES = {
     "genextreme": [0.3],
     "genpareto": [-0.3],
+    "gompertz": [0.3],
     "truncnorm": [-0.7, 1.6],
     "bernoulli": [0.3],
     "geom": [0.3],
@@ -69,6 +71,50 @@ def test_a_distribution_in_and_around_its_support(name):
     prep = compare(f, x, x * 1.1, checker.make_backend("uncompiled"))
     (_, y), slope = prep.value_and_gradient(-abs(x))
     assert np.isnan(y).all() and not slope.any()
+
+
+@pytest.mark.parametrize("name", CONTINUOUS | DISCRETE)
+def test_parameters_by_keyword_and_frozen(name):
+    if name == "genpareto" and np.lib.NumpyVersion(scipy.__version__) < "1.16.0":
+        pytest.skip("Freezing it stores the shape in a plain array, which is refused")
+    law, discrete = getattr(stats, name), name in DISCRETE
+    trials = [5] * (CONTINUOUS | DISCRETE)[name].trials
+    names = [*(law.shapes or "").replace(",", " ").split(), "loc", "scale"]
+    method, variable = ("logpmf", "k") if discrete else ("logpdf", "x")
+
+    def f(x):
+        values, t = [*trials, *x, *[1] * discrete], np.array([1.0, 2])
+        given = dict(reversed(list(zip(names, values))))
+        rest = {key: value for key, value in given.items() if key != names[0]}
+        call = getattr(law, method)
+        return call(**given, **{variable: t}), call(t, values[0], **rest), getattr(law(**given), method)(t)
+
+    x = np.array([*SHAPES.get(name, [1.7, 2.4][: law.numargs]), *[0.1, 1.3] * (not discrete)])
+    compare(f, x, x * 1.1, checker.make_backend("uncompiled"))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: stats.norm.logpdf(x, shape=2),
+        lambda x: stats.norm.logpdf(1, x, loc=2),
+        lambda x: stats.norm.logpdf(q=x),
+        lambda x: stats.gamma.logpdf(x),
+        lambda x: stats.poisson.logpmf(1, x, scale=2),
+    ],
+)
+def test_arguments_that_scipy_rejects(f):
+    with pytest.raises(TypeError):
+        di.gradient(f, 2.0)
+
+
+def test_a_frozen_multivariate_distribution_takes_a_seed():
+    def f(x):
+        by_counts = stats.multinomial(3, x / np.sum(x), 7).logpmf([1, 2])
+        normal = stats.multivariate_normal(x, seed=7, allow_singular=True).logpdf(x=[0, 1])
+        return stats.dirichlet(alpha=x, seed=7).logpdf(x=[0.25, 0.75]), by_counts, normal
+
+    compare(f, np.array([1.7, 1.3]), np.array([2.0, 1.0]))
 
 
 def test_nothing_leaks_from_outside_a_support(backend):

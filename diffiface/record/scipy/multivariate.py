@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...ir.special import ufuncs as sp
-from ...libraries import np, tolerant
+from ...libraries import np, signature, tolerant
 from ..dispatch import implements_method
 from ..recording import Unsupported
 from ..values import holds_tracers, lift_all, static, values_of
@@ -73,8 +73,9 @@ class _Frozen:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in ("pdf", "logpdf", "pmf", "logpmf") and hasattr(self._plain, name):
-            method = getattr(self._distribution, name)
-            return lambda x: method(x, *self._args, **self._options)
+            given = signature(self._distribution).bind(*self._args, **self._options).arguments
+            given.pop("seed", None)  # which only concerns random draws
+            return lambda x: getattr(self._distribution, name)(x, **given)
         return getattr(self._distribution(*static(self._args), **static(self._options)), name)
 
 

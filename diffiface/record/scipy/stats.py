@@ -39,6 +39,16 @@ _FAMILIES = {
 _OUTSIDE = {"cdf": (0, 1), "sf": (1, 0), "logcdf": (-math.inf, 0), "logsf": (0, -math.inf)}
 
 
+def _parameters(distribution: Any, args: Any, options: dict[str, Any]) -> tuple[list[Any], Any, Any]:
+    """Sort the arguments into shapes, loc and scale. If they are wrong, SciPy has raised already."""
+    shapes = (distribution.shapes or "").replace(",", " ").split()
+    names = [*shapes, "loc", "scale"]
+    given = dict(zip(names, args)) | options
+    if len(args) > len(names) or not {*shapes} <= given.keys() <= {*names}:
+        raise Unsupported("these arguments")
+    return [given[name] for name in shapes], given.get("loc", 0), given.get("scale", 1)
+
+
 class _Call:
     """A distribution with its parameters, in double precision, and the first argument of one method."""
 
@@ -47,7 +57,7 @@ class _Call:
         if _identity(distribution) not in _FAMILIES:
             raise Unsupported(f"the distribution {self.name}")
         self.family: Family = _FAMILIES[_identity(distribution)]
-        shapes, loc, scale = distribution._parse_args(*args, **options)
+        shapes, loc, scale = _parameters(distribution, args, options)
         self.x, self.loc, scale, *shapes = (
             a.astype(float, copy=False) for a in lift_all(x, loc, scale, *shapes)
         )
@@ -142,21 +152,21 @@ def _nnlf(self: Any, theta: Any, x: Any) -> Any:
     return np.where(total == total, total, math.inf)
 
 
-def _define(kind: type, method: str, definition: Callable[..., Any]) -> None:
+def _define(kind: type, method: str, definition: Callable[..., Any], variable: str = "") -> None:
     def by_position(self: Any, *args: Any, **options: Any) -> Any:
-        first = [options.pop(name) for name in ("x", "k", "q") if name in options]
+        first = [options.pop(variable)] if variable in options else []
         return definition(self, *first, *args, **options)
 
     implements_method(kind, method)(by_position)
 
 
-for _kind, _name in (stats.rv_continuous, "pdf"), (stats.rv_discrete, "pmf"):
-    _define(_kind, _name, _density)
-    _define(_kind, "log" + _name, _log_density)
+for _kind, _name, _variable in (stats.rv_continuous, "pdf", "x"), (stats.rv_discrete, "pmf", "k"):
+    _define(_kind, _name, _density, _variable)
+    _define(_kind, "log" + _name, _log_density, _variable)
     for _method in _OUTSIDE:
-        _define(_kind, _method, functools.partial(_probability, _method))
+        _define(_kind, _method, functools.partial(_probability, _method), _variable)
     for _method in _SUMMARIES:
         _define(_kind, _method, functools.partial(_summary, _method))
 for _method in "ppf", "isf":
-    _define(stats.rv_continuous, _method, functools.partial(_quantile, _method))
+    _define(stats.rv_continuous, _method, functools.partial(_quantile, _method), "q")
 implements_method(stats.rv_continuous, "nnlf")(_nnlf)
