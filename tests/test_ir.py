@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cases
 import checker
 import diffiface as di
-from diffiface.ir import densities, derivatives, incomplete, special, structure
+from diffiface.ir import densities, derivatives, distributions, incomplete, special, structure
 from diffiface.ir import elementwise as e
 from diffiface.ir.core import FLOAT64, PRIMITIVES, TUPLE, Program, constant, placeholder
 from diffiface.ir.interpret import interpreter
@@ -91,6 +91,12 @@ UNRECORDED = {
     "student_log_density": (lambda *args: densities.student(2, *args), 2),
     "gamma_log_density": (lambda a, x: incomplete._gamma_by_x(a + 400, x + 400), 2),
     "beta_log_density": (lambda a, b, x: incomplete._beta_by_x(a + 200, b + 200, 0.5 + x / 100), 3),
+    "student_constant": (lambda n: densities.student_constant(1, n), 1),
+    "student_quantile": (lambda n, q: distributions.student_quantile(n + 2, q / 3), 2),
+    "stirling_error": (lambda a: densities.stirling_error(1, a), 1),
+    "beta_quantile": (lambda a, b, q: distributions.beta_quantile(a, b, q / 3, -1), 3),
+    "log_2cosh": (distributions.log_2cosh, 1),
+    "with_value": (lambda a: distributions.with_value(e.square(a) - 1, (a - 1) * (a + 1)), 1),
     "polygamma_difference": (lambda a, step: special.polygamma_difference(1, a, step / 300), 2),
     "rgamma_derivative": (lambda a: PRIMITIVES["rgamma_derivative"](2, a - 1), 1),
     "pseudo_huber_slope": (lambda *args: PRIMITIVES["pseudo_huber_slope"](*args), 2),

@@ -11,6 +11,7 @@ from ...libraries import np, signature, tolerant
 from ..dispatch import implements_method
 from ..recording import Unsupported
 from ..values import holds_tracers, lift_all, static, values_of
+from .densities import log_beta, log_choose
 from .special import held
 
 stats = tolerant("scipy.stats")
@@ -130,9 +131,9 @@ def dirichlet(self: Any, x: Any, alpha: Any) -> Any:
     powers = (alpha - 1).reshape(-1, *[1] * (x.ndim - 1))
     allowed = (x <= 1) & ((x > 0) | ((x == 0) & (powers >= 0))) & (abs(np.sum(x, axis=0) - 1) <= 1e-9)
     bool(np.all(allowed) & np.all(alpha > 0))  # guards that SciPy does not raise
-    return np.squeeze(
-        np.sum(sp.xlogy(powers, x), axis=0) + sp.gammaln(np.sum(alpha)) - np.sum(sp.gammaln(alpha))
-    )
+    # As a product of beta functions the constant does not cancel where one parameter outweighs the rest.
+    constant = np.sum(log_beta(np.cumsum(alpha)[:-1], alpha[1:]))
+    return np.squeeze(np.sum(sp.xlogy(powers, x), axis=0) - constant)
 
 
 @_densities(type(stats.multinomial), "logpmf")
@@ -147,5 +148,5 @@ def multinomial(self: Any, x: Any, n: Any, p: Any) -> Any:
     n, valid = np.trunc(n), np.all((p >= 0) & (p <= 1), axis=-1) & (n > -1)
     inside = np.all((x >= 0) & (x == np.floor(x)), axis=-1) & (np.sum(x, axis=-1) == n)
     x, p = np.where(inside[..., None], x, 0), np.where(valid[..., None], p, 0.5)
-    found = sp.gammaln(n + 1) + np.sum(sp.xlogy(x, p) - sp.gammaln(x + 1), axis=-1)
+    found = np.sum(sp.xlogy(x, p) + log_choose(np.cumsum(x, axis=-1), x), axis=-1)
     return np.where(valid, np.where(inside, found, -math.inf), math.nan)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-from ...ir import bessel, incomplete
+from ...ir import bessel, distributions, incomplete
 from ...ir import elementwise as e
 from ...ir import special as primitives
+from ...ir.core import Node
 from ...ir.special import ufuncs as sp
 from ...libraries import Missing, np, tolerant
 from ..dispatch import ELEMENTWISE, NAMESPACES, implements
@@ -39,13 +41,23 @@ def floats(*values: Any) -> list[Any]:
     return [t.astype(dtype, copy=False) for t in tracers]
 
 
+def broadcasting(prim: Callable[..., Node]) -> Callable[..., Any]:
+    """Make an elementwise primitive into a function of tracers and numbers of any shapes."""
+
+    def function(*operands: Any) -> Any:
+        tracers = floats(*operands)
+        shape = np.broadcast_shapes(*[tracer.shape for tracer in tracers])
+        return apply(lambda *nodes: prim(*[conform(n, shape, n.dtype) for n in nodes]), *tracers)
+
+    return function
+
+
 def _with_order(prim: e.Elementwise) -> Callable[[Any, Any], Any]:
     def definition(order: Any, x: Any) -> Any:
         order, x = floats(order, x)
         if order.active:
             raise Unsupported("an order that depends on x")
-        shape = np.broadcast_shapes(order.shape, x.shape)
-        return apply(lambda *nodes: prim(*[conform(n, shape, x.dtype) for n in nodes]), order, x)
+        return broadcasting(prim)(order, x)
 
     return definition
 
@@ -74,18 +86,8 @@ def _composite(name: str, formula: Callable[..., Any]) -> None:
     implements(*_named(name))(lambda *args: formula(*floats(*args)))
 
 
-def log1p_over(c: Any, x: Any) -> Any:
-    """log1p(c x) / c, smooth through c = 0."""
-    return x / sp.exprel(np.log1p(c * x))
-
-
-def expm1_over(c: Any, x: Any) -> Any:
-    """expm1(c x) / c, smooth through c = 0."""
-    if not (is_traced(c) or is_traced(x)):
-        return primitives.expm1_over.function(0, *np.broadcast_arrays(c * 1.0, x * 1.0))[()]
-    c, x = floats(c, x)
-    shape = np.broadcast_shapes(c.shape, x.shape)
-    return apply(lambda *nodes: primitives.expm1_over(0, *[conform(n, shape, x.dtype) for n in nodes]), c, x)
+log1p_over = broadcasting(distributions.log1p_over)
+expm1_over = broadcasting(functools.partial(primitives.expm1_over, 0))
 
 
 def _boxcox(logarithm: Callable[[Any], Any], edge: float) -> Callable[[Any, Any], Any]:

@@ -15,7 +15,7 @@ from typing import Any
 from ...libraries import Missing, np, tolerant
 from ..dispatch import implements_method
 from ..recording import Unsupported
-from ..values import lift_all
+from ..values import is_traced, lift_all
 from . import multivariate as multivariate
 from .continuous import CONTINUOUS
 from .discrete import DISCRETE
@@ -58,6 +58,7 @@ class _Call:
             raise Unsupported(f"the distribution {self.name}")
         self.family: Family = _FAMILIES[_identity(distribution)]
         shapes, loc, scale = _parameters(distribution, args, options)
+        self._shifted = type(loc) is not int or loc != 0
         self.x, self.loc, scale, *shapes = (
             a.astype(float, copy=False) for a in lift_all(x, loc, scale, *shapes)
         )
@@ -70,7 +71,11 @@ class _Call:
         self.valid, self.scale = valid & (scale > 0), np.where(scale > 0, scale, 1)
         support = self.family.support
         self.low, self.high = support(*map(held, self.shapes)) if callable(support) else support
-        self.z = (held(self.x) - held(self.loc)) / held(self.scale)
+        self.z = self._standard(held(self.x), held)
+
+    def _standard(self, x: Any, read: Callable[[Any], Any] = lambda parameter: parameter) -> Any:
+        x = x - read(self.loc) if self._shifted else x
+        return x if self.discrete else x / read(self.scale)
 
     def formula(self, method: str) -> Callable[..., Any]:
         if found := self.family.formula(method):
@@ -88,27 +93,35 @@ class _Call:
             middle = np.where(
                 high == math.inf, low + 1, np.where(low == -math.inf, high - 1, (low + high) / 2)
             )
-            z = (np.where(np.isfinite(self.x), self.x, 0) - self.loc) / self.scale
-            z = np.where(inside, z, np.where(np.isfinite(middle), middle, 0))
+            z = self._standard(np.where(np.isfinite(self.x), self.x, 0))
+            z = np.where(inside, z, np.where((low < 0) & (high > 0), 0, middle))
         return self.formula(method)(z, *self.shapes)
 
     def checked(self, value: Any) -> Any:
         return np.where(self.valid & (self.z == self.z), value, math.nan)
 
+    def _in_order(self, a: Any, b: Any, end: Any) -> Any:
+        """Compare the variable with an end of the support, to which an infinite end never belongs."""
+        if self.family.open or (not is_traced(end) and np.all(np.isinf(end))):
+            return a < b
+        return (a <= b) & np.isfinite(self.z) if is_traced(end) or np.any(np.isinf(end)) else a <= b
+
+    def has_density(self) -> Any:
+        z, low, high = self.z, self.low, self.high
+        inside = self._in_order(low, z, low) & self._in_order(z, high, high)
+        return inside & (z == np.floor(z)) if self.discrete else inside
+
 
 def _log_density(self: Any, x: Any, *args: Any, **options: Any) -> Any:
     call = _Call(self, x, args, options)
-    z, low, high = call.z, call.low, call.high
-    inside = (low < z) & (z < high) if call.family.open else (low <= z) & (z <= high) & np.isfinite(z)
-    if call.discrete:
-        inside = inside & (z == np.floor(z))
+    inside = call.has_density()
     return call.checked(np.where(inside, call.at("logpdf", inside) - np.log(call.scale), -math.inf))
 
 
 def _density(self: Any, x: Any, *args: Any, **options: Any) -> Any:
-    logarithm = _log_density(self, x, *args, **options)
-    invalid = logarithm != logarithm
-    return np.where(invalid, math.nan, np.exp(np.where(invalid, 0, logarithm)))
+    call = _Call(self, x, args, options)
+    inside = call.has_density()
+    return call.checked(np.where(inside, call.at("pdf", inside) / call.scale, 0))
 
 
 def _probability(method: str, self: Any, x: Any, *args: Any, **options: Any) -> Any:
