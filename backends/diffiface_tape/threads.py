@@ -285,9 +285,8 @@ def _load_pool() -> int | None:
     return code.address("share")
 
 
-_pool = host.in_turn(
-    functools.cache(_load_pool)
-)  # under LLVM's lock, so that two threads cannot each load one
+#: It runs under LLVM's lock, so that two threads cannot each load one.
+_pool = host.in_turn(functools.cache(_load_pool))
 
 
 @functools.cache
