@@ -103,3 +103,11 @@ def test_float32_rounding_behind_a_float64_result_is_not_taken_for_state():
         return np.sum((np.broadcast_to(row, (9, 300)) @ x).astype(float))
 
     assert np.allclose(di.prepare(f, x).gradient(x), 9 * row)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_sum_after_a_long_product(backend, dtype):
+    """XLA gets this wrong in JAX 0.10.2, unless it is told not to fuse the two."""
+    data, x = np.random.default_rng(0).uniform(0.1, 0.2, (10_000, 2)).astype(dtype), np.ones(2, dtype)
+    prep = di.prepare(lambda x, data: np.sum((data * x).T @ data), x, data, backend=backend)
+    np.testing.assert_allclose(prep.gradient(2 * x, data), data.sum(1, dtype=float) @ data, rtol=1e-4)

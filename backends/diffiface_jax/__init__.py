@@ -18,6 +18,7 @@ from diffiface.wrapping.lowering import Compute
 
 from .jaxprs import same_numbers
 from .modes import Calculus, products, residuals
+from .releases import jit
 from .rules import Lowering
 from .state import guarded, is_interrupt
 from .table import TABLE
@@ -71,7 +72,7 @@ class Backend(calculus.DifferentiatingBackend):
 
         shared = _Operator(function, self.forward(function), linearize, takes_notes=True)
         finish, shared.finish = shared.finish, _as_jax
-        compiled = jax.jit(partial(products), static_argnums=(0, 1))
+        compiled = jit(partial(products), static_argnums=(0, 1))
 
         def run(*inputs: Any) -> Sequence[Any]:
             *found, jaxpr = shared.run(*inputs)
@@ -193,7 +194,7 @@ class _Operator:
             known = [next(rest) if c.size > _EMBEDDED else c for c in constants]
             return jax.core.eval_jaxpr(jaxpr, known, *rest)
 
-        compiled = jax.jit(evaluate) if self.reused else evaluate
+        compiled = jit(evaluate) if self.reused else evaluate
 
         def call(inputs: list[Any]) -> list[Any]:
             try:
