@@ -92,6 +92,30 @@ SCALES = {
     "ends at zero": (math.log, lambda w: 1 / w, lambda w: -(w**-2), [1e-3, 1e-7, 1e-40, 1e30]),
     "varies on the scale of 1": (math.exp, math.exp, math.exp, [1e-3, 1e-6, 1e-9, 1e-13, -1e-200, 0.0]),
     "cancels": (lambda w: math.exp(w) - 1, math.exp, math.exp, [1e-5, 1e-7, 1e-9, 1e-11, 1e-13]),
+    "loses a term to narrow steps": (
+        lambda w: math.exp(w) - 1 + w,
+        lambda w: math.exp(w) + 1,
+        math.exp,
+        [1e-6, 1e-9, 1.3e-9, 1e-11, 1.3e-13, 1e-17, 1e-30],
+    ),
+    "loses a term beside one that bends": (
+        lambda w: math.exp(w) - 1 + w**3,
+        lambda w: math.exp(w) + 3 * w**2,
+        lambda w: math.exp(w) + 6 * w,
+        [1e-9, 1e-13, 1e-17],
+    ),
+    "loses a term at a minimum": (
+        lambda w: 1 - math.cos(w) + 0.1 * w**2,
+        lambda w: math.sin(w) + 0.2 * w,
+        lambda w: math.cos(w) + 0.2,
+        [1e-4],
+    ),
+    "is a square with a narrow feature": (
+        lambda w: w * w * (1 + 1 / (1 + (w / 1e-25) ** 2)),
+        lambda w: 2.5e-25,
+        lambda w: 1.5,
+        [1e-25],
+    ),
     "is periodic at a huge entry": (math.sin, math.cos, lambda w: -math.sin(w), [1e3, 1e6, -1e9]),
     "is narrow at zero": (
         lambda w: math.exp(math.sin(1e9 * w)),
@@ -153,6 +177,35 @@ def test_a_hessian_of_badly_scaled_entries():
     np.testing.assert_allclose(found * np.outer(scales, scales), expected, rtol=1e-4)
 
 
+def test_hessians_where_a_solver_has_stopped_beside_zero():
+    t = np.linspace(0, 1, 20)
+    design = np.stack([t**0, t], 1)
+    for tiny in 1e-6, 1e-9, 1e-13, 1e-17:
+        found = di.hessian(lambda p: np.sum((p[0] + p[1] * t - 2 * t) ** 2), [tiny, 2], backend="finite")
+        np.testing.assert_allclose(found, 2 * design.T @ design, rtol=1e-5)
+        found = di.hessian(lambda x: x[0] * np.exp(x[1]) + x @ x, [tiny, tiny], backend="finite")
+        np.testing.assert_allclose(found, [[2, 1], [1, 2]], rtol=1e-5)
+
+
+def test_a_term_in_float32_is_not_lost():
+    for x in 5.0, 100.0, 1234.5:
+        found = di.gradient(lambda x: float(np.log(np.float32(x))) + x / 100, x, backend="finite")
+        assert found == pytest.approx(1 / x + 0.01, rel=0.02)
+    for x in np.float32([1e-6, 1e-5]):
+        assert di.gradient(lambda x: np.exp(x) - 1 + x, x, backend="finite") == pytest.approx(2, rel=1e-3)
+
+
+def test_a_solver_that_starts_from_its_last_result():
+    root = [1.1]
+
+    def f(x):
+        while abs(misfit := root[0] ** 3 + root[0] - x) > 1e-9:
+            root[0] -= misfit / 10
+        return root[0] - 1
+
+    assert di.gradient(f, 2.0, backend="finite") == pytest.approx(0.25, rel=1e-3)
+
+
 def test_a_tiny_float32_entry():
     g = di.gradient(lambda x: np.log(x[0]) + np.exp(x[1]), np.float32([1e-6, 1e-6]), backend="finite")
     np.testing.assert_allclose(g, [1e6, 1], rtol=1e-3)
@@ -191,7 +244,8 @@ def test_a_function_that_does_not_repeat_is_refused():
             di.gradient(f, 1.0, *args, backend="finite")
 
 
-@pytest.mark.parametrize("case", SCALES)
+# The checker's tolerance grows with the curvature, so it takes any slope of 1e-25 beside a minimum.
+@pytest.mark.parametrize("case", [case for case in SCALES if "square" not in case])
 def test_the_checker_takes_the_right_slope_at_any_scale_and_no_other(case):
     f, first, _, points = SCALES[case]
     for w in points:

@@ -52,7 +52,8 @@ class Neighbourhood:
         self._noise = _epsilons(self.y) * abs(self._y)
         self._eps = float(max(np.finfo(_float_dtype(a)).eps for a in (*self.x, *self.y)))
         self._step = float(step or self._eps ** (1 / 3))
-        self._largest = 0.0
+        #: The largest value that the function has given, and the largest change across a step.
+        self._largest, self._largest_change = _largest(self._y), 0.0
 
     def pull(self, cotangents: Arrays, batch: tuple[int, ...] = ()) -> list[Any]:
         """Return the cotangents of x. Those of y have the axes `batch` in front."""
@@ -108,7 +109,8 @@ class Neighbourhood:
         """Call the function at x again, so that what it stores is of that point, and see that it repeats."""
         with np.errstate(all="ignore"):
             drift = abs(_joined(self._f(self.x)[: self._n_y]) - self._y)
-        if np.any(drift > self._step * max(self._largest, _largest(self._y))):
+        # A solver that starts from its last result drifts by its tolerance, which the differences dwarf.
+        if np.any(drift > max(self._step * self._largest, self._largest_change / 100)):
             raise UntraceableError(
                 "The function gives another result when it is called again at the same point, so its "
                 "differences mean nothing. It draws random numbers, reads an iterator or keeps state: pass "
@@ -148,6 +150,7 @@ class Neighbourhood:
             raise self._lost(step)
         with np.errstate(all="ignore"):  # a step may leave the domain, which says nothing about x
             above, below = (_joined(self._f(_split(point, self.x))[: self._n_y]) for point in (high, low))
+            self._largest_change = max(self._largest_change, _largest(above - below))
         self._largest = max(self._largest, _largest(above))
         return Sample(above, below, up, down)
 
