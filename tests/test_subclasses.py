@@ -1,6 +1,7 @@
 """Subclasses of dict, list and tuple keep their meaning, and the caller's objects are left as they were."""
 
 import enum
+import functools
 import math
 import pickle
 import time
@@ -202,9 +203,30 @@ def test_an_attribute_whose_derivative_would_be_lost_is_refused():
     class Hybrid(dict):
         rate: float = 1.0
 
-    for x, name in (Point([1.0, 2.0]), "u"), (Hybrid(), "rate"):
+    class Normed(list):
+        def __init__(self, *items):
+            super().__init__(items)
+            self.norm = np.hypot(*items)
+
+    class Rates(dict):
+        def __init__(self, **items):
+            super().__init__(items)
+            self.total = items["a"] + 1
+
+    cases = (Point([1.0, 2.0]), "u"), (Hybrid(), "rate"), (Normed(3.0, 4.0), "norm"), (Rates(a=1.0), "total")
+    for x, name in cases:
         with pytest.raises(di.InputError, match=rf"x\.{name} is an attribute"):
             di.gradient(lambda p, name=name: getattr(p, name), x)
+
+
+def test_a_cached_property_is_computed_again():
+    class Box(namedtuple("Box", "a b")):
+        @functools.cached_property
+        def area(self):
+            return self.a * self.b
+
+    box = Box(2.0, 3.0)
+    assert box.area == 6 and di.gradient(lambda p: p.area, box) == (3, 2)
 
 
 def test_the_order_of_an_ordered_dict():

@@ -13,6 +13,7 @@ import numpy as np
 from ..errors import InputError, PrepMismatchError
 from ..ir.core import FLOAT32, FLOAT64
 from . import foreign
+from .subclasses import computed_at_construction
 from .trees import Record, Setting, Subclass, Tree, branch_of, flatten
 
 _NUMPY_ARRAYS = (np.ndarray, np.memmap)
@@ -125,18 +126,19 @@ def _holds_arrays(value: Any, depth: int = 4) -> bool:
     return depth > 0 and any(_holds_arrays(item, depth - 1) for item in inside)
 
 
-def _require_plain_attributes(branch: Subclass, path: str) -> None:
+def _require_plain_attributes(example: object, branch: Subclass, path: str) -> None:
     """Refuse an attribute that looks like a number to differentiate, since attributes are settings."""
     template = branch.template
+    computed = computed_at_construction(example, template)
     for name, value in template.attributes.items():
         is_field = (
             name in getattr(branch.kind, "__dataclass_fields__", ()) and _x_leaf(value, name) is not None
         )
         is_item = name in template.ambiguous and isinstance(value, float) and template.base in (list, tuple)
-        if is_field or is_item:
+        if is_field or is_item or name in computed:
             raise InputError(
                 f"{path}.{name} is an attribute of a {branch.kind.__name__}, of which only the items are "
-                "differentiated, so its derivative would be lost. Let a property return the item, pass the "
+                "differentiated, so its derivative would be lost. Let a property compute it, pass the "
                 "attribute through args, or use a plain dataclass."
             )
 
@@ -153,7 +155,7 @@ def classify_x(value: Any, path: str, leaves: list[Any]) -> Tree:
                     "free or follows from the fields. Declare it as a field, or compute it in a property."
                 )
         if isinstance(branch, Subclass):
-            _require_plain_attributes(branch, path)
+            _require_plain_attributes(value, branch, path)
         return branch
     is_array = type(value) is np.ndarray or foreign.library_of(value)
     if value.dtype == object if is_array else _holds_arrays(value):

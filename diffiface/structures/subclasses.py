@@ -11,9 +11,14 @@ import enum
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from numbers import Number
 from types import FunctionType, MemberDescriptorType
 from typing import Any
+
+import numpy as np
+
+_FLOATS = float, np.floating, np.ndarray
 
 
 def _base(kind: type) -> Any:
@@ -45,7 +50,9 @@ def _namespace(value: object) -> dict[str, object]:
 
 def _attributes(value: object) -> dict[str, object]:
     """Return the instance's own attributes. Those in slots count too, such as a `defaultdict`'s factory."""
-    found = {} if _namespace(value) is value else dict(_namespace(value))
+    own = {} if _namespace(value) is value else _namespace(value)
+    # A cached property is computed again, from the new items.
+    found = {n: v for n, v in own.items() if not isinstance(getattr(type(value), n, None), cached_property)}
     for kind in type(value).__mro__:
         for name, member in vars(kind).items():
             if type(member) is MemberDescriptorType and not name.startswith("__"):
@@ -138,6 +145,35 @@ class Template:
         for key, item in zip(self.keys, items):
             built[key] = item
         self._store(built, items)  # which were stored before, and must not be transformed twice
+
+
+def computed_at_construction(example: Any, template: Template) -> set[str]:
+    """Name the numbers among the attributes that the constructor computes from the items.
+
+    The usual ways to call a constructor are tried. Nothing is found for one that takes none of them.
+    """
+    kind, base, keys = template.kind, template.base, template.keys
+    numbers = {name: value for name, value in template.attributes.items() if isinstance(value, _FLOATS)}
+    if not numbers:
+        return set()
+
+    def construct(items: Sequence[object], is_spread: bool) -> object:
+        if base in (list, tuple):
+            return kind(*items) if is_spread else kind(base(items))
+        named: Any = dict(zip(keys, items))
+        return kind(**named) if is_spread else kind(named)
+
+    def reproduced(instance: object) -> set[str]:
+        found: dict[str, Any] = _attributes(instance)
+        return {name for name, value in numbers.items() if np.array_equal(value, found.get(name, ()))}
+
+    items = [stored_item(example, key) for key in keys]
+    for is_spread in False, True:
+        with suppress(Exception):
+            if keys_of(same := construct(copy.deepcopy(items), is_spread)) == tuple(keys):
+                moved = [0.875 * i + 0.03 if isinstance(i, _FLOATS) else i for i in copy.deepcopy(items)]
+                return reproduced(same) - reproduced(construct(moved, is_spread)) - template.derived
+    return set()
 
 
 def template_of(value: Any) -> Template | None:
