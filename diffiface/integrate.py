@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,11 @@ import scipy
 from scipy import integrate
 from scipy.sparse import coo_array
 
-from .errors import InputError
 from .optimize.bounds import RELATIVE_STEP, flat_options
-from .optimize.model import Args, Model, dense, jacobian_model
+from .optimize.model import Model, dense, jacobian_model
 from .optimize.numbers import as_array, as_numbers
 from .optimize.variables import Variables
 from .protocol import Backend
-from .sparse.given import read
 from .structures import foreign
 from .structures.signature import is_number
 
@@ -67,28 +64,6 @@ def _on_vector(function: Any, variables: Variables, result: Callable[[Any], Any]
 
     vars(adapted).update({name: getattr(function, name) for name in _EVENT if hasattr(function, name)})
     return adapted
-
-
-def _model(
-    rate: Callable[..., Any], variables: Variables, backend: Any, sparse: Any, pattern: Any, first: Args
-) -> Model:
-    """Make the model of the Jacobian. `first` holds the args of its first call.
-
-    That only steers the solver's iterations, so differences in it cost no accuracy and need no warning. For
-    the same reason SciPy takes a pattern that leaves out weak couplings: the whole one is then found.
-    """
-    make = functools.partial(jacobian_model, rate, variables, backend, warns_of_differences=False)
-    model = make(sparse, pattern)
-    if pattern is not None:
-        read(pattern, (variables.x0.size,) * 2, "Jacobian")
-        try:
-            model.prep("jacobian", variables.x0, first)
-        except InputError:
-            with suppress(InputError):
-                (whole := make(True)).prep("jacobian", variables.x0, first)
-                return whole
-            raise
-    return model
 
 
 def _jacobian(model: Model, kind: Any, options: dict[str, Any]) -> Callable[..., Any]:
@@ -150,8 +125,9 @@ def solve_ivp(
     options = flat_options(variables, options, atol=1e-6, rtol=1e-3)
     given = tuple(args) if np.iterable(args) else ()
     if lacks_jac and not variables.is_complex:  # SciPy takes differences for complex numbers
-        first = np.float64(next(iter(t_span))), *given
-        model = _model(rate, variables, backend, sparse, options.pop("jac_sparsity", None), first)
+        # The Jacobian only steers the solver's iterations, so differences in it cost no accuracy.
+        pattern = options.pop("jac_sparsity", None)
+        model = jacobian_model(rate, variables, backend, sparse, pattern, warns_of_differences=False)
         options["jac"] = _jacobian(model, kind, options)
     else:
         model = Model(rate, variables, backend, scalar=False, for_scipy=True)

@@ -1,5 +1,7 @@
 """A function that stores its parameters in an object leaves plain values of the solution there."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.optimize as so
@@ -7,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from diffiface.integrate import solve_ivp
 from diffiface.optimize import Objective, curve_fit, least_squares, minimize, root
+from diffiface.testing import check_derivatives
 
 T = np.linspace(0, 4, 20)
 Y = 2.5 * np.exp(-1.3 * T)
@@ -105,3 +108,20 @@ def test_after_minuit_the_object_holds_its_values(algorithm):
     fit = getattr(Objective(model.loss, [2.0, 1.0]).minuit(), algorithm)().hesse()
     assert_array_equal([model.a, model.b], fit.values)
     assert_allclose(fit.values, [2.5, 1.3], atol=0.2)
+
+
+def test_a_fit_leaves_args_as_they_were():
+    def residuals(p, data, options):
+        data -= p
+        return options.pop("scale") * data
+
+    data, options = np.array([1.0, 2.0]), {"scale": 2.0}
+    assert_allclose(least_squares(residuals, [0.0, 0.0], args=(data, options)).x, [1, 2])
+    assert_allclose(minimize(lambda *a: np.sum(residuals(*a) ** 2), [0.0, 0.0], (data, options)).x, [1, 2])
+    assert data.tolist() == [1, 2] and options == {"scale": 2}
+
+
+def test_after_a_check_the_object_holds_x():
+    model = SimpleNamespace()
+    check_derivatives(lambda x: setattr(model, "x", x) or x @ x, np.array([1.0, 2.0]))
+    assert model.x.tolist() == [1, 2]

@@ -280,3 +280,12 @@ def test_forcing_by_a_spline_and_complex_states():
         si.solve_ivp(fun, (0, 3), [1], "BDF", jac=lambda t, y: [[-50]]).y,
     )
     assert_allclose(solve_ivp(lambda t, y: 1j * y, (0, 1), [1 + 0j]).y[0, -1], np.exp(1j), rtol=1e-3)
+
+
+def test_a_pattern_under_scipys_keyword_may_leave_out_weak_couplings():
+    def residuals(p):
+        return [p[0] - 3 + 1e-6 * p[1], p[1] - 1]
+
+    assert_allclose(least_squares(residuals, [0, 0], jac_sparsity=np.eye(2)).x, [3 - 1e-6, 1], rtol=1e-9)
+    with pytest.raises(di.InputError, match="has shape"):
+        least_squares(residuals, [0, 0], jac_sparsity=np.eye(3))

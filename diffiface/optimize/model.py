@@ -19,7 +19,9 @@ from ..ir.core import FLOAT64
 from ..prep import Prep, prepare
 from ..protocol import Backend
 from ..reports.origin import origin
+from ..sparse.given import IncompletePatternError
 from ..structures import foreign
+from ..structures.signature import signature_of
 from ..structures.trees import branch_of
 from .numbers import Vector, as_float64, as_vector
 from .singular import Differences
@@ -58,6 +60,8 @@ class Model:
     #: These are also the values for an object that was pickled without them.
     _bounds: Callable[[], Bounds] | None = None
     _warns_of_differences = True
+    #: Whether the pattern may leave out weak couplings, as SciPy allows. The whole one is then found.
+    completes_pattern = False
 
     def __init__(
         self,
@@ -105,6 +109,13 @@ class Model:
                         "Or pass the derivative yourself, or jac='2-point' where SciPy takes that."
                     )
                 raise
+            except IncompletePatternError as error:
+                if not self.completes_pattern:
+                    raise
+                try:
+                    prep = prepare(self.f, point, *args, backend=self.backend, ops=ops, sparse=True)
+                except InputError:  # it is not NumPy code, so its pattern cannot be found
+                    raise error from None
             self._preps.update(dict.fromkeys(ops, prep))
         return self._preps[op]
 
@@ -152,13 +163,12 @@ class Model:
                 return
             point = variables.converted(np.array(x, float))
             wide = library == "jax" and point.dtype == FLOAT64
+            # As in a recording, it gets copies that it may write into.
+            signature, leaves = signature_of(point, args)
             with sys.modules["jax"].enable_x64(True) if wide else nullcontext():
-                if library:
-                    convert = foreign.converter(library, None)
-                    point, *given = [
-                        convert(a.copy()) if type(a) is np.ndarray else a for a in (point, *args)
-                    ]
-                self.f(point, *given if library else args)
+                convert = foreign.converter(library, None) if library else np.asarray
+                copies = [convert(a.copy()) if type(a) is np.ndarray else a for a in leaves]
+                self.f(*signature.build(copies))
 
     def _native_library(self) -> str | None:
         """Name the library for whose arrays the function is written, if it is JAX or torch."""
@@ -274,7 +284,11 @@ def jacobian_model(
 ) -> Model:
     """Make the model whose Jacobian SciPy gets. A pattern under SciPy's own keyword overrides `sparse`."""
     pattern = sparse if scipy_pattern is None else scipy_pattern
-    return Model(f, variables, backend, ["jacobian"], scalar=False, sparse=pattern, for_scipy=True, **options)
+    model = Model(
+        f, variables, backend, ["jacobian"], scalar=False, sparse=pattern, for_scipy=True, **options
+    )
+    model.completes_pattern = scipy_pattern is not None
+    return model
 
 
 def _densified(function: Callable[..., Any], *args: Any) -> Any:

@@ -16,6 +16,10 @@ from ..structures import foreign
 from .graph import Pattern, pattern_of
 
 
+class IncompletePatternError(InputError):
+    """A given pattern lacks entries that are not zero."""
+
+
 def read(given: Any, shape: tuple[int, int], name: str) -> Pattern:
     """The stored entries of a sparse matrix, even those that are zero, or the non-zeros of a dense one."""
     try:
@@ -100,7 +104,7 @@ def check(backend: Backend, function: Function, product: Product, run: Run) -> N
     if lines.size:
         kind = ("column" if product == "vjp" else "row") + "s" * (lines.size > 1)
         listed = ", ".join(map(str, lines[:5])) + f" and {lines.size - 5} more" * (lines.size > 5)
-        raise InputError(
+        raise IncompletePatternError(
             f"The pattern in sparse misses entries of the {'Hessian' if product == 'hvp' else 'Jacobian'}: "
             f"{place} the given x, a random product disagrees with it in {kind} {listed}. Mark every entry "
             "that can be non-zero at any x, or use sparse=True to have the pattern of NumPy code found."

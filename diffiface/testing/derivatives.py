@@ -66,6 +66,7 @@ def check_derivatives(
             found = by_hand(point, *copy.deepcopy(seeds), *rest)
         rough = by_hand is None and prep.backend == "finite"
         finding = examine(plain, op, found, seeds[0] if seeds else None, rough=rough)
+        plain.change(0)  # so that what the function stores is of x
         if finding and finding.wrong:
             raise AssertionError(finding.text)
         doubt = doubt or finding
