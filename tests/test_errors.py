@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import pickle
+import queue
 from dataclasses import dataclass
 
 import numpy as np
@@ -199,13 +200,14 @@ def test_the_exceptions_of_a_plain_call_pass_through(f):
 
 
 def test_a_kept_tracer_cannot_be_used_later():
-    kept = []
+    hidden = queue.SimpleQueue()  # a list would get the plain value afterwards
 
     def f(x):
-        kept.append(x[0] * 2)
+        hidden.put(x[0] * 2)
         return squares(x)
 
     di.gradient(f, A)
+    kept = [hidden.get()]
     for use in float, np.asarray, np.sin, bool, lambda old: old + 1:
         with pytest.raises(di.UntraceableError, match="kept"):
             use(kept[0])

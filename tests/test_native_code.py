@@ -243,7 +243,7 @@ def test_jax_code_that_needs_the_values_of_args(use):
         close(g, [1, 1, 0])
 
 
-def test_jax_code_is_traced_once_and_afresh_by_each_preparation():
+def test_jax_code_is_not_traced_by_calls_but_afresh_by_each_preparation():
     calls, scale = [], 1.0
 
     def f(x):
@@ -251,7 +251,8 @@ def test_jax_code_is_traced_once_and_afresh_by_each_preparation():
         return scale * jnp.sum(x)
 
     first = di.prepare(f, X, backend=di.backend("jax", native=True))
-    assert first.gradient(X)[0] == 1 and len(calls) == 1
+    calls.clear()
+    assert first.gradient(X)[0] == 1 and not calls
     scale = 2.0
     assert di.prepare(f, X).gradient(X)[0] == 2
 

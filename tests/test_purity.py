@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import io
 import itertools
 import math
 import random
@@ -70,8 +71,41 @@ def test_a_draw_under_a_later_setting_is_not_frozen(source):
 @pytest.mark.parametrize("source", DRAWS)
 def test_a_draw_that_the_value_hides(source):
     draw = DRAWS[source]()
-    with pytest.raises(di.UntraceableError, match="would freeze"):
-        di.prepare(lambda x: (x[0] - 0.3) * draw() + x[1], X)
+    is_count = source in ("count", "counter")
+    with (pytest.raises if is_count else pytest.warns)(
+        di.UntraceableError if is_count else UserWarning, match="would freeze"
+    ):
+        prep = di.prepare(lambda x: (x[0] - 0.3) * draw() + x[1], X)
+        assert prep.gradient(X)[0] != prep.gradient(X)[0]
+
+
+def test_a_draw_that_never_matters_is_not_refused():
+    rng = np.random.default_rng(0)
+    with pytest.warns(UserWarning, match="draws from rng"):
+        prep = di.prepare(lambda x: np.sum(x * rng.permutation(9)), 1.0)
+    assert prep.gradient(2.0) == 36
+
+
+def draws_from_python(x):
+    from random import random
+
+    return 5 * x if random() < 0.05 else x
+
+
+def draws_from_torch(x):
+    import torch
+
+    return 5 * x if torch.rand(()).item() < 0.05 else x
+
+
+@pytest.mark.parametrize("f", [draws_from_python, draws_from_torch])
+def test_a_rare_draw_from_a_library_that_the_function_imports(f):
+    random.seed(0)
+    if f is draws_from_torch:
+        pytest.importorskip("torch").manual_seed(0)
+    with pytest.warns(UserWarning, match="draws from"):
+        prep = di.prepare(f, 1.0)
+        assert {prep.gradient(2.0) for _ in range(150)} == {1, 5}
 
 
 def test_fresh_entropy_that_one_zero_hides():
@@ -147,6 +181,28 @@ def test_an_iterator_serves_one_run_of_the_function(kind):
     for f in exponential, lambda x, data: sum(v * x for v in data):
         with pytest.raises(di.UntraceableError):
             di.prepare(f, 0.0, make())
+
+
+@pytest.mark.parametrize("run", [di.gradient, lambda f, x: di.prepare(f, x + 1).gradient(x)])
+def test_an_iterator_whose_items_are_kept_or_that_is_made_afresh(run):
+    model = SimpleNamespace(source=(source := map(float, "12")), data=None)
+
+    def lazy(x):
+        model.data = model.data or list(model.source)
+        return math.exp(x) * sum(model.data)
+
+    def afresh(x):
+        model.items = iter([1.0, 2.0])
+        return math.exp(x) * sum(model.items)
+
+    assert run(lazy, 0.0) == run(afresh, 0.0) == 3 and model.source is source
+
+
+def test_a_file_or_a_queue_that_a_restart_empties():
+    file, waiting = io.StringIO("1\n2\n"), [1.0, 2.0]
+    for read in lambda: map(float, file), lambda: [waiting.pop() for _ in list(waiting)]:
+        with pytest.raises(di.UntraceableError, match="a file or a queue is used up"):
+            di.gradient(lambda x, read=read: math.exp(x) * sum(read()), 0.0)
 
 
 @pytest.mark.parametrize("source", DRAWS)
@@ -255,10 +311,36 @@ def test_a_stored_constant_is_not_the_programs_own():
         return math.exp(model.weights @ x)
 
     prep = di.prepare(f, 0 * X)
-    weights, model.weights = model.weights, model.weights
-    weights += 1
-    with pytest.warns(UserWarning, match="has changed"):
-        assert_allclose(prep.gradient(X), np.exp(X.sum()))
+    model.weights += 1
+    assert_allclose(prep.gradient(X), np.exp(X.sum()))
+
+
+def test_what_the_function_stores_is_not_taken_for_changed_data():
+    class Model:
+        calls = 0
+
+        def __call__(self, x, power):
+            self.calls += 1
+            self.residual, (self.a, *_), self.parts = x - 1, x, {"first": x[0]}
+            return np.sum(self.residual**power) + 0 * self.a * self.parts["first"]
+
+    model = Model()
+    preps = {power: di.prepare(model, X, power) for power in (2, 3)}
+    model(2 * X, 2)
+    model.calls = 0
+    for power, prep in preps.items():
+        assert_allclose(prep.gradient(-X, power), power * (-X - 1) ** (power - 1))
+    assert model.calls == 0
+
+
+def test_one_off_calls_of_a_function_that_stores_skip_no_batch():
+    batches, model = iter([1.0, 2.0, 3.0]), SimpleNamespace()
+
+    def f(x):
+        model.loss = next(batches) * x
+        return model.loss
+
+    assert [(di.gradient(f, 2.0), model.loss) for _ in range(3)] == [(1, 2), (2, 4), (3, 6)]
 
 
 def test_a_cache_of_the_last_point_never_gives_a_zero_slope():
@@ -302,6 +384,30 @@ def test_a_cache_that_is_keyed_on_args(kind, start):
         assert_allclose(di.gradient(lambda x, k: weights(key(k)) @ x, X, k), expected)
         assert_allclose(weights(key(k)), expected)
     assert kind not in ("float", "numpy float") or type(weights(values[0])) is np.ndarray
+
+
+TEXTS = lambda k: f"run {k:.1f}", lambda k: "run " + str(k), lambda k: "run %.1f" % k  # noqa: UP031
+
+
+@pytest.mark.parametrize("text", TEXTS)
+def test_a_table_that_is_keyed_on_text(text):
+    prep = di.prepare(lambda x, k: x * {"run 1.0": 3, "run 2.0": 5}[text(k)], 1.0, 1.0)
+    assert [prep.gradient(1.0, k) for k in (2.0, 1.0, 2.0, 2.0)] == [5, 3, 5, 5]
+
+
+def test_printing_args_costs_no_recording():
+    log = io.StringIO()
+
+    def f(x, k):
+        print(
+            k,
+            f"{k:.1f}",
+            file=log,
+        )
+        return k * x
+
+    prep = di.prepare(f, 1.0, 1.0)
+    assert prep.gradient(1.0, 7.0) == 7 and "7" not in log.getvalue()
 
 
 def test_a_dict_that_is_keyed_on_many_args():

@@ -23,6 +23,8 @@ class Reads(NamedTuple):
     #: Each with the global that it is read from, if it is.
     attributes: list[tuple[str, str | None]]
     strings: list[str]
+    #: The parts of the names of the modules that it imports, and what it imports from them.
+    imports: list[str]
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -34,7 +36,7 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 @functools.lru_cache(1024)
 def reads_of(code: CodeType) -> Reads:
-    found = Reads({}, {}, [], [])
+    found = Reads({}, {}, [], [], [])
     for part in _codes(code):
         found.strings.extend(constant for constant in part.co_consts if type(constant) is str)
         steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
@@ -42,6 +44,8 @@ def reads_of(code: CodeType) -> Reads:
             if step.opname in _ATTRIBUTE:
                 direct = before.opname in _GLOBAL and not step.is_jump_target
                 found.attributes.append((step.argval, before.argval if direct else None))
+            elif step.opname in ("IMPORT_NAME", "IMPORT_FROM"):
+                found.imports.extend(step.argval.split("."))
             elif step.opname in _GLOBAL or (step.opname.endswith("DEREF") and step.opname.startswith("LOAD")):
                 keys = (found.globals if step.opname in _GLOBAL else found.cells).setdefault(step.argval, [])
                 subscript = use.opname == "BINARY_SUBSCR" or (use.opname, use.argrepr) == ("BINARY_OP", "[]")

@@ -20,7 +20,7 @@ from ..record.patches import ABSENT, unpatched
 from ..structures import foreign
 from .probes import PLAIN, WHOLE, Probe, holds_floats, is_a, sampler, table_sampler, tensor_sampler
 from .reads import ALL, reads_of
-from .streams import Stream, stream_of
+from .streams import Stream, global_streams, stream_of
 
 _ITEMS = 64  # watched in one container
 _MOST_WATCHED = 256
@@ -163,10 +163,9 @@ class Search:
         for name, value in (*defaults, *(function.__kwdefaults__ or {}).items()):
             self._follow(name, value)
         for key, base in reads.attributes:
-            if key == "rvs":  # SciPy's distributions draw from NumPy's global generator
-                self._note_stream("numpy.random", sys.modules.get("numpy.random"))
-            elif _is_library(module := namespace.get(base or "")):
+            if _is_library(module := namespace.get(base or "")):
                 self._note_stream(f"{base}.{key}", namespace_of(module).get(key))
+        self.streams += global_streams({*reads.imports, *reads.globals, *dict(reads.attributes)})
         self.strings |= dict.fromkeys(reads.strings)
         self.names |= {
             key: None for key, base in reads.attributes if not _is_library(namespace.get(base or ""))

@@ -7,7 +7,7 @@ import itertools
 import operator
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import BuiltinMethodType, GeneratorType, MethodType
 from typing import Any, Literal, NamedTuple
 
@@ -22,7 +22,8 @@ class Stream(NamedTuple):
     kind: Literal["random", "iterator", "count"]
     #: Returns something that compares equal for as long as nothing is drawn.
     position: Callable[[], object]
-    is_exhausted: bool = False
+    #: The iterator itself, if it has run out.
+    exhausted: object = None
 
 
 def _bit_generator_state(bits: Any) -> object:
@@ -91,6 +92,15 @@ def stream_of(name: str, value: Any) -> Stream | None:
     # A generator or a chain may have finished with one iterator, and go on with another.
     wraps = is_a(value, zip | map | filter | enumerate | itertools.islice | itertools.starmap)
     ended = any(map(_has_ended, _parts(value, _DEPTH if wraps else 0)))
-    return Stream(
-        name, "count" if type(value) is itertools.count else "iterator", lambda: _position(value), ended
-    )
+    kind: Literal["count", "iterator"] = "count" if type(value) is itertools.count else "iterator"
+    return Stream(name, kind, lambda: _position(value), value if ended else None)
+
+
+def global_streams(names: Collection[str]) -> list[Stream]:
+    """Return the libraries' own generators that code with these names may draw from."""
+    sources: dict[str, object] = {}
+    if "random" in names or "rvs" in names:  # SciPy's distributions draw from NumPy's generator
+        sources = {"numpy.random": sys.modules.get("numpy.random"), "random": random}
+    if "torch" in names:
+        sources["torch's generator"] = getattr(sys.modules.get("torch"), "default_generator", None)
+    return [stream for name, source in sources.items() if (stream := stream_of(name, source))]

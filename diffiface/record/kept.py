@@ -105,8 +105,8 @@ def ended_tracers(value: Any) -> list[Tracer]:
     return [value] if type(value) in TRACERS and not value.recording.open else []
 
 
-def find_kept(roots: Sequence[object]) -> list[Place]:
-    """Search outwards from the function and its settings for the tracers of closed recordings."""
+def find_kept(roots: Sequence[object], is_wanted: Callable[[object], object] = ended_tracers) -> list[Place]:
+    """Search outwards from the function and its settings, by default for the tracers of closed recordings."""
     found: list[Place] = []
     holders, seen = list(roots), set(map(id, roots))
     for count, holder in enumerate(holders):
@@ -115,7 +115,7 @@ def find_kept(roots: Sequence[object]) -> list[Place]:
         # The newest entries of a long history come first.
         for place in reversed(list(_places_in(holder))):
             value = place.value
-            if place.put and ended_tracers(value):
+            if place.put and is_wanted(value):
                 found.append(place)
             if type(value) not in _LEAVES and type(value) not in TRACERS and id(value) not in seen:
                 seen.add(id(value))

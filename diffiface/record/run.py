@@ -56,6 +56,8 @@ class Trace:
     length: int
     #: Whether the function was started more than once to make it.
     restarted: bool = False
+    #: The results of a plain call between those starts, if one was made.
+    earlier: Sequence[Any] | None = None
 
     @cached_property
     def recovered(self) -> Program:
@@ -105,14 +107,13 @@ def _native_library(error: Exception) -> str | None:
 
 
 @isolated
-def _plain_call(call: Callable[..., Any], leaves: Sequence[Any]) -> type[Exception] | None:
-    """Call the function on plain values, and return the class of what it raises."""
+def _plain_call(call: Callable[..., Sequence[Any]], leaves: Sequence[Any]) -> Sequence[Any] | Exception:
+    """Call the function on plain values, and return its results or what it raises."""
     try:
         with quiet():
-            call(*map(private, leaves))
+            return call(*map(private, leaves))
     except Exception as error:
-        return type(error)
-    return None
+        return error.with_traceback(None)
 
 
 @contextmanager
@@ -139,8 +140,10 @@ class Recorder:
     n_y: int | Callable[[Any], int]
     limit: int = field(default_factory=LIMIT.get)
     reach: Reach = field(default_factory=Reach)
-    #: Told whenever the function has run.
+    #: Told whenever the function has run, and also while any tracers that it has stored are still in place.
     afterwards: Callable[[], None] = lambda: None
+    #: Tells whether a call that the user did not ask for would do no harm.
+    may_repeat: Callable[[], bool] = lambda: True
 
     def __call__(self, leaves: Sequence[Any]) -> Trace:
         ended: list[weakref.ref[Recording]] = []
@@ -148,7 +151,7 @@ class Recorder:
         try:
             trace = self._widening(leaves, ended)
             may_call = True
-            return replace(trace, restarted=True) if len(ended) > 1 else trace
+            return trace
         except Exception as error:
             may_call = not isinstance(error, TooLong)
             raise
@@ -163,15 +166,18 @@ class Recorder:
         A function that reads them back, as a cache of the last point does, would take plain values for
         constants and lose their derivative. So there they stay, and reading them is an error.
         """
-        kept = find_kept(self.roots)
-        if may_call and any(tracer.active for place in kept for tracer in ended_tracers(place.value)):
-            if _plain_call(self.call, leaves) is KeptValueError:
+        if not (kept := find_kept(self.roots)):
+            return
+        self.afterwards()
+        is_active = any(tracer.active for place in kept for tracer in ended_tracers(place.value))
+        if is_active and may_call and self.may_repeat():
+            if isinstance(_plain_call(self.call, leaves), KeptValueError):
                 return
             kept = find_kept(self.roots)
         make_plain(kept)
 
     def _widening(self, leaves: Sequence[Any], ended: list[weakref.ref[Recording]]) -> Trace:
-        reach, refusal = self.reach, None
+        reach, refusal, earlier = self.reach, None, None
         while True:
             recording = Recording(reach, self.limit)
             ended.append(weakref.ref(recording))
@@ -180,7 +186,8 @@ class Recorder:
                 trace = undoing(partial(interruptible, attempt), recording.close)
             except Retry as retry:
                 if retry.reach.intercepts and not reach.intercepts:
-                    _plain_call(self.call, leaves)  # imports and caches are filled with plain arrays
+                    results = _plain_call(self.call, leaves)  # it fills imports and caches with plain arrays
+                    earlier = None if isinstance(results, Exception) else list(map(private, results))
                 reach = retry.reach
             except TooLong:
                 raise
@@ -191,7 +198,7 @@ class Recorder:
                 reach = narrower
             else:
                 self.reach = reach
-                return trace
+                return replace(trace, restarted=True, earlier=earlier) if len(ended) > 1 else trace
 
     def _attempt(self, leaves: Sequence[Any], recording: Recording) -> Trace:
         knew_jax = _introduce_to_jax()
@@ -269,7 +276,7 @@ class Recorder:
         suspect = suspect or (recording.reach.intercepts and isinstance(error, ValueError))
         if isinstance(error, InputError) or not (suspect or recording.last_resort):
             return error
-        if _plain_call(self.call, leaves):
+        if isinstance(_plain_call(self.call, leaves), Exception):
             return error
         if recording.last_resort:
             return recording.last_resort

@@ -13,7 +13,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,6 +26,7 @@ from .recording import Recording
 HOOKS: dict[str, Callable[..., Any]] = {}
 
 _MOST_OBJECTS = 200_000
+_PRINTS = {"print", "debug", "info", "warn", "warning"}
 _WHAT_FOR = (
     "(for compiled code, or to store it in an array that the function did not make with np.zeros, np.array "
     "or their kin)"
@@ -154,6 +155,7 @@ class Tracer:
     def __float__(self) -> float:
         frame = sys._getframe(1)
         if frame.f_lasti in _prints_with_percent(frame.f_code):
+            self._text("", frame)
             return float(self.value)
         self._escape()
         return float(self.plain(f"needs a traced value as a plain float {_WHAT_FOR}"))
@@ -197,9 +199,15 @@ class Tracer:
         return f"traced({self.value!r})"
 
     def __str__(self) -> str:
-        return format(self)
+        return self._text("", sys._getframe(1))
 
     def __format__(self, spec: str) -> str:
+        return self._text(spec, sys._getframe(1))
+
+    def _text(self, spec: str, caller: FrameType) -> str:
+        """Text that is made of args may name a file or an entry of a table, unless it is only for people."""
+        if not self.active and self.recording.open and caller.f_lineno not in _printing_lines(caller.f_code):
+            self.plain("")
         text = _Text(format(self.value, spec) if spec else self.value)
         text.source = self
         return text
@@ -361,6 +369,15 @@ def _is_unshared(references: int, array: Any, out: Any) -> bool:
         return False
     frame = sys._getframe(2)
     return frame.f_lasti in _updates_of_locals(frame.f_code) and references == _Probe().count()
+
+
+@functools.lru_cache(256)
+def _printing_lines(code: CodeType) -> set[int]:
+    """Return the lines of the calls that print, log or warn."""
+    steps = [(step.argval, step.positions) for step in dis.get_instructions(code) if step.positions]
+    starts = {at.lineno for name, at in steps if at and type(name) is str and name in _PRINTS}
+    spans = [(at.lineno, at.end_lineno) for _, at in steps if at and at.lineno in starts]
+    return {line for first, last in spans if first and last for line in range(first, last + 1)}
 
 
 @functools.lru_cache(256)

@@ -174,9 +174,11 @@ class Case:
                 unwatched = self.direct is None and effort != "once"
                 if unwatched and effort == "lazy":
                     self._start_watching()
+                elif unwatched:  # what only a first call fills is worth watching
+                    self.record.afterwards = self._start_watching
+                elif effort == "once":  # each call may be meant to take the next draw
+                    self.record.may_repeat = lambda: not Watch(self.verify.roots).streams
                 trace = self.record(leaves)
-                if unwatched and effort == "prepare":  # what only a first call fills is worth watching
-                    self._start_watching()
                 trace = self.verify(trace, leaves, effort == "prepare")
             if effort == "prepare":
                 self.trace = trace

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,10 +11,11 @@ import numpy as np
 from .. import collector
 from ..captures import Watch
 from ..captures.streams import Stream
-from ..cleanup import isolated
+from ..cleanup import isolated, undoing
 from ..errors import UntraceableError, warn
 from ..ir.core import FLOAT32, constant
 from ..ir.interpret import evaluate
+from ..record.kept import Place, find_kept
 from ..record.recording import WAY_OUT
 from ..record.run import Recorder, Trace, private, quiet
 from ..structures.trees import Branch, Setting, Tree
@@ -29,6 +30,16 @@ class _State:
 
     def drawn_from(self) -> list[Stream]:
         return [s for s, before in zip(self.watch.streams, self._positions) if s.position() != before]
+
+
+class _Empty(Iterator[object]):
+    """Takes the place of an exhausted iterator, and notes whether it is asked for more."""
+
+    was_read = False
+
+    def __next__(self) -> object:
+        self.was_read = True
+        raise StopIteration
 
 
 @dataclass(frozen=True)
@@ -55,20 +66,26 @@ class Verifier:
 
     def _check(self, trace: Trace, leaves: Sequence[Any], reused: bool, first: bool) -> Trace:
         state = _State(self.roots if reused or trace.restarted else ())
-        exhausted = [stream.name for stream in state.watch.streams if stream.is_exhausted]
-        if trace.restarted and exhausted:
-            raise _restarted(f"{exhausted[0]} is an iterator that has run out")
+        exhausted = [stream for stream in state.watch.streams if stream.exhausted is not None]
+        for stream in exhausted if trace.restarted else ():
+            if self._reads(stream.exhausted, leaves):
+                raise _restarted(f"{stream.name} is an iterator that has run out")
         mismatch = self._compare(trace, leaves, first)
         drawn = state.drawn_from()
         changed = drawn[0].name if drawn else state.watch.changed()
         if mismatch and reused:
             raise _unsteady(mismatch)
         if mismatch and trace.restarted and not any(stream.kind == "random" for stream in drawn) and changed:
-            raise _restarted(f"each call changes {changed}, and with it the result")
-        if reused and (changed or exhausted or self._may_hide_noise(trace, leaves)):
+            raise _restarted(f"each call changes '{changed}', and with it the result")
+        if not (mismatch or drawn) and first and _has_run_dry(trace):
+            raise _restarted("an earlier call gave another result, as when a file or a queue is used up")
+        is_drawn = any(stream.kind != "count" for stream in drawn)
+        may_count = changed and trace.length <= collector.LONG  # a long recording is slow to repeat
+        if reused and (self._may_hide_noise(trace, leaves) or (not is_drawn and (may_count or exhausted))):
             # The first recording may differ by filling a cache, but not by emptying an iterator.
-            self._record_again(trace, leaves, tries=1 if exhausted else 2)
-        if reused and any(stream.kind != "count" for stream in drawn):
+            is_emptied = any(self._reads(stream.exhausted, leaves) for stream in exhausted)
+            self._record_again(trace, leaves, tries=1 if is_emptied else 2)
+        if reused and is_drawn:
             warn(
                 f"The function draws from {changed}, which a preparation would freeze. So it is recorded "
                 "again at every call, which is slow. Draw outside it, and pass the draws through args.",
@@ -78,6 +95,26 @@ class Verifier:
             return replace(trace, path=None)
         return trace
 
+    def _reads(self, iterator: object, leaves: Sequence[Any]) -> bool:
+        """Tell whether a call asks an exhausted iterator for more. It may have kept the items instead."""
+        places = find_kept(self.record.roots, lambda value: value is iterator)
+        if not places or any(root is iterator for root in self.record.roots):
+            return True
+
+        def bind(places: Sequence[Place], value: object) -> None:
+            for place in places:
+                if place.put:
+                    place.put(value)
+
+        def call() -> None:
+            bind(places, watched)
+            with quiet():
+                self.record.call(*map(private, leaves))
+
+        watched = _Empty()
+        undoing(call, lambda: bind(find_kept(self.record.roots, lambda value: value is watched), iterator))
+        return watched.was_read
+
     def _compare(self, trace: Trace, leaves: Sequence[Any], first: bool) -> str | None:
         """Compare with a plain call. If every call gives another result, return words that say so."""
 
@@ -86,7 +123,7 @@ class Verifier:
                 *arrays, form = self.record.call(*map(private, leaves))
             return _numbers(arrays, form)
 
-        recorded = _numbers(evaluate(trace.program.outputs[:-1], trace.values), trace.note)
+        recorded = _recorded(trace)
         plain = plain_call()
         if all_agree(plain, recorded) or (_has_float32(trace) and all_agree(plain, recorded, FLOAT32)):
             return None
@@ -141,6 +178,18 @@ def _restarted(what: str) -> UntraceableError:
         "of the first call. Take the values outside the function, as list(iterator) does, and pass them "
         "through args."
     )
+
+
+def _recorded(trace: Trace) -> list[Any]:
+    return _numbers(evaluate(trace.program.outputs[:-1], trace.values), trace.note)
+
+
+def _has_run_dry(trace: Trace) -> bool:
+    """Tell whether a plain call gave clearly another result before the recording started again."""
+    if trace.earlier is None:
+        return False
+    *arrays, form = trace.earlier
+    return not all_agree(_numbers(arrays, form), _recorded(trace), FLOAT32)
 
 
 def _largest_value(trace: Trace) -> float:
