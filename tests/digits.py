@@ -378,6 +378,18 @@ def special_functions():
         row(s.kv, mp.besselk, orders, held=1),
         row(s.ive, _scaled_i, [*scaled, (3, -1e4), (2, -1e4)], held=1, tolerance=1e-9),
         row(s.kve, _scaled_k, scaled, held=1, tolerance=1e-9),
+        row(lambda x: s.kn(3, x), at(mp.besselk, 3), [1e-20, 0.3, 300], name="kn"),
+        row(lambda x: s.yn(3, x), at(mp.bessely, 3), [1e-20, 0.3, 300], name="yn"),
+        *[
+            row(at(f, 6), at(exact, 6), both(1e-9, 0.3, 1.001, 1e9), name=f.__name__)
+            for f, exact in {
+                s.eval_chebyt: mp.chebyt,
+                s.eval_chebyu: mp.chebyu,
+                s.eval_hermite: mp.hermite,
+                s.eval_legendre: mp.legendre,
+                s.eval_laguerre: lambda n, x: mp.laguerre(n, 0, x),
+            }.items()
+        ],
         row(s.gammainc, _gammainc, gamma_points),
         row(s.gammaincc, _gammaincc, gamma_points),
         row(s.chdtr, lambda n, x: _gammainc(n / 2, x / 2), [(3, 1e-30), (3, 90)]),

@@ -5,6 +5,7 @@ import pytest
 
 import diffiface as di
 import digits
+from diffiface.record import dispatch
 
 
 def side_by_side(rows, points):
@@ -59,3 +60,11 @@ def test_against_mpmath(group, backend):
     with np.errstate(all="ignore"):
         found = list(faults(rows, dtype, backend))
     assert not found, "\n".join(found)
+
+
+def test_every_elementwise_rule_has_a_row():
+    dispatch.load_definitions()
+    rows = [row for _, rows in digits.GROUPS.values() for row in rows]
+    covered = {row.f for row in rows} | {row.name for row in rows}
+    rules = [f for f, prim in dispatch.ELEMENTWISE.items() if prim.differentiable]
+    assert len(rules) > 70 and not [f for f in rules if f not in covered and f.__name__ not in covered]
