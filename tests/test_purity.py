@@ -280,6 +280,23 @@ def test_stored_values_are_plain_afterwards(place, run):
             assert_array_equal(value, part(x))
 
 
+def test_a_value_that_is_stored_deep_among_many_objects():
+    cells = [SimpleNamespace(rate=np.ones(1)) for _ in range(3000)]
+    cells[0].inner = inner = SimpleNamespace()
+    for _ in range(20):
+        inner.inner = inner = SimpleNamespace()
+
+    def f(x):
+        last = cells[0]
+        while hasattr(last, "inner"):
+            last = last.inner
+        last.y = x @ x
+        return last.y
+
+    di.gradient(f, X)
+    assert type(inner.y) is np.float64
+
+
 def test_stored_values_are_those_of_the_latest_recording():
     model = Shared()
 

@@ -81,7 +81,7 @@ def _places_in(holder: Any) -> Iterator[Place]:
 def _attributes_of(holder: Any) -> Iterator[Place]:
     kind = type(holder)
     if issubclass(kind, ModuleType):
-        if _is_users(namespace := namespace_of(holder)):
+        if owner_of(namespace := namespace_of(holder)) is Owner.USER:  # a whole package is too much
             yield from _items(namespace.__setitem__, [p for p in list(namespace.items()) if p[0][:2] != "__"])
     elif issubclass(kind, type):
         if _is_users(namespace_of(sys.modules.get(holder.__module__))):
@@ -90,7 +90,7 @@ def _attributes_of(holder: Any) -> Iterator[Place]:
     elif str(kind.__module__).startswith("diffiface.prep"):  # a preparation that the function calls
         yield Place(holder._request.f)
     else:
-        yield from map(Place, (namespace_of(holder), kind))
+        yield from map(Place, (namespace_of(holder) or None, kind))  # an empty one is made anew each time
         for base in kind.__mro__:
             for slot in vars(base).values() if "__slots__" in vars(base) else ():
                 if type(slot) is MemberDescriptorType:
