@@ -21,12 +21,12 @@ import numpy as np
 from ..ir.core import DType, Node, Shape, constant
 from .memory import Memory
 from .recording import Recording
+from .text import Text, printing_lines, prints_with_percent
 
 #: How operations reach their definitions. `dispatch.py` fills it, so that this module needs none of them.
 HOOKS: dict[str, Callable[..., Any]] = {}
 
 _MOST_OBJECTS = 200_000
-_PRINTS = {"print", "debug", "info", "warn", "warning"}
 _WHAT_FOR = (
     "(for compiled code, or to store it in an array that the function did not make with np.zeros, np.array "
     "or their kin)"
@@ -37,20 +37,6 @@ class ForeignAttribute(AttributeError):
     """An attribute that NumPy's arrays lack and another library's have. It means native code, if uncaught."""
 
     library = ""
-
-
-class _Text(str):
-    """A printed tracer. Printing costs no guard, so reading the number back must."""
-
-    source: Tracer
-
-    def __float__(self) -> float:
-        if self.source.recording.open:
-            self.source.plain("reads a traced value back from text")
-        return float(self.encode())
-
-    def __reduce__(self) -> Any:
-        return str, (self.encode().decode(),)
 
 
 class Tracer:
@@ -154,7 +140,7 @@ class Tracer:
 
     def __float__(self) -> float:
         frame = sys._getframe(1)
-        if frame.f_lasti in _prints_with_percent(frame.f_code):
+        if frame.f_lasti in prints_with_percent(frame.f_code):
             self._text("", frame)
             return float(self.value)
         self._escape()
@@ -206,9 +192,9 @@ class Tracer:
 
     def _text(self, spec: str, caller: FrameType) -> str:
         """Text that is made of args may name a file or an entry of a table, unless it is only for people."""
-        if not self.active and self.recording.open and caller.f_lineno not in _printing_lines(caller.f_code):
+        if not self.active and self.recording.open and caller.f_lineno not in printing_lines(caller.f_code):
             self.plain("")
-        text = _Text(format(self.value, spec) if spec else self.value)
+        text = Text(format(self.value, spec) if spec else self.value)
         text.source = self
         return text
 
@@ -369,22 +355,6 @@ def _is_unshared(references: int, array: Any, out: Any) -> bool:
         return False
     frame = sys._getframe(2)
     return frame.f_lasti in _updates_of_locals(frame.f_code) and references == _Probe().count()
-
-
-@functools.lru_cache(256)
-def _printing_lines(code: CodeType) -> set[int]:
-    """Return the lines of the calls that print, log or warn."""
-    steps = [(step.argval, step.positions) for step in dis.get_instructions(code) if step.positions]
-    starts = {at.lineno for name, at in steps if at and type(name) is str and name in _PRINTS}
-    spans = [(at.lineno, at.end_lineno) for _, at in steps if at and at.lineno in starts]
-    return {line for first, last in spans if first and last for line in range(first, last + 1)}
-
-
-@functools.lru_cache(256)
-def _prints_with_percent(code: CodeType) -> set[int]:
-    """Where `"%f" % y` may stand, in code that does not read numbers back from text."""
-    steps = () if {"float", "eval"} & set(code.co_names) else dis.get_instructions(code)
-    return {step.offset for step in steps if step.opname == "BINARY_OP" and step.argrepr == "%"}
 
 
 @functools.lru_cache(256)
