@@ -48,7 +48,7 @@ jobs:
 
       # The tests that need a library which is left out here are skipped.
       - name: Install what the tests need
-        run: python -m pip install --editable '.[autograd,plot,dask]' pytest pytest-xdist mpmath pandas
+        run: python -m pip install --editable '.[autograd,plot,dask]' pytest pytest-xdist mpmath pandas hatchling mypy
       - name: Install JAX and the development tools
         if: ${{ !matrix.minimal }}
         run: python -m pip install --editable '.[jax,dev]'
