@@ -46,7 +46,7 @@ install: $(STAMP)
 # The import comes first because the tests are skipped without it, and a skip must not pass here.
 ipopt: .ipopt/.installed
 	.ipopt/bin/python -c 'import cyipopt'
-	.ipopt/bin/python -m pytest --noconftest tests/test_ipopt.py $(ARGS)
+	.ipopt/bin/python -m pytest --noconftest tests/optimize/test_ipopt.py $(ARGS)
 
 # PyPI has no build of Ipopt, so it gets an environment of its own from conda-forge.
 .ipopt/.installed: pyproject.toml constraints.txt

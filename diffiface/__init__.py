@@ -3,8 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ._util.moved import keep_old_names as _keep_old_names
+
 if TYPE_CHECKING:
     from .bench.scenario import Scenario
+    from .custom.rules import custom_rule, differentiate_with, stop_gradient
     from .errors import BackendError, DiffifaceError, InputError, PrepMismatchError, UntraceableError
     from .operators import (
         derivative,
@@ -26,10 +29,9 @@ if TYPE_CHECKING:
         vjp,
     )
     from .prep import Prep, prepare
-    from .record.limit import operation_limit
-    from .registry import available_backends, backend
-    from .steps.ways_out import custom_rule, differentiate_with, stop_gradient
-    from .structures.flat import ravel
+    from .runtime.registry import available_backends, backend
+    from .trace.limit import operation_limit
+    from .trees.flat import ravel
 
 __all__ = [
     "BackendError",
@@ -70,13 +72,15 @@ _HOMES = (
     "errors",
     "operators",
     "prep",
-    "registry",
-    "structures.flat",
-    "record.limit",
-    "steps.ways_out",
+    "runtime.registry",
+    "trees.flat",
+    "trace.limit",
+    "custom.rules",
     "bench.scenario",
 )
 _MODULES = "bench", "dask", "errors", "integrate", "optimize", "protocol", "testing"
+
+_keep_old_names()
 
 if not TYPE_CHECKING:  # which would take any name for valid
 

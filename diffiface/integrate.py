@@ -16,8 +16,8 @@ from .optimize.model import Model, dense, jacobian_model
 from .optimize.numbers import as_array, as_numbers
 from .optimize.variables import Variables
 from .protocol import Backend
-from .structures import foreign
-from .structures.signature import is_number
+from .trees import foreign
+from .trees.signature import is_number
 
 __all__ = ["solve_ivp"]
 

@@ -9,19 +9,18 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from . import registry
 from .errors import InputError, PrepMismatchError
 from .protocol import Backend
+from .protocol.stages import Text, columns
 from .reports.explain import explanation
 from .reports.profile import Profile, profile
-from .reports.stages import Text, columns
-from .running import stored
-from .running.agreement import agree, answers
-from .running.calls import Calls
-from .running.case import Request
-from .running.operations import LAYOUTS
-from .structures import foreign
-from .structures.signature import signature_of
+from .runtime import registry, stored
+from .runtime.agreement import agree, answers
+from .runtime.calls import Calls
+from .runtime.operations import LAYOUTS
+from .runtime.specialization import Request
+from .trees import foreign
+from .trees.signature import signature_of
 
 if TYPE_CHECKING:
     from scipy.sparse.linalg import LinearOperator
@@ -271,7 +270,7 @@ def prepare(
 
     if backend is None or request.backend:
         return prepared(request.backend)
-    from .running.fastest import race
+    from .runtime.fastest import race
 
     winner, verdicts = race(cast("registry.Fastest", registry.resolve(backend)).budget, prepared, x, args)
     winner._verdicts = verdicts

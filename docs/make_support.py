@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import scipy
 
-import diffiface.record  # noqa: F401
-from diffiface.record import dispatch
-from diffiface.record.tracer import ArrayTracer
+import diffiface.trace  # noqa: F401
+from diffiface.trace import dispatch
+from diffiface.trace.tracer import ArrayTracer
 
 PAGE = Path(__file__).with_name("numpy.md")
 VERSIONS = "Python {}.{}, NumPy {}.{} and SciPy {}.{}".format(
@@ -38,7 +38,7 @@ negative one, raises `UntraceableError`.
 """
 #: Public modules whose functions are defined without being intercepted.
 _MODULES = ["numpy.polynomial.polynomial", "numpy.lib.stride_tricks"]
-_DISTRIBUTIONS = "diffiface.record.scipy.stats"
+_DISTRIBUTIONS = "diffiface.library.scipy.stats"
 #: Classes that users know by another name.
 _KNOWN_AS = {
     "AxisConcatenator": "numpy.r_`, `numpy.c_",

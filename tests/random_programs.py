@@ -5,6 +5,8 @@ import random
 
 import numpy as np
 
+import diffiface as di
+
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 33, 70, 130]
 MOST_ENTRIES = 20_000
 
@@ -238,3 +240,14 @@ def random_problem(seed, dtype=np.float64, kinks=True, builder=Builder):
     length = pick.randint(2, 14)
     points = [tuple(rng.uniform(-1, 1, shape).astype(dtype) for shape in shapes) for _ in range(2)]
     return (lambda x: builder(seed, x, kinks).run(length)), *points
+
+
+def compare_with_numpy(seed, cpu="host", dtype=np.float64):
+    f, start, x = random_problem(seed, dtype, kinks=dtype == np.float64)
+    value, gradient = di.prepare(f, start, backend=di.backend("tape", cpu=cpu)).value_and_gradient(x)
+    tolerance = 1e-10 if dtype == np.float64 else 2e-4
+    assert value.dtype == dtype
+    np.testing.assert_allclose(value, f(x), rtol=tolerance, atol=tolerance)
+    for got, wanted in zip(gradient, di.gradient(f, x)):
+        assert got.dtype == dtype
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * (np.max(np.abs(wanted)) + 1e-3))

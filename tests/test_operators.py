@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 
 import checker
 import diffiface as di
-from diffiface.running import operations
+from diffiface.runtime import operations
 from random_loops import random_loop
 from random_programs import Builder
 

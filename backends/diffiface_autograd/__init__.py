@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from autograd.tracer import getval, isbox
 
-from diffiface.cleanup import isolated
+from diffiface._util.cleanup import isolated
+from diffiface.backend_kit import calculus
+from diffiface.backend_kit.calculus import Linear, Operator
+from diffiface.backend_kit.lowering import fresh
 from diffiface.protocol import Function, Run
-from diffiface.wrapping import calculus
-from diffiface.wrapping.calculus import Linear, Operator
-from diffiface.wrapping.lowering import fresh
 
 from .modes import Calculus
 from .rules import Lowering

@@ -10,9 +10,9 @@ from autograd.builtins import tuple as traced_tuple
 from autograd.core import JVPNode, VJPNode, backward_pass
 from autograd.tracer import getval, isbox, new_box, trace_stack
 
+from diffiface.backend_kit import calculus
+from diffiface.backend_kit.calculus import Arrays, Flat, Linear, UnsupportedError
 from diffiface.errors import BackendError, DiffifaceError
-from diffiface.wrapping import calculus
-from diffiface.wrapping.calculus import Arrays, Flat, Linear, UnsupportedError
 
 _ROOM = 2**12  # levels
 

@@ -10,10 +10,10 @@ import numpy as np
 from autograd.extend import Box, VSpace, defvjp, defvjp_argnums, primitive
 from autograd.tracer import getval
 
+from diffiface.backend_kit import lowering
+from diffiface.backend_kit.lowering import Compute, Step
 from diffiface.ir.core import TUPLE, Node
 from diffiface.ir.derivatives import carries_derivative
-from diffiface.wrapping import lowering
-from diffiface.wrapping.lowering import Compute, Step
 
 
 class _Results(tuple[Any, ...]):

@@ -6,8 +6,8 @@ from operator import itemgetter
 
 import autograd.numpy as anp
 
-from diffiface.ir.structure import as_slices
-from diffiface.wrapping.lowering import Table, always, named
+from diffiface.backend_kit.lowering import Table, always, named
+from diffiface.ir.primitives.structure import as_slices
 
 TABLE = Table(
     # Left out, among others: divide, tanh and the inverse functions, whose rules overflow or lose digits;

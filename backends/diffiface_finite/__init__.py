@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from diffiface import protocol
-from diffiface.cleanup import isolated
+from diffiface._util.cleanup import isolated
+from diffiface.custom.anchor import Anchor
 from diffiface.errors import BackendError
 from diffiface.protocol import Function, Product, Run
-from diffiface.steps.anchor import Anchor
-from diffiface.structures import foreign
+from diffiface.trees import foreign
 
 from .differences import Neighbourhood
 

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from diffiface.backend_kit import calculus
+from diffiface.backend_kit.calculus import Arrays, Flat, Operator, UnsupportedError
+from diffiface.backend_kit.lowering import Compute
 from diffiface.protocol import Function, NotNative, Run
-from diffiface.wrapping import calculus
-from diffiface.wrapping.calculus import Arrays, Flat, Operator, UnsupportedError
-from diffiface.wrapping.lowering import Compute
 
 from .jaxprs import same_numbers
 from .modes import Calculus, products, residuals

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from diffiface.wrapping import calculus
-from diffiface.wrapping.calculus import Arrays, Flat, Linear
+from diffiface.backend_kit import calculus
+from diffiface.backend_kit.calculus import Arrays, Flat, Linear
 
 
 class Calculus(calculus.Calculus):

@@ -17,10 +17,10 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from diffiface.backend_kit import lowering
+from diffiface.backend_kit.lowering import Compute, Step
 from diffiface.ir.core import BOOL, Node, Program
 from diffiface.ir.scan import Loop
-from diffiface.wrapping import lowering
-from diffiface.wrapping.lowering import Compute, Step
 
 
 class Lowering(lowering.Lowering):

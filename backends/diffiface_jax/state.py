@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 
-from diffiface.cleanup import undoing
+from diffiface._util.cleanup import undoing
 
 T = TypeVar("T")
 

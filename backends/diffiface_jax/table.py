@@ -10,9 +10,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
+from diffiface.backend_kit.lowering import Compute, Row, Table, always, named
 from diffiface.ir.core import Node
-from diffiface.ir.structure import as_slices
-from diffiface.wrapping.lowering import Compute, Row, Table, always, named
+from diffiface.ir.primitives.structure import as_slices
 
 
 def _over_axes(function: Compute) -> Row:

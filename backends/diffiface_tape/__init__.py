@@ -11,12 +11,13 @@ from numbers import Integral
 from typing import Any
 
 from diffiface import BackendError, protocol
-from diffiface.ir import derivatives, directions
+from diffiface.ir import derivatives
 from diffiface.ir.core import Program
 from diffiface.ir.scan import trim_loops
-from diffiface.ir.simplify import simplify
+from diffiface.ir.transforms import directions
+from diffiface.ir.transforms.simplify import simplify
 from diffiface.protocol import Function, Product, Run
-from diffiface.reports.stages import Stage
+from diffiface.protocol.stages import Stage
 
 from .linear import linearized
 from .on_numpy import interpreted, once
@@ -72,9 +73,10 @@ class Backend(protocol.Backend):
     def _finished(self, program: Program) -> Run:
         if not self.compile or _obstacle():
             return _interpreted(program)
-        from . import executable, lower, threads  # which load LLVM
+        from .link import executable, threads  # which load LLVM
+        from .lower.rewrites import lower
 
-        program = trim_loops(simplify(program, lower.lower))
+        program = trim_loops(simplify(program, lower))
         return executable.compile_program(
             program, self.cpu, int(self.threads or threads.default_count()), self._timed
         )
@@ -93,7 +95,7 @@ def _obstacle() -> str | None:
     if importlib.util.find_spec("llvmlite") is None:
         reason, remedy = "llvmlite is not installed", "Install it, from conda-forge if PyPI has no wheel"
     else:
-        from .cpython import has_known_layout
+        from .link.cpython import has_known_layout
 
         if has_known_layout():
             return None

@@ -13,7 +13,7 @@ from typing import ParamSpec, TypeVar
 
 import llvmlite.binding as llvm
 
-from diffiface.cleanup import fork_safe_lock, on_main_thread
+from diffiface._util.cleanup import fork_safe_lock, on_main_thread
 
 from . import symbols
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from diffiface.ir import directions
 from diffiface.ir.core import Node, Program, placeholder
-from diffiface.ir.simplify import simplify
+from diffiface.ir.transforms import directions
+from diffiface.ir.transforms.simplify import simplify
 from diffiface.protocol import Function, Run
 
 _BLOCK = 16  # directions at a time, where there are so many

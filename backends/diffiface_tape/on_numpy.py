@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from diffiface.cleanup import isolated
+from diffiface._util.cleanup import isolated
 from diffiface.ir.core import Node, Program, constant, placeholder
-from diffiface.ir.external import external
 from diffiface.ir.interpret import evaluate, interpreter
-from diffiface.ir.opaque import opaque
-from diffiface.ir.products import matmul
-from diffiface.ir.reductions import sum_
+from diffiface.ir.primitives.external import external
+from diffiface.ir.primitives.opaque import opaque
+from diffiface.ir.primitives.products import matmul
+from diffiface.ir.primitives.reductions import sum_
+from diffiface.ir.primitives.structure import embed, scatter_add
 from diffiface.ir.scan import scan, trim_loops
-from diffiface.ir.simplify import simplify
-from diffiface.ir.structure import embed, scatter_add
+from diffiface.ir.transforms.simplify import simplify
 from diffiface.protocol import Run
 
 _ALLOCATING = {embed, scatter_add, matmul, sum_}

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from diffiface.backend_kit import calculus
+from diffiface.backend_kit.calculus import Arrays, Linear, Operator
+from diffiface.backend_kit.lowering import Compute, fresh
 from diffiface.errors import UntraceableError
 from diffiface.protocol import Function, NotNative, Run
-from diffiface.wrapping import calculus
-from diffiface.wrapping.calculus import Arrays, Linear, Operator
-from diffiface.wrapping.lowering import Compute, fresh
 
 from .modes import Calculus, graph
 from .rules import Lowering

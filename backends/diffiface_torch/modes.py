@@ -16,9 +16,9 @@ import torch
 from torch.autograd import forward_ad
 from torch.autograd.function import BackwardCFunction
 
-from diffiface.cleanup import in_forked_child, isolated, undoing
-from diffiface.wrapping import calculus
-from diffiface.wrapping.calculus import Arrays, Flat, Linear, UnsupportedError
+from diffiface._util.cleanup import in_forked_child, isolated, undoing
+from diffiface.backend_kit import calculus
+from diffiface.backend_kit.calculus import Arrays, Flat, Linear, UnsupportedError
 
 from .rules import SEEDS_ONLY
 

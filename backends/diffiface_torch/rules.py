@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from diffiface.backend_kit import lowering
+from diffiface.backend_kit.lowering import Compute, Row, Step
 from diffiface.ir.core import Node
-from diffiface.wrapping import lowering
-from diffiface.wrapping.lowering import Compute, Row, Step
 
 #: Set while a backward pass is recorded only to be transposed, which must not ask for second derivatives.
 SEEDS_ONLY = ContextVar("seeds_only", default=False)

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from diffiface.backend_kit.lowering import Compute, Row, Table, always, named
 from diffiface.ir.core import Node, uniform
-from diffiface.ir.structure import as_slices
-from diffiface.wrapping.lowering import Compute, Row, Table, always, named
+from diffiface.ir.primitives.structure import as_slices
 
 
 def _dtype(node: Node) -> Any:

@@ -18,10 +18,10 @@ from .. import operators
 from ..errors import BackendError
 from ..prep import prepare
 from ..protocol import Backend
-from ..registry import resolve
-from ..running.operations import SEEDS
-from ..structures.flat import ravel
-from ..testing.reference import mismatch
+from ..runtime.operations import SEEDS
+from ..runtime.reference.comparison import mismatch
+from ..runtime.registry import resolve
+from ..trees.flat import ravel
 from . import memory
 from .clock import Clock
 from .scenario import Scenario

@@ -14,10 +14,10 @@ from importlib import metadata
 from numbers import Real
 from typing import Any
 
-from .. import registry
+from .._util.libraries import signature
 from ..errors import InputError
-from ..libraries import signature
 from ..protocol import Backend
+from ..runtime import registry
 from .measure import Job
 from .results import Results
 from .row import Row, grouped, title

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from ..errors import InputError
-from ..structures.trees import branch_of
+from ..trees.tree import branch_of
 
 OPS = ("gradient", "jacobian", "hessian", "jvp", "vjp", "hvp", "derivative", "second_derivative")
 

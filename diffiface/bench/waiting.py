@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..structures import foreign
-from ..structures.trees import Branch, Tree, branch_of, flatten
+from ..trees import foreign
+from ..trees.tree import Branch, Tree, branch_of, flatten
 
 Wait = Callable[[Any], Any]
 

@@ -22,7 +22,7 @@ from typing import Any
 import cloudpickle
 import psutil
 
-from ..by_value import dumps
+from .._util.pickling import dumps
 from .measure import Job, measure
 from .scenario import Scenario
 from .text import anonymous, described

@@ -19,7 +19,7 @@ from dask.delayed import delayed
 from distributed import Future, futures_of, get_client
 
 from ..errors import DiffifaceError, InputError
-from ..structures.signature import name_of
+from ..trees.signature import name_of
 from .worker import has_rows, together
 
 _FAN_IN = 16  # results that one task merges. Another number would change the last bits of every sum.

@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 from dask.base import is_dask_collection
 from distributed import Client, Future
 
-from ..by_value import dumps
+from .._util.pickling import dumps
 from ..errors import DiffifaceError, InputError
 from ..optimize.model import Args, Model, as_args
 from ..optimize.objective import Objective
 from ..optimize.variables import Variables, Vector
 from ..protocol import Backend
-from ..record.limit import LIMIT
+from ..trace.limit import LIMIT
 from . import worker
 from .shards import Shards
 

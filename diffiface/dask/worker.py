@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import get_worker
 
-from .. import registry
 from ..errors import BackendError
 from ..optimize.model import Args, Model
 from ..optimize.variables import Variables, Vector
 from ..prep import Prep
 from ..protocol import Backend
-from ..record.limit import operation_limit
-from ..structures.signature import Signature
+from ..runtime import registry
+from ..trace.limit import operation_limit
+from ..trees.signature import Signature
 
 _KEPT = 32  # objectives, for a client that goes away without a word. One that is put out is sent again.
 

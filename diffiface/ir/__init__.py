@@ -1,6 +1,6 @@
 """The intermediate representation. It is private and free to change, and imports nothing above it."""
 
-from . import (
+from .primitives import (
     decompositions,
     elementwise,
     external,

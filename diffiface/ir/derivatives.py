@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .core import BOOL, TUPLE, Cotangent, Node, Program, ancestors, full, item, placeholder
-from .structure import Key, embed, slice_
+from .primitives.structure import Key, embed, slice_
 
 
 def carries_derivative(node: Node) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.optimize import Bounds
 
 from ..errors import InputError
-from ..structures import foreign
-from ..structures.signature import Array, is_number, name_of
-from ..structures.trees import Branch, Tree, branch_of
+from ..trees import foreign
+from ..trees.signature import Array, is_number, name_of
+from ..trees.tree import Branch, Tree, branch_of
 from .numbers import Vector
 from .variables import Variables
 

@@ -14,7 +14,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from ..errors import InputError
 from ..protocol import Backend
-from ..structures.results import flatten_result
+from ..runtime.results import flatten_result
 from .bounds import RELATIVE_STEP, flat_options
 from .model import Args, Model, as_args, dense, jacobian_model
 from .numbers import as_numbers

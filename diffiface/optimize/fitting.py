@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from .._util.libraries import signature
 from ..errors import InputError
-from ..libraries import signature
 from ..protocol import Backend
-from ..structures.trees import Branch, branch_of
+from ..trees.tree import Branch, branch_of
 from .bounds import flat_bounds, flat_options
 from .equations import PER_ENTRY
 from .model import dense, jacobian_model

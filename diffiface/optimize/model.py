@@ -13,16 +13,16 @@ import numpy as np
 from scipy.linalg.blas import dasum
 from scipy.optimize import Bounds
 
-from ..captures.probes import sampler
 from ..errors import DiffifaceError, InputError, UntraceableError, warn
 from ..ir.core import FLOAT64
 from ..prep import Prep, prepare
 from ..protocol import Backend
 from ..reports.origin import origin
+from ..runtime.captures.probes import sampler
 from ..sparse.given import IncompletePatternError
-from ..structures import foreign
-from ..structures.signature import signature_of
-from ..structures.trees import branch_of
+from ..trees import foreign
+from ..trees.signature import signature_of
+from ..trees.tree import branch_of
 from .numbers import Vector, as_float64, as_vector
 from .singular import Differences
 from .variables import Variables

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..ir.core import FLOAT64
-from ..structures import foreign
-from ..structures.signature import classify_x, is_number, name_of
-from ..structures.trees import Record, Tree, branch_of, flatten
+from ..trees import foreign
+from ..trees.signature import classify_x, is_number, name_of
+from ..trees.tree import Record, Tree, branch_of, flatten
 
 Vector: TypeAlias = NDArray[np.float64]
 

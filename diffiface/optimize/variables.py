@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._util.libraries import signature as signature_of
 from ..errors import InputError, warn
 from ..ir.core import FLOAT64
-from ..libraries import signature as signature_of
-from ..structures import foreign
-from ..structures.flat import ravel
-from ..structures.results import matching
-from ..structures.signature import Array, Signature, is_number, name_of
-from ..structures.trees import Branch, Setting, branch_of
+from ..runtime.results import matching
+from ..trees import foreign
+from ..trees.flat import ravel
+from ..trees.signature import Array, Signature, is_number, name_of
+from ..trees.tree import Branch, Setting, branch_of
 from .numbers import Vector, as_array, as_numbers, as_vector, split_complex
 
 # Pickles of an `Objective` name `as_vector` as a member of this module.

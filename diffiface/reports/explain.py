@@ -9,11 +9,11 @@ from typing import Any
 from ..ir.core import Node, Program
 from ..ir.loops.graph import FEWEST
 from ..ir.scan import scan, trim_loops
-from ..ir.simplify import simplify
 from ..ir.sites import every_node, sites_of
-from ..record import Trace
-from ..running.case import Case
-from .stages import Line, columns, lines_of, places, source
+from ..ir.transforms.simplify import simplify
+from ..protocol.stages import Line, columns, lines_of, places, source
+from ..runtime.specialization import Case
+from ..trace import Trace
 
 _MOST_ROWS = 40
 _MOST_STATEMENTS = 120

@@ -9,11 +9,11 @@ import numpy as np
 
 from ..ir import derivatives
 from ..ir.core import TUPLE, Node, Program, Site
-from ..ir.elementwise import Elementwise, where
 from ..ir.interpret import evaluate
+from ..ir.primitives.elementwise import Elementwise, where
 from ..ir.sites import sites_of
-from ..running.case import Case
-from ..structures.results import count, y_of
+from ..runtime.results import count, y_of
+from ..runtime.specialization import Case
 
 
 def _flaws(value: Any) -> Any:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import BackendError
-from ..running.case import Case
-from .stages import Stage, columns, places, source
+from ..protocol.stages import Stage, columns, places, source
+from ..runtime.specialization import Case
 
 _SECONDS, _FEWEST_CALLS, _MOST_CALLS = 0.2, 3, 2000
 _MOST_ROWS = 20

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from .. import fallbacks
 from ..errors import BackendError, InputError
-from ..protocol import Backend, Function, Product, Run
-from ..structures.foreign import to_numpy
+from ..protocol import Backend, Function, Product, Run, fallbacks
+from ..trees.foreign import to_numpy
 from . import given, patterns
 from .colouring import Colouring, colour_hessian, colour_jacobian, count
 from .description import Sparsity

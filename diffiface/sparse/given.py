@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from .. import fallbacks
 from ..errors import InputError
-from ..protocol import Backend, Function, Product, Run
-from ..structures import foreign
+from ..protocol import Backend, Function, Product, Run, fallbacks
+from ..trees import foreign
 from .graph import Pattern, pattern_of
 
 

@@ -11,13 +11,23 @@ import numpy as np
 
 from ..ir import derivatives
 from ..ir.core import TUPLE, Node, Primitive, Program, constant, item, placeholder
-from ..ir.elementwise import Elementwise, multiply, where
-from ..ir.linalg import Lapack, LinearInLast
-from ..ir.products import matmul
-from ..ir.reductions import Reduction, cumprod, cumsum
+from ..ir.primitives.elementwise import Elementwise, multiply, where
+from ..ir.primitives.linalg import Lapack, LinearInLast
+from ..ir.primitives.products import matmul
+from ..ir.primitives.reductions import Reduction, cumprod, cumsum
+from ..ir.primitives.structure import (
+    as_slices,
+    broadcast,
+    concat,
+    embed,
+    reshape,
+    scatter_add,
+    slice_,
+    take,
+    transpose,
+)
 from ..ir.scan import Loop, scan, trim_loops
-from ..ir.simplify import simplify
-from ..ir.structure import as_slices, broadcast, concat, embed, reshape, scatter_add, slice_, take, transpose
+from ..ir.transforms.simplify import simplify
 from .graph import Graph, Pattern, Sets, pattern_of, rows_of
 
 _MOVES = {reshape, transpose, broadcast, slice_, concat, take}

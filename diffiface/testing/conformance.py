@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import operators, registry
+from .. import operators
+from ..custom.rules import custom_rule, stop_gradient
 from ..errors import DiffifaceError, InputError
 from ..protocol import Backend
-from ..steps.ways_out import custom_rule, stop_gradient
+from ..runtime import registry
+from ..runtime.reference.comparison import OPS
 from .problem import MIX, POINT, START, V, W, answers, arguments, function
-from .reference import OPS
 from .subject import Subject, require
 
 _LONGEST = {

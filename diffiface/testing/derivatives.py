@@ -11,9 +11,9 @@ import numpy as np
 from ..errors import InputError
 from ..prep import prepare
 from ..protocol import Backend
-from ..running.operations import SEEDS
-from .plain import Plain
-from .reference import OPS, examine
+from ..runtime.operations import SEEDS
+from ..runtime.reference.comparison import OPS, examine
+from ..runtime.reference.plain import Plain
 
 
 def check_derivatives(

@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 
 from checker import bools, case, data, ints, positive, real
-from diffiface.record.methods import astype
+from diffiface.trace.methods import astype
 
 V, M = (5,), (2, 3)
 ANYWHERE = """negative square cbrt exp exp2 expm1 sin cos arctan sinh cosh tanh arcsinh absolute fabs sign

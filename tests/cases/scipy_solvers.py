@@ -4,7 +4,7 @@ from scipy.sparse import linalg
 from scipy.spatial import distance
 
 from checker import case, positive, real
-from diffiface.record.dispatch import load_definitions
+from diffiface.trace.dispatch import load_definitions
 
 from .scipy_stats import in_doubles
 

@@ -3,7 +3,7 @@ from scipy import special
 from scipy.special import _ufuncs
 
 from checker import case, data, positive, real
-from diffiface.record.dispatch import load_definitions
+from diffiface.trace.dispatch import load_definitions
 
 from .scipy_stats import in_doubles
 

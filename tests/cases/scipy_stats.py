@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 from checker import case, data, ints, positive, real
-from diffiface.record.dispatch import load_definitions
+from diffiface.trace.dispatch import load_definitions
 
 load_definitions()
 V = (3,)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import diffiface as di
-from diffiface_tape import tuning
+from diffiface_tape.emit import tuning
 
 from .fences import Fences
 from .programs import laid_out, trial

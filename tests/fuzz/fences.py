@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from diffiface_tape import executable, layout
+from diffiface_tape.fuse import layout
+from diffiface_tape.link import executable
 
 PAGE = mmap.PAGESIZE
 

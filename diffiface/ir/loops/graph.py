@@ -8,8 +8,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from .. import elementwise as e
 from ..core import Node, Program, Site, item
+from ..primitives import elementwise as e
 
 FEWEST = 8  # repetitions that count as a loop
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..core import INT, Node, Shape, constant, full, items, uniform
-from ..picking import Positions, pick, pick_rows
-from ..structure import along, concat, reshape
+from ..primitives.picking import Positions, pick, pick_rows
+from ..primitives.structure import along, concat, reshape
 
 
 def _blocks(array: Node, starts: Positions, shape: Shape) -> Node:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import elementwise as e
 from ..core import TUPLE, Node, Program, constant, full, items, placeholder, uniform
-from ..linalg import Lapack
-from ..products import matmul
+from ..primitives import elementwise as e
+from ..primitives.linalg import Lapack
+from ..primitives.products import matmul
+from ..primitives.structure import broadcast
 from ..scan import Loop, LoopBuilder, scan
-from ..structure import broadcast
 from .graph import FEWEST, Graph
 from .places import Places
 from .vectorise import keep, rebuild

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import elementwise as e
-from .. import structure as s
-from ..batching import batch, can_batch, repeated
 from ..core import Node, Shape, constant, item
-from ..reductions import sum_
+from ..primitives import elementwise as e
+from ..primitives import structure as s
+from ..primitives.reductions import sum_
+from ..transforms.batching import batch, can_batch, repeated
 from .graph import FEWEST, Graph, Total
 from .places import Places
 

@@ -1,0 +1,1 @@
+"""The second stage groups the nodes into kernels, and plans their memory."""

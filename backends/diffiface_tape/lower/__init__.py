@@ -1,0 +1,1 @@
+"""The first stage rewrites a program in the primitives that kernels have."""

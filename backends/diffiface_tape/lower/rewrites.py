@@ -1,0 +1,90 @@
+"""What machine code can compute, and the rewrites that bring more of a program within its reach."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from diffiface.ir.core import BOOL, FLOAT32, FLOAT64, INT, Node, constant, uniform
+from diffiface.ir.primitives import elementwise as e
+from diffiface.ir.primitives import reductions as r
+from diffiface.ir.primitives import structure as s
+from diffiface.ir.primitives.products import matmul
+from diffiface.ir.transforms.precision import widened_sum
+
+from ..emit.scalar_ops import LIBM, has_instruction
+from .factorisations import factored
+from .small_matrices import written_out
+
+_DTYPES = (FLOAT64, FLOAT32, INT, np.dtype(np.int32), BOOL)
+_MOVES = {s.reshape, s.transpose, s.broadcast, s.slice_, s.embed, s.concat, s.take, s.scatter_add}
+#: The elementwise operation with which each reduction or accumulation combines two entries.
+COMBINERS = {
+    r.sum_: "add",
+    r.prod: "multiply",
+    r.max_: "maximum",
+    r.min_: "minimum",
+    r.cumsum: "add",
+    r.cumprod: "multiply",
+}
+
+_LIBM_ENTRIES = 64  # beyond this NumPy's vector loops beat one call of the C library per entry
+_PRODUCT_TERMS = 128**3  # beyond this BLAS, which packs its operands and has threads, is faster
+_FLOAT32_TERMS = 256  # a longer float32 product would add up less accurately than BLAS does
+
+
+def is_native(node: Node) -> bool:
+    """Whether a kernel can compute the node. NumPy is called for the others."""
+    prim, args = node.prim, node.args
+    if any(n.dtype not in _DTYPES or not n.size for n in (node, *args)):
+        return False
+    if prim is matmul:
+        rows, terms, columns = *args[0].shape[-2:], node.shape[-1]
+        small = min(rows, columns) < 4 or rows * terms * columns <= _PRODUCT_TERMS
+        return small and (node.dtype == FLOAT64 or (node.dtype == FLOAT32 and terms <= _FLOAT32_TERMS))
+    if isinstance(prim, e.Elementwise):
+        dtype = args[-1].dtype
+        in_libm = prim.name in LIBM and dtype.kind == "f" and node.size <= _LIBM_ENTRIES
+        return in_libm or has_instruction(prim.name, dtype)
+    return prim in _MOVES or prim in COMBINERS
+
+
+def _power(base: Node, exponent: float) -> Node | None:
+    """Small whole and half powers, within a few ulp."""
+    whole, half = divmod(abs(exponent), 1)
+    if not (0 < abs(exponent) <= 6 and half in (0, 0.5)):
+        return None
+    if exponent < 0:
+        if half:  # the root of -0.0 has a sign, and its power has none
+            return None if whole else 1 / e.absolute(e.sqrt(base))
+        # The reciprocal comes first, so that the product overflows only where the power does.
+        return _power(1 / base, whole)
+    factors = [e.square(base)] * int(whole // 2) + [base] * int(whole % 2) + [e.sqrt(base)] * (half > 0)
+    return reduce(e.multiply, factors)
+
+
+def _position(node: Node) -> Node:
+    x, axis = node.args[0], node.params
+    best = s.broadcast((r.max_ if node.prim is r.argmax else r.min_)(x, [axis]), x.shape, [axis])
+    others = [k for k in range(x.ndim) if k != axis]
+    places = s.broadcast(constant(np.arange(x.shape[axis], dtype=INT)), x.shape, others)
+    return r.min_(e.where(e.equal(x, best) | e.not_equal(x, x), places, x.shape[axis]), [axis])
+
+
+def lower(node: Node) -> Node | None:
+    """A rewrite for `simplify`, to apply once every derivative has been taken."""
+    prim, args = node.prim, node.args
+    if prim is e.power and node.dtype.kind == "f" and (exponent := uniform(args[1])) is not None:
+        return _power(args[0], float(exponent))
+    if prim is e.sech_squared:  # whose instruction is cheaper than its expansion
+        return None
+    if prim is e.logaddexp:
+        a, b = args
+        return e.where(e.equal(a, b), a + math.log(2), e.maximum(a, b) + e.log1p(e.exp(-e.absolute(a - b))))
+    if prim is matmul and args[0].shape[-1] == 1:
+        return s.broadcast_to(args[0], node.shape) * s.broadcast_to(args[1], node.shape)
+    if prim is r.argmax or prim is r.argmin:
+        return _position(node)
+    return widened_sum(node) or written_out(node) or factored(node) or prim.expand(node)

@@ -1,0 +1,137 @@
+"""For steps that recording cannot or should not follow: no derivative, one's own, or another backend's."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from ..errors import InputError, UntraceableError
+from ..ir.core import BOOL, full
+from ..ir.primitives import elementwise
+from ..ir.primitives.external import external
+from ..protocol import Backend, NotNative
+from ..runtime import registry
+from ..trace.values import apply, apply_several, is_traced, recording_of, values_of
+from ..trees import foreign
+from . import anchor
+from .closures import frozen
+from .delegated import Handed
+from .step import Ruled, Step, numbers_in
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class _NativeArrays(UntraceableError, NotNative):
+    """It may also be NumPy code that was tried as native code, because x is a tensor."""
+
+
+def _library(value: Any) -> str | None:
+    return "autograd" if type(value).__module__.startswith("autograd.") else foreign.library_of(value)
+
+
+def _stopped(value: Any) -> Any:
+    if is_traced(value):
+        own = copy.copy(value.value)
+        return apply(elementwise.stop_gradient, value, value=own) if value.active else value.copy("K")
+    library = _library(value)
+    if library == "torch":
+        return value.detach()
+    if library == "jax":
+        return sys.modules["jax"].lax.stop_gradient(value)
+    return sys.modules["autograd.tracer"].getval(value) if library else copy.copy(value)
+
+
+def _place() -> tuple[Any, int]:
+    """Where the user's code called the function that asks."""
+    frame = sys._getframe(2)
+    return frame.f_code, frame.f_lasti
+
+
+def stop_gradient(value: T) -> T:
+    """A copy of `value`, which may be a nest of arrays, that counts as a constant. It may go anywhere.
+
+    >>> import diffiface as di
+    >>> di.gradient(lambda x: x * di.stop_gradient(x), 3.0)
+    np.float64(3.0)
+    """
+    leaves, form = numbers_in(value)
+    if (held := anchor.CURRENT.get()) and not any(map(is_traced, leaves)):
+        leaves, form = held.first(_place(), lambda: (list(map(_stopped, leaves)), form))
+    return cast(T, form.build(map(_stopped, leaves)))
+
+
+def _wrap(function: F, make: Callable[..., Step]) -> F:
+    if not callable(function):
+        raise InputError(f"The step must be a function, but it is a {type(function).__name__}.")
+    name = getattr(function, "__name__", type(function).__name__)
+
+    @functools.wraps(function, updated=())
+    def call(*inputs: Any, **options: Any) -> Any:
+        leaves, form = numbers_in(tuple([frozen(v) if callable(v) else v for v in inputs]))
+        if library := next(filter(None, map(_library, leaves)), None):
+            raise _NativeArrays(
+                f"{name} was given arrays of {library}, and native code keeps its library's own derivatives. "
+                "Write the surrounding function in NumPy, or use that library's custom rules."
+            )
+        traced = [leaf for leaf in leaves if is_traced(leaf) and not leaf.is_leftover()]
+        by_name, names = numbers_in(options)
+        what = f"passes a traced value to {name} by keyword and not by position"
+        options = names.build(iter([v.plain(what) if is_traced(v) else copy.copy(v) for v in by_name]))
+        step = make(name, function, form, leaves, options)
+        values = list(map(copy.copy, values_of([leaves[k] for k in step.places])))
+        if not traced:
+            held = anchor.CURRENT.get()
+            return step.plain(values, held and functools.partial(held.first, _place()))
+        recording = recording_of(traced)
+        try:
+            with recording.paused(name):
+                outputs = step(*values)
+        except Exception:
+            recording.volatile = True
+            raise
+        recording.guard(full((), True, BOOL))  # should the step raise later, the function runs again
+        recording.checks.append(functools.partial(step.check, values, outputs, recording.site()))
+        forms = tuple([(output.shape, output.dtype) for output in outputs])
+        operands = [leaves[k] for k in step.places]
+        return step.result(
+            apply_several(lambda *nodes: external(step, nodes, forms), *operands, values=outputs)
+        )
+
+    return cast(F, call)
+
+
+def custom_rule(
+    step: F, *, jvp: Callable[..., Any] | None = None, vjp: Callable[..., Any] | None = None
+) -> F:
+    """`step` with a derivative of your own. It and its rules get plain NumPy values. One rule is enough.
+
+    `jvp(inputs, output, tangents)` returns the tangent of the output, and `vjp(inputs, output, cotangent)`
+    a tuple of cotangents. The tuples have one entry for each positional input; `None` stands for zero.
+    For second derivatives the rule itself is recorded, so it must then be NumPy code.
+
+    >>> import diffiface as di, numpy as np
+    >>> rounded = di.custom_rule(np.round, vjp=lambda inputs, output, cotangent: (cotangent,))
+    >>> di.gradient(lambda x: rounded(x) ** 2, 2.8)
+    np.float64(6.0)
+    """
+    if not (jvp or vjp) or not all(rule is None or callable(rule) for rule in (jvp, vjp)):
+        raise InputError("custom_rule needs a function as jvp=, as vjp=, or as both.")
+    return _wrap(step, functools.partial(Ruled, jvp, vjp))
+
+
+def differentiate_with(step: F, backend: str | Backend) -> F:
+    """`step`, differentiated by another backend than the function that calls it.
+
+    >>> import diffiface as di
+    >>> from scipy.integrate import quad
+    >>> area = di.differentiate_with(lambda b: quad(lambda t: t**2, 0, b)[0], "finite")
+    >>> di.gradient(area, 3.0).round(6)
+    np.float64(9.0)
+    """
+    if isinstance(chosen := registry.resolve(backend), registry.Fastest):
+        raise InputError("'fastest' is a choice that prepare makes. Name the backend that the step needs.")
+    return _wrap(step, functools.partial(Handed, chosen))

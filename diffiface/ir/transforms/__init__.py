@@ -1,0 +1,1 @@
+"""Passes that turn one program into another."""

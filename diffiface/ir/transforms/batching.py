@@ -1,0 +1,108 @@
+"""Doing one operation for many sets of arguments at once, along a new first axis."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core import INT, Node, Primitive, constant
+from ..primitives import decompositions, linalg
+from ..primitives import reductions as r
+from ..primitives import structure as s
+from ..primitives.elementwise import Elementwise
+from ..primitives.opaque import argsort
+from ..primitives.products import matmul
+
+
+def repeated(node: Node, n: int) -> Node:
+    """The batch in which every member is the same."""
+    return s.broadcast(node, (n, *node.shape), [0])
+
+
+def _common(batch: Node) -> Node | None:
+    """The member of a batch that `repeated` made."""
+    return batch.args[0] if batch.prim is s.broadcast and batch.params == (0,) else None
+
+
+def _shifted(axes: Sequence[int]) -> list[int]:
+    return [k + 1 for k in axes]
+
+
+def _own_rows(rows: Node, length: int) -> Node:
+    """Rows of each member, as rows of all members laid end to end."""
+    starts = constant(np.arange(rows.shape[0], dtype=INT) * length)
+    return rows + s.broadcast(starts, rows.shape, range(1, rows.ndim))
+
+
+def _take(node: Node, n: int, x: Node, rows: Node) -> Node:
+    if common := _common(x):
+        return s.take(common, rows)
+    return s.take(s.reshape(x, (n * x.shape[1], *x.shape[2:])), _own_rows(rows, x.shape[1]))
+
+
+def _scatter_add(node: Node, n: int, x: Node, rows: Node) -> Node:
+    return s.reshape(s.scatter_add(x, _own_rows(rows, node.shape[0]), n * node.shape[0]), (n, *node.shape))
+
+
+def _matmul(node: Node, n: int, a: Node, b: Node) -> Node:
+    """With a common factor it is one large product."""
+    if node.ndim == 2 and (common := _common(b)):
+        return s.reshape(s.reshape(a, (math.prod(a.shape[:2]), a.shape[2])) @ common, (n, *node.shape))
+    if node.ndim == 2 and (common := _common(a)):
+        flipped = s.swap_last(node)
+        return s.swap_last(_matmul(flipped, n, s.swap_last(b), repeated(s.swap_last(common), n)))
+    return a @ b
+
+
+def _solve(node: Node, n: int, a: Node, b: Node) -> Node:
+    """With a common matrix, the right-hand sides stand side by side."""
+    if node.ndim != 2 or not (common := _common(a)):
+        return _as_it_is(node, n, a, b)
+    rows, columns = node.shape
+    wide = s.reshape(s.transpose(b, [1, 0, 2]), (rows, n * columns))
+    solved = Node(node.prim, (common, wide), node.params, wide.shape, node.dtype)
+    return s.transpose(s.reshape(solved, (rows, n, columns)), [1, 0, 2])
+
+
+def _as_it_is(node: Node, n: int, *args: Node) -> Node:
+    shape = (n, *node.shape) if node.dtype.kind != "O" else ()
+    return Node(node.prim, args, node.params, shape, node.dtype)
+
+
+_RULES: dict[Primitive, Any] = {
+    s.reshape: lambda node, n, x: s.reshape(x, (n, *node.shape)),
+    s.transpose: lambda node, n, x: s.transpose(x, [0, *_shifted(node.params)]),
+    s.broadcast: lambda node, n, x: s.broadcast(x, (n, *node.shape), _shifted(node.params)),
+    s.slice_: lambda node, n, x: s.slice_(x, (range(n), *node.params)),
+    s.embed: lambda node, n, *parts: s.embed(
+        parts, [(range(n), *key) for key in node.params], (n, *node.shape)
+    ),
+    s.concat: lambda node, n, *parts: s.concat(parts, node.params[0] + 1),
+    s.take: _take,
+    s.scatter_add: _scatter_add,
+    matmul: _matmul,
+    argsort: _as_it_is,
+    **dict.fromkeys(
+        [r.cumsum, r.cumprod, r.argmax, r.argmin], lambda node, n, x: node.prim(x, node.params + 1)
+    ),
+    **{
+        p: lambda node, n, x: node.prim(x, _shifted(node.params))
+        for p in (r.sum_, r.prod, r.norm, r.max_, r.min_)
+    },
+    **dict.fromkeys([linalg.solve, linalg.triangular_solve], _solve),
+    **dict.fromkeys([linalg.inv, linalg.cholesky], _as_it_is),
+    **dict.fromkeys([linalg.slogdet, decompositions.det, decompositions.cofactors], _as_it_is),
+}
+
+
+def can_batch(prim: Primitive) -> bool:
+    return prim in _RULES or isinstance(prim, Elementwise)
+
+
+def batch(node: Node, n: int, args: Sequence[Node]) -> Node:
+    """The operation of `node` on arguments that each have a new first axis of length `n`."""
+    batched: Node = _RULES.get(node.prim, _as_it_is)(node, n, *args)
+    return batched

@@ -1,0 +1,145 @@
+"""Products with a matrix of derivatives, for many directions at once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from .. import derivatives
+from ..core import INT, TUPLE, Node, Program, constant, descendants, item, items, placeholder
+from ..primitives import elementwise as e
+from ..primitives import structure as s
+from ..primitives.products import matmul
+from ..scan import Loop, LoopBuilder, scan
+from .batching import batch, can_batch, repeated
+
+
+def _swapped(x: Node) -> Node:
+    return s.transpose(x, [1, 0, *range(2, x.ndim)])
+
+
+def _in_turn(node: Node, n: int, args: Sequence[Node], batched: Sequence[bool]) -> list[Node]:
+    """A loop over the batch, for a primitive that has no rule for one."""
+    loop = LoopBuilder(n)
+    inner = [loop.row(a) if varies else placeholder(a.shape, a.dtype) for a, varies in zip(args, batched)]
+    loop.fixed = {own: a for own, a, varies in zip(inner, args, batched) if not varies}
+    loop.stacked = items(node.with_args(inner)) if node.dtype is TUPLE else [node.with_args(inner)]
+    return list(loop.finish()[1].values())
+
+
+def _batched_loop(
+    node: Node, n: int, args: Sequence[Node], batched: Sequence[bool]
+) -> list[tuple[Node, bool]]:
+    loop: Loop = node.params
+    body, (_, state, rows) = loop.body, loop.split(loop.body.inputs)
+    varying = {inner for inner, varies in zip(body.inputs, batched) if varies}
+    while True:
+        reached = {*varying, *descendants(varying, body.outputs)}
+        if not (more := {inner for inner, y in zip(state, body.outputs) if y in reached} - varying):
+            break
+        varying |= more
+    wide = {inner: placeholder((n, *inner.shape), inner.dtype) for inner in varying}
+    new = _mapped(body.outputs, wide, n)
+    flags = [inner in varying for inner in state] + [varies for _, varies in new[loop.n_state :]]
+    outputs = [repeated(y, n) if flag and not varies else y for (y, varies), flag in zip(new, flags)]
+    outer = [
+        a if inner not in varying else _swapped(a) if inner in rows else a if varies else repeated(a, n)
+        for inner, a, varies in zip(body.inputs, args, batched)
+    ]
+    body = Program(tuple([wide.get(inner, inner) for inner in body.inputs]), tuple(outputs))
+    results = items(scan(Loop(body, loop.n_fixed, loop.n_state, loop.length, loop.backwards), outer))
+    return [
+        (_swapped(y) if flag and k >= loop.n_state else y, flag)
+        for k, (y, flag) in enumerate(zip(results, flags))
+    ]
+
+
+def _mapped(outputs: Sequence[Node], batches: Mapping[Node, Node], n: int) -> list[tuple[Node, bool]]:
+    """Each output where some nodes are replaced by batches of them, and whether it is a batch too."""
+    new = {node: (batches[node], True) for node in batches}
+    several: dict[Node, list[tuple[Node, bool]]] = {}
+    for node in descendants(batches, outputs):
+        args, batched = zip(*[new.get(a, (a, False)) for a in node.args])
+        if node.prim is item and node.args[0] in several:
+            new[node] = several[node.args[0]][node.params]
+        elif not any(batched):
+            new[node] = node.with_args(args), False
+        elif node.prim is scan:
+            several[node] = _batched_loop(node, n, args, batched)
+        elif node.prim is item:
+            new[node] = item(args[0], node.params), True
+        elif can_batch(node.prim):
+            new[node] = batch(node, n, [a if b else repeated(a, n) for a, b in zip(args, batched)]), True
+        elif node.dtype is TUPLE:
+            several[node] = [(result, True) for result in _in_turn(node, n, args, batched)]
+        else:
+            new[node] = _in_turn(node, n, args, batched)[0], True
+    return [new.get(y, (y, False)) for y in outputs]
+
+
+def vmap(outputs: Sequence[Node], batches: Mapping[Node, Node], n: int) -> list[Node]:
+    """The outputs for each member of the batches, along a new first axis."""
+    return [y if varies else repeated(y, n) for y, varies in _mapped(outputs, batches, n)]
+
+
+def product(program: Program, name: str, n_x: int, n_y: int) -> tuple[Program, int]:
+    """The program of `jvp`, `vjp` or `hvp`, and how many of its outputs are the product."""
+    if name == "hvp":
+        return derivatives.hvp(program, n_x), n_x
+    return (
+        (derivatives.jvp(program, n_x, n_y), n_y)
+        if name == "jvp"
+        else (derivatives.vjp(program, n_x, n_y), n_x)
+    )
+
+
+def _without_products(outputs: Sequence[Node], groups: Mapping[Node, Node]) -> Sequence[Node]:
+    """Seeds times a matrix only add up its rows, by the direction in `groups` that each belongs to."""
+    sums = {}
+    for node in descendants(groups, outputs):
+        if node.prim is matmul and node.ndim == 2:
+            seeds, count = node.args[0], node.shape[0]
+            while seeds.prim is s.reshape or (seeds.prim is s.transpose and _keeps_order(seeds)):
+                seeds = seeds.args[0]
+            if seeds in groups and seeds.shape[0] == count and not descendants(groups, node.args[1:]):
+                rows = e.where((groups[seeds] >= 0) & (groups[seeds] < count), groups[seeds], count)
+                sums[node] = s.along(s.scatter_add(node.args[1], rows, count + 1), 0, range(count))
+    return Program((), tuple(outputs)).replacing(sums).outputs
+
+
+def _keeps_order(node: Node) -> bool:
+    moved = [k for k in node.params if node.args[0].shape[k] != 1]
+    return moved == sorted(moved)
+
+
+def block(program: Program, name: str, n_x: int, n_y: int, count: int, as_columns: bool) -> Program:
+    """As `Backend.block`. The seeds are computed from the colours where they are used, and take no memory."""
+    single, n_products = product(program, name, n_x, n_y)
+    seeds = single.inputs[len(program.inputs) :]
+    colours, first = placeholder((sum(seed.size for seed in seeds),), INT), placeholder((), INT)
+    numbers = constant(np.arange(count, dtype=INT)) + s.broadcast(first, (count,), [0])
+    batches, groups, start = {}, {}, 0
+    for seed in seeds:
+        flat = s.along(colours, 0, range(start, start + seed.size))
+        own = repeated(s.reshape(flat, seed.shape), count)
+        batches[seed] = e.cast(e.equal(own, s.broadcast(numbers, own.shape, range(1, own.ndim))), seed.dtype)
+        groups[batches[seed]], start = flat - s.broadcast(first, flat.shape, [0]), start + seed.size
+    dtype = np.result_type(*[x.dtype for x in program.inputs[:n_x]])
+    found = _without_products(vmap(single.outputs[:n_products], batches, count), groups)
+    matrix = s.concat([e.cast(s.merge_last(y, range(1, y.ndim)), dtype) for y in found], 1)
+    outputs = _swapped(matrix) if as_columns else matrix, *single.outputs[n_products:]
+    return Program((*program.inputs, colours, first), outputs)
+
+
+def shared_work(outputs: Sequence[Node], seeds: Collection[Node]) -> list[Node]:
+    """The values that outputs which are linear in the seeds need, and that do not depend on the seeds."""
+    linear = descendants(seeds, outputs)
+    inside = {*seeds, *linear}
+    needed: dict[Node, None] = {}
+    for value in [*outputs, *[a for node in linear for a in node.args]]:
+        while value not in inside and value.prim in (s.broadcast, s.transpose):  # free to do again
+            value = value.args[0]
+        if value not in inside and value.prim is not constant:
+            needed[value] = None
+    return list(needed)

@@ -1,0 +1,254 @@
+"""Simplification: merging equal nodes, folding constants, and small rewrites.
+
+No rewrite assumes that a value is finite, and none changes a derivative.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..core import TUPLE, Node, Primitive, Program, ancestors, constant, full, placeholder, uniform
+from ..primitives import elementwise as e
+from ..primitives.reductions import Reduction, norm, sum_
+from ..primitives.structure import broadcast, reshape, slice_, transpose
+from ..scan import Loop, scan
+
+Rewrite: TypeAlias = Callable[..., Node | None]
+
+
+def _scales_exactly(factor: Any) -> bool:
+    return bool(math.frexp(abs(factor))[0] == 0.5 and 2**-4 <= abs(factor) <= 2**4)
+
+
+def _multiply(node: Node, a: Node, b: Node) -> Node | None:
+    if a is b:
+        return e.square(a) if a.dtype.kind == "f" else None
+    factor = uniform(a)
+    if factor is None:
+        return b * a if uniform(b) is not None else None
+    if factor == 1:
+        return b
+    if factor == -1:
+        return -b
+    return -factor * b.args[0] if b.prim is e.negative and b.dtype.kind == "f" else None
+
+
+def _divide(node: Node, a: Node, b: Node) -> Node | None:
+    divisor = uniform(b)
+    return a * (1 / divisor) if divisor is not None and _scales_exactly(divisor) else None
+
+
+def _add(node: Node, a: Node, b: Node) -> Node | None:
+    if b.prim is e.negative:
+        return a - b.args[0]
+    return b - a.args[0] if a.prim is e.negative else None
+
+
+def _power(node: Node, a: Node, b: Node) -> Node | None:
+    exponent = uniform(b)
+    if exponent is None or a.dtype.kind != "f":
+        return None
+    if exponent == 0:
+        return full(a.shape, 1, a.dtype)
+    return a if exponent == 1 else e.square(a) if exponent == 2 else 1 / a if exponent == -1 else None
+
+
+def _where(node: Node, condition: Node, a: Node, b: Node) -> Node | None:
+    if (always := uniform(condition)) is not None:
+        return a if always else b
+    if condition.prim is e.logical_not:
+        return e.where(condition.args[0], b, a)
+    if a.prim is e.where and a.args[0] is condition:
+        return e.where(condition, a.args[1], b)
+    return a if a is b else None
+
+
+def _logical(node: Node, a: Node, b: Node) -> Node | None:
+    for one, other in (a, b), (b, a):
+        if (value := uniform(one)) is not None:
+            return other if value == (node.prim is e.logical_and) else one
+    return a if a is b else None
+
+
+def _twice_is_nothing(node: Node, a: Node) -> Node | None:
+    return a.args[0] if a.prim is node.prim else None
+
+
+def _kept_axes(node: Node) -> list[int]:
+    return [k for k in range(node.ndim) if k not in node.params]
+
+
+def _broadcast(node: Node, a: Node) -> Node | None:
+    if all(node.shape[k] == 1 for k in node.params):
+        return reshape(a, node.shape)
+    if a.prim is broadcast:
+        kept = _kept_axes(node)
+        return broadcast(a.args[0], node.shape, sorted([*node.params, *(kept[k] for k in a.params)]))
+    return None
+
+
+def _reshape(node: Node, a: Node) -> Node | None:
+    if a.prim is broadcast and not a.args[0].shape:
+        return broadcast(a.args[0], node.shape, range(node.ndim))
+    return reshape(a.args[0], node.shape) if a.prim is reshape else None
+
+
+def _transpose(node: Node, a: Node) -> Node | None:
+    moved = [k for k in node.params if a.shape[k] != 1]
+    if moved == sorted(moved):
+        return reshape(a, node.shape)
+    return transpose(a.args[0], [a.params[k] for k in node.params]) if a.prim is transpose else None
+
+
+def _slice(node: Node, a: Node) -> Node | None:
+    if a.prim is not slice_:
+        return None
+    outer = iter(node.params)
+    return slice_(a.args[0], tuple(_pick(k, next(outer)) if isinstance(k, range) else k for k in a.params))
+
+
+def _pick(positions: range, entry: int | range) -> int | range:
+    if not isinstance(entry, range):
+        return positions[entry]
+    start, step = positions.start + positions.step * entry.start, positions.step * entry.step
+    return range(start, start + step * len(entry), step)
+
+
+_REWRITES: dict[Primitive, Rewrite] = {
+    e.alias: lambda node, a: a,
+    e.multiply: _multiply,
+    e.divide: _divide,
+    e.add: _add,
+    e.subtract: lambda node, a, b: a + b.args[0] if b.prim is e.negative else None,
+    e.power: _power,
+    e.where: _where,
+    e.logical_and: _logical,
+    e.logical_or: _logical,
+    e.negative: _twice_is_nothing,
+    e.logical_not: _twice_is_nothing,
+    broadcast: _broadcast,
+    reshape: _reshape,
+    transpose: _transpose,
+    slice_: _slice,
+}
+
+
+def _fold(node: Node) -> Node | None:
+    """Compute a node whose arguments are all constant, unless that would spell out a broadcast."""
+    values = [uniform(a) for a in node.args]
+    if all(value is not None for value in values):
+        if isinstance(node.prim, e.Elementwise):
+            return full(node.shape, node.prim.evaluator(node)(*values), node.dtype)
+        if node.prim in (broadcast, reshape, transpose, slice_):
+            return full(node.shape, values[0], node.dtype)
+    if node.prim is broadcast or node.dtype is TUPLE:
+        return None
+    return constant(node.prim.evaluator(node)(*(a.prim.evaluator(a)() for a in node.args)))
+
+
+def _before_broadcast(node: Node) -> Node | None:
+    """Do elementwise work on the small arrays, and broadcast the result."""
+    varying = [a for a in node.args if uniform(a) is None]
+    if not varying or any(a.prim is not broadcast for a in varying):
+        return None
+    axes = [k for k in varying[0].params if all(k in a.params for a in varying)]
+    if not axes:
+        return None
+    kept = [k for k in range(node.ndim) if k not in axes]
+    shape = tuple(node.shape[k] for k in kept)
+    args = tuple(
+        broadcast(a.args[0], shape, [kept.index(k) for k in a.params if k in kept])
+        if a.prim is broadcast
+        else full(shape, a.params, a.dtype)
+        for a in node.args
+    )
+    return broadcast(Node(node.prim, args, node.params, shape, node.dtype, node.site), node.shape, axes)
+
+
+def _rewritten(node: Node) -> Node | None:
+    if node.prim is constant:
+        flat = node.params.flat
+        if node.params.ndim and node.size and flat[0] == flat[-1]:
+            first = flat[0]
+            if (node.params == first).all() and (first or not np.signbit(node.params).any()):
+                return full(node.shape, first, node.dtype)
+        return None
+    if 0 in node.shape:
+        return full(node.shape, 0, node.dtype)
+    if all([a.prim is constant for a in node.args]) and (folded := _fold(node)):
+        return folded
+    if node.shape and isinstance(node.prim, e.Elementwise) and (small := _before_broadcast(node)):
+        return small
+    if isinstance(node.prim, Reduction) and node.prim is not norm and node.size == node.args[0].size:
+        return reshape(node.args[0], node.shape)
+    rewrite = _REWRITES.get(node.prim)
+    return rewrite(node, *node.args) if rewrite else None
+
+
+def _identity(node: Node) -> Hashable:
+    if node.prim is not constant:
+        return node.prim, node.args, node.params, node.shape, node.dtype
+    return node.shape, node.dtype, node.params.tobytes() if node.params.size <= 256 else id(node.params)
+
+
+def simplify(program: Program, lower: Callable[[Node], Node | None] | None = None) -> Program:
+    """`lower` is one more rewrite, which is tried where the general ones find nothing."""
+    table: dict[Hashable, Node] = {}
+    settled: dict[Node, Node] = {}
+    loops: dict[Loop, Loop] = {}
+    done: set[Loop] = set()
+
+    def settle(node: Node) -> Node:
+        """For a node whose arguments are settled. It recurses only into what a rewrite has just made."""
+        if node.prim is placeholder:
+            return settled.setdefault(node, node)
+        if node.prim is scan and node.params not in done:
+            if node.params not in loops:
+                loops[node.params] = replace(node.params, body=simplify(node.params.body, lower))
+                done.add(loops[node.params])
+            node = Node(scan, node.args, loops[node.params], (), TUPLE, node.site)
+        identity = _identity(node)
+        if identity not in table:
+            better = _rewritten(node) or (lower(node) if lower else None)
+            for new in ancestors([better], settled.__contains__) if better else ():
+                args = tuple([settled[a] for a in new.args])
+                new.site = new.site or node.site
+                settled[new] = settle(new if args == new.args else new.with_args(args))  # noqa: F821
+            table[identity] = kept = settled[better] if better else node
+            if kept.args and not kept.site:
+                kept.site = node.site
+            settled[node] = table[identity]  # which also keeps a large constant, known by its id, alive
+        return table[identity]
+
+    try:
+        with np.errstate(all="ignore"):
+            return program.rewrite(settle)
+    finally:
+        del settle  # it refers to itself, which would keep the constants until a collection
+
+
+def stabilised(node: Node) -> Node:
+    """The same value, in a form whose derivative is finite in more places."""
+    prim, args = node.prim, node.args
+    if args[0].prim is norm and _is_square(node):
+        return sum_(e.square(args[0].args[0]), args[0].params)
+    if args[0].prim is e.hypot and _is_square(node):
+        return e.square(args[0].args[0]) + e.square(args[0].args[1])
+    if prim is e.power and args[0].prim is e.add and uniform(args[1]) == -1:
+        prim, args = e.divide, (full(node.shape, 1, node.dtype), args[0])
+    if prim is e.divide and args[1].prim is e.add:
+        for b, power in args[1].args, args[1].args[::-1]:
+            if power.prim is e.exp:
+                return e.over_exp(args[0], b, power.args[0])
+    return node
+
+
+def _is_square(node: Node) -> bool:
+    if node.prim is e.power:
+        return bool(uniform(node.args[1]) == 2)
+    return node.prim is e.square or (node.prim is e.multiply and node.args[0] is node.args[1])

@@ -1,0 +1,72 @@
+"""Norms of vectors and matrices."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..._util.libraries import np
+from ...ir.primitives import linalg as la
+from ...ir.primitives import reductions as r
+from ...trace.dispatch import implements
+from ...trace.values import apply, static
+from .linalg import checked, floats, svdvals
+
+
+def _of_vectors(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
+    if ord == 2:
+        return apply(lambda node: r.norm(node, axes), x) if axes else abs(x)
+    if ord == 0:
+        return np.sum(x != 0, axes)
+    if ord in (1, math.inf, -math.inf):
+        reduce: Any = np.sum if ord == 1 or not x.size else np.max if ord > 0 else np.min
+        return reduce(abs(x), axes)
+    total = np.sum(abs(x) ** ord, axes)
+    origin = (total == 0) & (ord > 0)  # where the root is infinitely steep, and the norm has slope 0
+    return np.where(origin, 0, np.where(origin, 1, total) ** (1 / ord))
+
+
+def _of_matrices(x: Any, ord: Any) -> Any:
+    # Taking `abs` of the singular values gives slope 0 at 0.
+    sizes = abs(svdvals(x)) if ord in ("nuc", 2, -2) else np.sum(abs(x), -2 if abs(ord) == 1 else -1)
+    return sizes.sum(-1) if ord == "nuc" or not x.size else sizes.max(-1) if ord > 0 else sizes.min(-1)
+
+
+def _norm(x: Any, ord: Any, axis: Any, keepdims: Any, matrices: bool) -> Any:
+    (x,), ord = floats(x), static(ord)
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(static(axis), x.ndim)
+    if ord in (None, "fro", "f"):
+        found = _of_vectors(x, 2, tuple(sorted(axes)))
+    elif matrices and len(axes) == 2:
+        found = _of_matrices(np.moveaxis(x, axes, (-2, -1)), ord)
+    else:
+        found = _of_vectors(x, ord, tuple(sorted(axes)))
+    return found.reshape([1 if k in axes else n for k, n in enumerate(x.shape)]) if keepdims else found
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    return _norm(x, ord, axis, keepdims, True)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Any, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    return _norm(x, ord, axis, keepdims, False)
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Any, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return _norm(x, ord, (-2, -1), keepdims, True)
+
+
+@implements(np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Any:
+    (x,), p = floats(x), static(p)
+    if p in (None, 2, -2):
+        s = svdvals(x)
+        found = s.min(-1) / s.max(-1) if p == -2 else s.max(-1) / s.min(-1)
+    else:
+        found = matrix_norm(x, ord=p) * matrix_norm(apply(la.inv, x), ord=p)
+    return checked(found)  # NumPy has its own answer for a singular matrix

@@ -1,0 +1,130 @@
+"""`scipy.linalg`: structured matrices, functions of matrices and matrix equations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..._util.libraries import np, tolerant
+from ...ir.core import Node
+from ...ir.primitives import linalg as la
+from ...ir.primitives import matrix_equations as m
+from ...ir.primitives.decompositions import routine
+from ...ir.primitives.opaque import opaque
+from ...ir.primitives.structure import along, concat, reshape
+from ...trace.dispatch import implements
+from ...trace.recording import Unsupported
+from ...trace.values import apply, lift_all
+from ..numpy.linalg import checked, floats, lapack, solved, validated
+
+sl = tolerant("scipy.linalg")
+
+
+def _single(ndim: int, arrays: list[Any]) -> list[Any]:
+    if any(a.ndim > ndim for a in arrays):
+        raise Unsupported("a stack of matrices")
+    return [np.atleast_1d(a) for a in arrays]
+
+
+@implements(sl.toeplitz)
+def toeplitz(c: Any, r: Any = None) -> Any:
+    c, r = _single(1, lift_all(c, c if r is None else r))
+    return np.concatenate([c[::-1], r[1:]])[np.add.outer(np.arange(len(c))[::-1], np.arange(len(r)))]
+
+
+@implements(sl.hankel)
+def hankel(c: Any, r: Any = None) -> Any:
+    c, r = _single(1, lift_all(c, np.zeros(np.shape(c)) if r is None else r))
+    return np.concatenate([c, r[1:]])[np.add.outer(np.arange(len(c)), np.arange(len(r)))]
+
+
+@implements(sl.circulant)
+def circulant(c: Any) -> Any:
+    c = np.atleast_1d(*lift_all(c))
+    return c[..., np.subtract.outer(*[np.arange(c.shape[-1])] * 2) % c.shape[-1]]
+
+
+@implements(sl.block_diag)
+def block_diag(*arrs: Any) -> Any:
+    blocks = [np.atleast_2d(a) for a in _single(2, lift_all(*arrs))]
+    rows, before, width = [], 0, sum(block.shape[1] for block in blocks)
+    for block in blocks:
+        zeros, after = np.zeros((len(block), width), block.dtype), before + block.shape[1]
+        rows.append(np.concatenate([zeros[:, :before], block, zeros[:, after:]], 1))
+        before = after
+    return np.concatenate(rows)
+
+
+@implements(sl.khatri_rao)
+def khatri_rao(a: Any, b: Any) -> Any:
+    a, b = _single(2, lift_all(a, b))
+    return (a[:, None] * b).reshape(len(a) * len(b), a.shape[1])
+
+
+def _banded(bands: Any, b: Any, lower: int, upper: int) -> Any:
+    def build(left: Node, right: Node) -> Node:
+        columns = right if right.ndim == 2 else reshape(right, (right.size, 1))
+        return reshape(m.banded_solve(left, columns, options=(lower, upper)), right.shape)
+
+    return checked(apply(build, bands, b))
+
+
+@implements(sl.solve_banded)
+def solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: Any = True) -> Any:
+    ab, b = _single(2, validated(check_finite, ab, b))
+    return _banded(ab, b, int(l_and_u[0]), int(l_and_u[1]))
+
+
+def _nan_unless_definite(ab: Any, lower: bool) -> Any:
+    try:
+        return sl.cholesky_banded(ab, lower=lower, check_finite=False)[0 if lower else -1].min()
+    except ValueError:
+        return ab.dtype.type(np.nan)
+
+
+@implements(sl.solveh_banded)
+def solveh_banded(ab: Any, b: Any, *, lower: Any = False, check_finite: Any = True) -> Any:
+    ab, b = _single(2, validated(check_finite, ab, b))
+    width, lower = len(ab) - 1, bool(lower)
+    test = routine(_nan_unless_definite, lower=lower)
+    checked(apply(lambda node: opaque(test, (node,), (), node.dtype), ab))
+
+    def both_sides(half: Node) -> Node:
+        mirrored = m.transposed_bands(half, 0 if lower else width)
+        above, below = (mirrored, half) if lower else (half, mirrored)
+        return concat([along(above, 0, range(width)), below])
+
+    return _banded(apply(both_sides, ab), b, width, width)
+
+
+@implements(sl.expm)
+def expm(A: Any) -> Any:
+    return apply(m.expm, np.atleast_2d(*floats(A)))
+
+
+@implements(sl.sqrtm)
+def sqrtm(A: Any) -> Any:
+    return lapack(m.sqrtm, np.atleast_2d(*floats(A)))
+
+
+@implements(sl.solve_sylvester)
+def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
+    x = lapack(m.sylvester, *[np.atleast_2d(given) for given in _single(2, floats(a, b, q))])
+    if np.isnan(x.value).any():
+        raise Unsupported("an equation that has no unique solution")
+    return x
+
+
+@implements(sl.solve_continuous_lyapunov)
+def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
+    a, q = floats(a, q)
+    return solve_sylvester(a, a.T, q)
+
+
+@implements(sl.solve_discrete_lyapunov)
+def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
+    a, q = _single(2, floats(a, q))
+    if (method or ("direct" if len(a) < 10 else "bilinear")).lower() == "direct":
+        return solved(la.solve, np.eye(a.size, dtype=a.dtype) - np.kron(a, a), q.ravel()).reshape(q.shape)
+    eye = np.eye(len(a), dtype=a.dtype)
+    inverse = lapack(la.inv, a + eye)
+    return solve_continuous_lyapunov(inverse @ (a - eye), -2 * inverse @ q @ inverse.T)

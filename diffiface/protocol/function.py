@@ -1,0 +1,50 @@
+"""The flat function that a backend is given, and the callable that it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from ..ir.core import Node, Program
+from ..trees import foreign
+
+#: Takes arrays, which may be read-only or strided and must be left unchanged. Returns NumPy scalars and
+#: fresh, writable, C-contiguous NumPy arrays, unless `Function.native_results` asks for the library's own.
+Run: TypeAlias = Callable[..., Sequence[Any]]
+
+Form: TypeAlias = tuple[tuple[int, ...], np.dtype[Any]]
+#: The three products with a matrix of derivatives, by the names of their methods.
+Product: TypeAlias = Literal["jvp", "vjp", "hvp"]
+
+
+@dataclass(frozen=True)
+class Function:
+    """A flat function. Either `program` or `call` is set."""
+
+    #: One value for each input. They hold for as long as the backend is being asked for a `Run`.
+    examples: Sequence[Any]
+    #: How many inputs, and how many outputs, are differentiated. They come first.
+    n_x: int
+    n_y: int
+    #: Whether the `Run` will be called many times, so that compiling pays.
+    reused: bool
+    #: Recorded NumPy code. Its inputs are NumPy arrays and scalars, or Python floats for float64 scalars.
+    program: Program | None = None
+    #: For a program that is not reused, the values of some of its nodes at `examples`.
+    known: Mapping[Node, Any] = field(default_factory=dict)
+    #: The user's code, to call on the backend's own arrays. The last thing it returns is no array, and must
+    #: be passed on as it is. Its inputs arrive as the user gave them, which may be as the library's arrays.
+    call: Callable[..., Sequence[Any]] | None = None
+    native_results: bool = False
+    #: The shape and dtype of each differentiated output. They are given wherever y need not be a scalar.
+    y_forms: Sequence[Form] = ()
+    #: Whether the backend's own library is differentiating the code that asks. Inputs, and values that `call`
+    #: has captured, may then carry derivatives, which the results must carry on.
+    nested: bool = False
+
+    @property
+    def x_forms(self) -> list[Form]:
+        return [(tuple(x.shape), foreign.dtype_of(x) or np.dtype(float)) for x in self.examples[: self.n_x]]

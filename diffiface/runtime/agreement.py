@@ -1,0 +1,36 @@
+"""Whether two preparations give the same results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..trees import foreign
+from .calls import Calls
+from .operations import any_seed
+
+
+def _numbers(result: Any) -> Any:
+    """A matrix that is not dense stands for its product with a vector."""
+    if hasattr(result, "matvec") or hasattr(result, "indptr"):
+        return result @ np.random.default_rng(0).uniform(1, 2, result.shape[1]).astype(result.dtype)
+    return np.asarray(foreign.to_numpy(result))
+
+
+def answers(prep: Calls, x: Any, args: tuple[Any, ...]) -> list[Any]:
+    """The derivatives and the values from every operator that was prepared, as arrays."""
+    found = [prep._run(op, x, args, None, any_seed(op))[1][:-1] for op in prep._operators]
+    return [_numbers(result) for results in found for result in results]
+
+
+def agree(these: list[Any], those: list[Any], digits: float) -> bool:
+    """In that share of the digits that the least precise array has."""
+    floats: list[Any] = [a.dtype for a in these if a.dtype.kind == "f"]
+    tolerance = max([np.finfo(dtype).eps for dtype in floats], default=0) ** digits
+
+    def close(a: Any, b: Any) -> bool:
+        scale = np.max(np.abs(a * 1.0), where=np.isfinite(a), initial=0)
+        return bool(a.shape == b.shape and np.allclose(a, b, tolerance, tolerance * scale, equal_nan=True))
+
+    return len(these) == len(those) and all(map(close, these, those))

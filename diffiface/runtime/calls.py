@@ -1,0 +1,203 @@
+"""From a call to the case that serves it, and from that case's flat results to what the caller gets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import BackendError, InputError, warn
+from ..trace import NativeCode
+from ..trace.recording import WITHIN, Nested, Recording
+from ..trees import foreign
+from ..trees.signature import Signature, name_of, signature_of
+from ..trees.tree import Tree
+from .nesting import has_tracers, inline
+from .operations import LAYOUTS, OF_SCALARS, any_seed
+from .results import LEAF, Returns, count, stored, targets_in, unshared, y_of
+from .specialization import Case, Effort, Request
+
+_KEPT = 32  # signatures
+
+
+class Calls:
+    """The base of `Prep`."""
+
+    def __init__(self, request: Request, operators: tuple[str, ...], strict: bool, effort: Effort) -> None:
+        self._request, self._operators, self._strict, self._effort = request, operators, strict, effort
+        scalar = not OF_SCALARS.isdisjoint(operators)
+        self._returns: Returns = "scalar" if scalar else "anything" if operators == ("value",) else "arrays"
+        self._first: Signature | None = None
+        self._cases: list[Case] = []  # the latest first, and replaced whole, for threads' sake
+        #: x and args, as they were prepared.
+        self._example: tuple[Any, ...] = ()
+        #: Whether it has been unpickled, and has not been prepared since.
+        self._asleep = False
+        self._reported: set[str] = set()
+
+    def _prepare(self, x: Any, args: tuple[Any, ...]) -> None:
+        within = WITHIN.get()
+        if isinstance(within, str) or (within and has_tracers((x, args))):
+            return  # every call will be part of the outer derivative
+        case, leaves, effort = self._new_case(x, args)
+        try:
+            for operator in self._operators:
+                case.start(operator, leaves, effort, any_seed(operator))
+        except Nested:
+            return
+        finally:
+            case.trace = None
+        self._keep(case)
+        # An optimiser may write into x. The arrays in args are not copied, since they can be large.
+        own = list(map(foreign.copied, leaves[: case.signature.n_x]))
+        self._example, self._asleep = self._example or case.signature.build(own + leaves[len(own) :]), False
+
+    def _is_stale(self) -> bool:
+        cases = self._cases
+        return not cases or bool((watch := cases[0].watch) and watch.changed())
+
+    def _wake(self) -> None:
+        if self._asleep:
+            self._prepare(self._example[0], self._example[1:])
+
+    def _drop_stale(self, case: Case, name: str) -> None:
+        self._cases = [other for other in self._cases if other is not case]
+        if name not in self._reported:
+            self._reported.add(name)
+            warn(
+                f"{name} has changed since the function was recorded, so it is recorded again. That is slow, "
+                "and not every such change is seen: pass data that changes through args.",
+                UserWarning,
+            )
+
+    def _case_at(self, x: Any, args: tuple[Any, ...]) -> tuple[Case, list[Any]]:
+        """The case for a report, with the leaves as NumPy's."""
+        for case in self._cases:
+            leaves: list[Any] = []
+            if case.x.read(x, leaves) and case.args.read(args, leaves):
+                if case.watch and (changed := case.watch.changed()):
+                    self._drop_stale(case, changed)
+                    continue
+                return case, list(map(foreign.to_numpy, leaves))
+        if WITHIN.get():
+            raise InputError("A report cannot be made inside a function that is being differentiated.")
+        self._prepare(x, args)
+        return self._case_at(x, args)
+
+    def _run(
+        self,
+        operator: str,
+        x: Any,
+        args: tuple[Any, ...],
+        out: Any,
+        seed: Sequence[Any] = (),
+        *,
+        inner: bool = False,
+    ) -> tuple[Tree, Sequence[Any], Tree]:
+        """The form of a derivative like x, the flat results, and the form of the function's result."""
+        if not inner and (within := WITHIN.get()):
+            return self._run_within(within, operator, x, args, out, seed)
+        for case in (cases := self._cases):
+            leaves: list[Any] = []
+            if case.x.read(x, leaves) and ((not args and case.no_args) or case.args.read(args, leaves)):
+                if case.watch and (changed := case.watch.changed()):
+                    self._drop_stale(case, changed)
+                    continue
+                if case is not cases[0]:
+                    self._keep(case)
+                effort: Effort = "lazy"
+                break
+        else:
+            if self._asleep and not inner:
+                self._prepare(x, args)
+                return self._run(operator, x, args, out, seed)
+            case, leaves, effort = self._new_case(x, args)
+        targets = None if out is None else targets_in(out, case.x, leaves, "x")
+        engine = case.engines.get(operator)
+        try:
+            if engine is None:
+                self._require_prepared(operator)
+                results, form = case.start(operator, leaves, effort, seed)
+                self._keep(case)
+            else:
+                results, form = engine(leaves, targets and unshared(targets, leaves), seed)
+        except NativeCode as found:
+            raise BackendError(
+                f"{found.site or 'The function'} is written for {found.library}, but the function was "
+                f"prepared as NumPy code. Prepare it with diffiface.backend({found.library!r}, native=True)."
+            ) from None
+        return case.gradient, stored(results, targets) if targets else results, form
+
+    def _run_within(
+        self,
+        within: Recording | str,
+        operator: str,
+        x: Any,
+        args: tuple[Any, ...],
+        out: Any,
+        seed: Sequence[Any],
+    ) -> tuple[Tree, Sequence[Any], Tree]:
+        """For a call from a function that is itself being differentiated."""
+        self._require_prepared(operator)
+        if isinstance(within, str):  # nothing that was prepared could carry the outer derivative
+            once = Calls(self._request, self._operators, True, "once")
+            return once._run(operator, x, args, out, seed, inner=True)
+        if not has_tracers((x, args, seed, out)):
+            try:
+                return self._run(operator, x, args, out, seed, inner=True)
+            except Nested:
+                pass
+        like_x, results, form = inline(within, self._request, self._returns, operator, x, args, seed)
+        return (
+            like_x,
+            results if out is None else stored(results, targets_in(out, like_x, results, "x")),
+            form,
+        )
+
+    def _all(self, operator: str, x: Any, args: tuple[Any, ...], out: Any, *seed: Any) -> list[Any]:
+        """The value and then the derivatives, lowest first. The highest goes into `out`."""
+        layout = LAYOUTS[operator]
+        like_x, results, form = self._run(operator, x, args, out if layout[0] == "x" else None, seed)
+        like_y = y_of(form, self._request.has_aux).derivative() if "y" in layout else LEAF
+        if out is not None and layout[0] != "x":
+            results = _into(out, results, like_y, "y" if layout[0] == "y" else f"the {operator}")
+        remaining = iter(results)
+        found = [(like_x if kind == "x" else like_y).build(remaining) for kind in layout]
+        return [form.build(remaining), *found[::-1]]
+
+    def _require_prepared(self, operator: str) -> None:
+        if operator not in ("value", *self._operators):
+            raise InputError(
+                f"This preparation is not for {operator}. Pass ops={[*self._operators, operator]} to prepare."
+            )
+
+    def _keep(self, case: Case) -> None:
+        self._cases = [case, *[other for other in self._cases if other is not case][: _KEPT - 1]]
+
+    def _new_case(self, x: Any, args: tuple[Any, ...]) -> tuple[Case, list[Any], Effort]:
+        signature, leaves = signature_of(x, args)
+        if self._asleep:  # only now, since the example may have been unpickled after its preparation
+            self._first = signature_of(self._example[0], self._example[1:])[0]
+        first, self._first = self._first, self._first or signature
+        if first and self._strict:
+            first.require_same_form(signature)
+        return (
+            Case(self._request, signature, self._returns),
+            leaves,
+            "lazy" if first and not self._asleep else self._effort,
+        )
+
+
+def _into(out: Any, results: Sequence[Any], tree: Tree, like: str) -> Sequence[Any]:
+    found = results[0]
+    if not hasattr(found, "indptr"):
+        return stored(results, targets_in(out, tree, results[: count(tree)], like))
+    if getattr(out, "format", None) != "csr" or (out.shape, out.dtype) != (found.shape, found.dtype):
+        raise InputError(
+            f"out is {name_of(out)}, but it must be a CSR matrix, {name_of(found)}, as {like} is."
+        )
+    if out.nnz == found.nnz and out.data.size == found.nnz:
+        out.data[:], out.indices[:], out.indptr[:] = found.data, found.indices, found.indptr
+    else:  # the structure is that of another branch
+        out.data, out.indices, out.indptr = found.data, found.indices, found.indptr
+    out.has_canonical_format = True
+    return [out, *results[1:]]

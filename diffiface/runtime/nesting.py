@@ -1,0 +1,119 @@
+"""An operator that is called while a function is being recorded: its derivative joins that recording."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir import derivatives
+from ..ir.core import FLOAT64, INT, Program, constant, full
+from ..ir.interpret import evaluate
+from ..ir.primitives.elementwise import alias, cast
+from ..ir.transforms import directions
+from ..trace.recording import Recording
+from ..trace.values import holds_tracers, is_traced, lift, replace_tracers, trace
+from ..trees.signature import classify_x, is_number
+from ..trees.tree import Tree, branch_of, flatten
+from .operations import SEEDS, product_for, require_scalar_x
+from .results import Returns, count, flatten_result, seeds_in, y_of
+from .specialization import Request
+
+
+def has_tracers(value: Any) -> bool:
+    branch = None if is_traced(value) else branch_of(value)
+    return (
+        any(has_tracers(branch.child(value, key)) for key in branch.keys) if branch else holds_tracers(value)
+    )
+
+
+def _variables(recording: Recording, x: Any) -> tuple[Tree, list[Any]]:
+    """Each leaf gets its own node, so the same value, reached through a closure, is not differentiated."""
+
+    def classify(value: Any, path: str, leaves: list[Any]) -> Tree:
+        scalars = type(value) in (list, tuple) and all(map(is_number, value))
+        traced = (
+            lift(recording, value) if holds_tracers(value) and (scalars or not branch_of(value)) else None
+        )
+        found: list[Any] = []
+        tree = classify_x(value if traced is None else copy.copy(traced.value), path, found)
+        for leaf in found:
+            node = cast(lift(recording, leaf if traced is None else traced).node, leaf.dtype)
+            leaves.append(trace(recording, alias(node), copy.copy(leaf), True))
+        return tree
+
+    leaves: list[Any] = []
+    return flatten(x, "x", classify, leaves), leaves
+
+
+def _derived(operator: str, program: Program, n_y: int, mode: str | None) -> Program:
+    """As `Operation.build`, but as a program. Only the seed, if there is one, is left as an input."""
+    n_x = len(program.inputs)
+    if operator in ("jacobian", "hessian"):
+        rows, columns = (sum(node.size for node in part) for part in (program.outputs[:n_y], program.inputs))
+        product = product_for(operator, mode, rows, columns)
+        total = rows if product == "vjp" else columns
+        block = directions.block(program, product, n_x, n_y, total, product == "jvp")
+        colours, first = block.inputs[n_x:]
+        return block.replacing({colours: constant(np.arange(total, dtype=INT)), first: full((), 0, INT)})
+    if operator == "derivative":
+        pushed = derivatives.jvp(program, 1, n_y)
+        return pushed.replacing({pushed.inputs[1]: full((), 1, pushed.inputs[1].dtype)})
+    if operator in SEEDS:
+        return directions.product(program, operator, n_x, n_y)[0]
+    if operator == "second_derivative":
+        return derivatives.second(program, n_y)
+    return derivatives.gradient(program, n_x) if operator == "gradient" else program
+
+
+def inline(
+    recording: Recording,
+    request: Request,
+    returns: Returns,
+    operator: str,
+    x: Any,
+    args: Any,
+    seed: Sequence[Any],
+) -> tuple[Tree, list[Any], Tree]:
+    """The form of a derivative like x, the results as tracers, and the form of the function's result."""
+    if operator in ("linearize", "hessian_operator") or (
+        request.sparse is not False and operator in ("jacobian", "hessian")
+    ):
+        recording.refuse(
+            "asks for a sparse matrix or a LinearOperator of traced values, and SciPy's objects cannot hold "
+            "those",
+            "Take the dense matrix there, or products with jvp, vjp and hvp.",
+        )
+    tree, variables = _variables(recording, x)
+    inputs = tuple([variable.node for variable in variables])
+    if operator.endswith("derivative"):
+        require_scalar_x(operator, tree, inputs[0].shape)
+    own = [a.copy("K") if type(a) is np.ndarray else replace_tracers(a, copy.copy) for a in args]
+    arrays, form = flatten_result(request.f(tree.build(iter(variables)), *own), request.has_aux, returns)
+    y, outputs = y_of(form, request.has_aux), [lift(recording, array).node for array in arrays]
+    n_y = count(y) if operator != "value" else 0
+    outputs[:n_y] = [node if node.dtype.kind == "f" else cast(node, FLOAT64) for node in outputs[:n_y]]
+    program = _derived(operator, Program(inputs, tuple(outputs)), n_y, request.mode)
+    if operator in SEEDS:
+        name, like = SEEDS[operator]
+        places = program.inputs[len(inputs) :]
+        given = seeds_in(
+            seed[0], tree if like == "x" else y, [(p.shape, p.dtype) for p in places], name, like, False
+        )
+        program = program.replacing(
+            {p: cast(lift(recording, s).node, p.dtype) for p, s in zip(places, given)}
+        )
+    with np.errstate(all="ignore"):
+        values = evaluate(program.outputs, recording.values)
+    results = [
+        trace(
+            recording,
+            node,
+            np.array(value, order="C")[()],
+            node.dtype.kind == "f" and node.prim is not constant,
+        )
+        for node, value in zip(program.outputs, values)
+    ]
+    return tree.derivative(), results, form

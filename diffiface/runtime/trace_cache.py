@@ -1,0 +1,103 @@
+"""Recorded code: the paths through a function that have been seen, and which of them are compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from .._util import collector
+from .._util.cleanup import interruptible, isolated
+from ..protocol import Backend, Function, Run
+from ..trace import Trace
+from ..trees.tree import Tree
+from .operations import Operation, any_seed, warm_up
+from .results import count, y_of
+from .verify import Verifier
+
+_KEPT = 8  # compiled paths. A call that takes none of them has run them all.
+_SHORT = 200  # operations that one call runs sooner than it finds loops in them
+_REMEMBERED = 64  # paths seen once
+
+
+class _Path(NamedTuple):
+    identity: int
+    run: Run
+    result: Tree
+    guarded: bool
+
+
+class Paths:
+    """One operator on one signature of a recorded function. Lists are replaced whole, for threads' sake."""
+
+    def __init__(self, verify: Verifier, backend: Backend, operation: Operation, has_aux: bool) -> None:
+        self.record, self.verify = verify.record, verify
+        self.backend, self.operation, self.has_aux = backend, operation, has_aux
+        self.compiled: list[_Path] = []
+        self.seen: list[int | None] = []
+        self.misses = 0
+
+    def function(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> tuple[Function, Tree]:
+        """With the form of y."""
+        program = trace.recovered if reused or trace.length > _SHORT else trace.program
+        y = y_of(trace.note, self.has_aux)
+        forms = [(node.shape, node.dtype) for node in program.outputs[: count(y)]]
+        known = {} if reused else trace.values
+        return Function(leaves, self.record.n_x, len(forms), reused, program, known, y_forms=forms), y
+
+    @isolated
+    def _build(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> Run:
+        def build() -> Run:
+            return self.operation.build(self.backend, *self.function(trace, leaves, reused))
+
+        return interruptible(lambda: collector.paused(build) if trace.length > collector.LONG else build())
+
+    def compile(self, trace: Trace, leaves: Sequence[Any]) -> None:
+        """Keep a path, and make its warm-up call."""
+        if trace.path is not None:
+            run = self._build(trace, leaves, reused=True)
+            warm_up(run(*leaves, *any_seed(self.operation.name)))
+            path = _Path(trace.path, run, trace.note, bool(trace.guards))
+            self.compiled = [path, *self.compiled[: _KEPT - 1]]
+
+    def answer(self, trace: Trace, leaves: Sequence[Any], seed: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
+        """The results where `trace` was recorded, without compiling."""
+        return self._build(trace, leaves, reused=False)(*leaves, *seed), trace.note
+
+    def __call__(
+        self, leaves: Sequence[Any], out: Sequence[Any] | None = None, seed: Sequence[Any] = ()
+    ) -> tuple[Sequence[Any], Tree]:
+        """The results, and how to build the function's own from those that follow the derivative."""
+        compiled = self.compiled
+        for path in compiled:
+            _, run, result, guarded = path
+            try:
+                # A path that may turn out wrong must not write into `out`.
+                into = out and not guarded and getattr(run, "into", None)
+                results = into(out, *leaves) if into else run(*leaves, *seed)
+            except Exception:
+                if not guarded:
+                    raise
+                continue  # beyond a failed guard anything may happen; the function itself will tell
+            if results[-1]:
+                if path is not compiled[0]:
+                    self.compiled = [path, *(other for other in compiled if other is not path)]
+                self.misses = 0
+                return results, result
+            if self.misses > _KEPT:
+                break  # the function keeps branching anew, so trying every path would only add to the cost
+        return self._record_again(leaves, seed)
+
+    def _record_again(self, leaves: Sequence[Any], seed: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
+        trace = self.record(leaves)
+        self.misses += 1
+        # A compiled path that it took was not tried, or compiled code rounded a guard the other way.
+        is_compiled = any(path.identity == trace.path for path in self.compiled)
+        is_new = not is_compiled and trace.path is not None and trace.path not in self.verify.impure
+        recurs = is_new and trace.path in self.seen
+        trace = self.verify(trace, leaves, recurs, first=False)
+        if recurs:
+            self.compile(trace, leaves)
+        elif is_new:
+            self.seen = [trace.path, *self.seen[: _REMEMBERED - 1]]
+        self.misses = 0 if is_compiled or recurs else self.misses
+        return self.answer(trace, leaves, seed)

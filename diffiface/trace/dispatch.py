@@ -1,0 +1,376 @@
+"""From a NumPy call on tracers to its definition, or to a refusal.
+
+NumPy itself runs every call on the plain values. So the function sees NumPy's own numbers, dtypes and
+exceptions, and a definition has only to say how the result depends on the arguments.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import importlib
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._util.libraries import Missing, signature
+from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
+from ..ir.primitives import elementwise as e
+from ..ir.transforms.simplify import stabilised
+from .recording import WAY_OUT, Recording, Unsupported
+from .shortcut import UNSTABLE, shortcut
+from .tracer import HOOKS
+from .values import (
+    TRACERS,
+    conform,
+    derive,
+    is_traced,
+    lift,
+    recording_of,
+    replace_tracers,
+    require_real,
+    tracers_in,
+    values_of,
+)
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: NumPy's functions and ufuncs, each with its definition and whether that finds NumPy's own value itself.
+FUNCTIONS: dict[Any, tuple[Callable[..., Any], bool]] = {}
+#: The ufuncs that are one elementwise primitive.
+ELEMENTWISE: dict[Any, Any] = {
+    prim.function: prim
+    for prim in PRIMITIVES.values()
+    if isinstance(prim, e.Elementwise) and isinstance(prim.function, np.ufunc)
+}
+# These take any dtype, and their primitives take only booleans.
+del ELEMENTWISE[np.logical_and], ELEMENTWISE[np.logical_or], ELEMENTWISE[np.logical_not]
+
+#: The modules whose defined functions are intercepted, and the methods that are, by class and name.
+NAMESPACES = ["numpy", "numpy.linalg", "math"]
+METHODS: dict[tuple[type, str], Any] = {}
+#: Modules of definitions, each imported once the module that it serves has been.
+OPTIONAL: dict[str, str] = {}
+#: The modules of definitions that failed to load, each with the reason.
+BROKEN: dict[str, str] = {}
+#: The functions that hand their keywords to the user's own function, to which `out` may mean anything.
+FORWARD_KEYWORDS: set[Any] = set()
+#: The recordings in which a tracer has a complex dtype. Only there are the operands searched for one.
+WITH_COMPLEX: weakref.WeakSet[Recording] = weakref.WeakSet()
+#: NumPy's default for options that it does not pass on unless they are given.
+_NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
+
+_TAKE_REAL = (
+    "Eigenvalues may have a complex dtype even where they are real. If real arithmetic is meant, take their "
+    f".real first. {WAY_OUT}"
+)
+_ON_BOOLEANS = {
+    **dict.fromkeys([e.add, e.maximum, e.bitwise_or], e.logical_or),
+    **dict.fromkeys([e.multiply, e.minimum, e.bitwise_and], e.logical_and),
+    e.bitwise_xor: e.not_equal,
+}
+_PYTHON_DTYPES = {float: FLOAT64, int: INT, bool: BOOL}
+_PYTHON_RAISES = {e.divide, e.power, e.remainder, e.floor_divide}
+
+
+def implements(*functions: Any, exact: bool = False) -> Callable[[F], F]:
+    """Define NumPy functions in terms of others, or of primitives. The definition takes their arguments.
+
+    With `exact` it must itself get its values and exceptions from NumPy, which saves computing them twice.
+    """
+
+    def register(definition: F) -> F:
+        FUNCTIONS.update({f: (definition, exact) for f in functions if not isinstance(f, Missing)})
+        return definition
+
+    return register
+
+
+def implements_method(kind: type, *names: str, exact: bool = False) -> Callable[[F], F]:
+    """Like `implements`, for methods of a class that knows nothing of tracers. `self` comes first."""
+    absent = isinstance(kind, Missing) or kind is Missing
+    methods = {(kind, name): getattr(kind, name) for name in names if not absent and hasattr(kind, name)}
+    METHODS.update(methods)
+    return implements(*methods.values(), exact=exact)
+
+
+def load_file(module: str) -> None:
+    """Import a module of definitions. If it fails, only the functions that it defines are refused."""
+    try:
+        contextvars.Context().run(importlib.import_module, module)  # which is not intercepted
+    except Exception as error:
+        BROKEN[module] = repr(error)
+
+
+def load_definitions() -> None:
+    while due := [pair for pair in list(OPTIONAL.items()) if pair[0] in sys.modules]:  # each may add more
+        for served, module in due:
+            load_file(module)
+            OPTIONAL.pop(served, None)
+
+
+def _elementwise(recording: Recording, prim: Any, compute: Callable[..., Any], operands: Any) -> Any:
+    given = [
+        o
+        if type(o) in _PYTHON_DTYPES or (type(o) in TRACERS and o.recording is recording)
+        else lift(recording, o)
+        for o in operands
+    ]
+    values = [o.value if type(o) in TRACERS else o for o in given]
+    value = compute(*values)
+    python = type(value) in _PYTHON_DTYPES or type(value) is complex
+    shape, dtype = ((), np.dtype(type(value))) if python else (value.shape, value.dtype)
+    if dtype is not FLOAT64:
+        if prim.dtype is BOOL:
+            dtype = _comparison_dtype(values)
+        require_real(dtype)
+        if dtype == BOOL:
+            prim = _ON_BOOLEANS.get(prim, prim)
+    args = [
+        conform(o.node, shape, dtype) if type(o) in TRACERS else recording.scalar(o, shape, dtype)
+        for o in given
+    ]
+    node = Node(prim, tuple(args), None, shape, dtype if prim.dtype is None else prim.dtype)
+    if prim in UNSTABLE:
+        node = stabilised(node)
+    result = derive(recording, node, value, *given)
+    if result.node.args:
+        recording.watch_errors(node, value)
+        if python and prim in _PYTHON_RAISES and dtype == FLOAT64:
+            recording.pin_regular(node, value)
+    return result
+
+
+def _comparison_dtype(values: list[Any]) -> Any:
+    dtype = np.result_type(*values)
+    # NumPy compares a small integer type with any Python integer, also one that does not fit it.
+    return INT if dtype.kind in "iu" and dtype.itemsize < 8 else dtype
+
+
+def _adopt(recording: Recording, found: Any, expected: Any, bases: list[Any]) -> Any:
+    """What a definition `found`, with the values, dtypes, views and containers of what NumPy returned."""
+    if isinstance(expected, list | tuple):
+        items = [_adopt(recording, *pair, bases) for pair in zip(found, expected, strict=True)]
+        return items if isinstance(expected, list) else tuple.__new__(type(expected), items)
+    if not is_traced(found):
+        return expected
+    form = np.asarray(expected)
+    require_real(form.dtype)
+    if found.shape != form.shape:
+        raise Unsupported("these arguments")
+    return derive(recording, conform(found.node, form.shape, form.dtype), expected, found, bases=bases)
+
+
+@functools.cache
+def _positional(function: Any) -> list[str]:
+    """The names of the parameters that can be given by position."""
+    try:
+        parameters = signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+
+
+@functools.cache
+def _first_writer(function: Any) -> int:
+    """The position of `out` or its like, or one that no call reaches."""
+    names = _positional(function)
+    return next((k for k, name in enumerate(names) if name == "out" or "overwrite" in name), sys.maxsize)
+
+
+@functools.cache
+def _defaults(function: Any) -> dict[str, Any]:
+    """The default of each named parameter. It is empty if the function has no signature."""
+    try:
+        return {name: p.default for name, p in signature(function).parameters.items()}
+    except (TypeError, ValueError):
+        return {}
+
+
+def _is_default(function: Any, name: str, value: Any) -> bool:
+    default = _defaults(function).get(name, _NOT_GIVEN)
+    if type(value) is str and (name, value) == ("device", "cpu"):  # the only device that NumPy has
+        return True
+    return value is default or (type(value) in (int, float, str) and value == default)
+
+
+def _without_defaults(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Drop the arguments that only repeat a default, so that a definition need not have those parameters."""
+    names = _positional(function)
+    while 0 < len(args) <= len(names) and _is_default(function, names[len(args) - 1], args[-1]):
+        args = args[:-1]
+    return args, {name: value for name, value in options.items() if not _is_default(function, name, value)}
+
+
+def _by_name(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Find `out` and its like among the positional arguments, and drop what would let NumPy write."""
+    names, first = _positional(function), _first_writer(function)
+    if first < len(args) <= len(names):
+        args, options = args[:first], {**dict(zip(names[first:], args[first:])), **options}
+    kept = {
+        name: value for name, value in options.items() if value is not _NOT_GIVEN and "overwrite" not in name
+    }
+    return args, kept
+
+
+def _has_complex(operands: Any) -> bool:
+    return any(tracer.dtype.kind == "c" for tracer in tracers_in(operands))
+
+
+def _defined(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
+    if function not in FUNCTIONS:
+        raise Unsupported
+    if recording in WITH_COMPLEX and _has_complex((args, options)):
+        raise Unsupported("complex numbers")
+    definition, exact = FUNCTIONS[function]
+    expected = None if exact else function(*values_of(args), **values_of(options))
+    try:
+        if exact:
+            return definition(*args, **options)
+        with np.errstate(all="ignore"):
+            found = definition(*args, **options)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
+        fewer_args, fewer_options = _without_defaults(function, args, options)
+        if len(fewer_args) + len(fewer_options) < len(args) + len(options):
+            return _defined(recording, function, fewer_args, fewer_options)
+        raise Unsupported(f"these arguments ({str(error).partition('() ')[2]})") from None
+    return _adopt(recording, found, expected, list(tracers_in((args, options))))
+
+
+def _name(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"{_name(owner)}.{function.__name__}"
+    module = getattr(function, "__module__", None) or ""
+    public = module.partition("._")[0]
+    return f"{public}.{function.__name__}" if public and "diffiface" not in public else str(function.__name__)
+
+
+def _unfollowed(recording: Recording, function: Any, args: Any, options: Any, why: Unsupported) -> Any:
+    """Handle a call that its definition cannot record.
+
+    It is followed if its complex operands are in fact real. Otherwise it goes to NumPy plain, unless that
+    would lose a derivative.
+    """
+    try:
+        if "complex" in HOOKS:
+            found = HOOKS["complex"](recording, function, args, options)
+            if found is not NotImplemented:
+                return found
+    except Unsupported as other:
+        why = other
+    detail = f" with {why}" if why.args else ""
+    what = f"calls {_name(function)} on a traced value{detail}, which is not supported"
+    if BROKEN and not why.args:
+        failures = ", ".join(f"{module} with {reason}" for module, reason in BROKEN.items())
+        what += f" (a newer diffiface may support it, since these definitions failed to load: {failures})"
+    if any(tracer.active for tracer in tracers_in((args, options))):
+        if isinstance(function, np.ufunc):
+            function(*values_of(args), **values_of(options))  # if the call is wrong, NumPy says so
+        recording.refuse(what, _TAKE_REAL if _has_complex((args, options)) else WAY_OUT)
+    args, options = replace_tracers((args, options), lambda tracer: tracer.plain(what))
+    return function(*args, **options)
+
+
+def guarded(recording: Recording, function: Any, record: Callable[..., Any], args: Any, options: Any) -> Any:
+    if not recording.open:
+        for tracer in tracers_in((args, options)):
+            if not tracer.is_leftover():
+                tracer.recording.site()
+        return function(*replace_tracers(args, _unless_open), **replace_tracers(options, _unless_open))
+    try:
+        return record()
+    except Unsupported as why:
+        return _unfollowed(recording, function, args, options, why)
+    except (ArithmeticError, IndexError, ValueError, Warning):
+        recording.volatile = True  # if the function catches this, nothing tells where it stops being raised
+        raise
+
+
+def _unless_open(tracer: Any) -> Any:
+    return tracer if tracer.recording.open else tracer.value
+
+
+def call_function(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
+    if (options or len(args) > _first_writer(function)) and function not in FORWARD_KEYWORDS:
+        args, options = _by_name(function, args, options)
+        if (out := options.pop("out", None)) is not None:
+            compute = functools.partial(call_function, recording, function, args, options)
+            return HOOKS["into"](recording, _name(function), out, compute, True, "unsafe")
+    return guarded(recording, function, lambda: _defined(recording, function, args, options), args, options)
+
+
+def call_operator(recording: Recording, ufunc: Any, compute: Callable[..., Any], operands: Any) -> Any:
+    if ufunc is np.greater or ufunc is np.greater_equal:
+        ufunc, operands, forward = np.less if ufunc is np.greater else np.less_equal, operands[::-1], compute
+        compute = lambda a, b: forward(b, a)  # noqa: E731
+    if ufunc not in ELEMENTWISE:
+        load_definitions()
+        if ufunc not in ELEMENTWISE:
+            return call_function(recording, ufunc, operands, {})
+    if (ufunc is np.equal or ufunc is np.not_equal) and any(o is None or type(o) is str for o in operands):
+        return compute(*values_of(operands))
+    prim = ELEMENTWISE[ufunc]
+    return guarded(recording, ufunc, lambda: _elementwise(recording, prim, compute, operands), operands, {})
+
+
+def _loop_operands(recording: Recording, ufunc: Any, inputs: Any, options: dict[str, Any]) -> list[Any]:
+    """Cast the operands as the loop that `dtype=` or `signature=` selects takes them."""
+    operands = [lift(recording, a) for a in inputs]
+    given = [type(a) if type(a) in (int, float) else lifted.dtype for a, lifted in zip(inputs, operands)]
+    loop = ufunc.resolve_dtypes(
+        (*given, *[None] * ufunc.nout),
+        signature=options.get("signature") or (*[None] * ufunc.nin, *[options["dtype"]] * ufunc.nout),
+        casting=options.get("casting", "same_kind"),
+    )
+    return [a.astype(dtype, copy=False) for a, dtype in zip(operands, loop)]
+
+
+def _with_options(recording: Recording, ufunc: Any, inputs: Any, options: dict[str, Any]) -> Any:
+    """Record a ufunc with options that choose its loop or the layout of its result."""
+
+    def record() -> Any:
+        with np.errstate(all="ignore"):  # the recorded call warns
+            expected = ufunc(*values_of(inputs), **options)
+        typed = options.get("dtype") is not None or options.get("signature") is not None
+        operands = _loop_operands(recording, ufunc, inputs, options) if typed else inputs
+        return _adopt(recording, call_operator(recording, ufunc, ufunc, operands), expected, [])
+
+    return guarded(recording, ufunc, record, inputs, options)
+
+
+def call_ufunc(recording: Recording, ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any:
+    if method == "at":
+        return guarded(recording, ufunc.at, lambda: HOOKS["at"](recording, ufunc, *inputs), inputs, {})
+    if method != "__call__":
+        return call_function(recording, getattr(ufunc, method), inputs, options)
+    if not options:
+        own = inputs[not is_traced(inputs[0]) and len(inputs) == 2]
+        plain = (
+            isinstance(prim := ELEMENTWISE.get(ufunc), e.Elementwise) and all(prim.rules) and is_traced(own)
+        )
+        found = shortcut(own, prim, ufunc, inputs) if plain else None
+        return call_operator(recording, ufunc, ufunc, inputs) if found is None else found
+    out, where = options.pop("out", None), options.pop("where", True)
+    casting = options.get("casting", "same_kind")
+    if where is not True:
+        # An entry that is left out, such as a zero divisor, must not put NaN into any backend's derivative.
+        inputs = [np.where(where, a, 1) if is_traced(a) and a.active else a for a in inputs]
+    if not options:
+        compute = functools.partial(call_operator, recording, ufunc, ufunc, inputs)
+    elif options.keys() <= {"dtype", "signature", "casting", "order", "subok"}:
+        compute = functools.partial(_with_options, recording, ufunc, inputs, options)
+    else:
+        options.pop("casting", None)  # with no dtype it only concerns `out`
+        compute = functools.partial(call_function, recording, ufunc, inputs, options)
+    if out is None:  # where `where` is false NumPy leaves the result undefined, so any value will do
+        return compute()
+    return HOOKS["into"](recording, _name(ufunc), out, compute, where, casting)
+
+
+HOOKS.update(ufunc=call_ufunc, function=call_function, recording=recording_of, lift=lift)

@@ -1,0 +1,125 @@
+"""The memory that an array and its views share, and what has been written into it.
+
+Nodes are immutable, so a write changes no node. It notes, entry by entry, where the number now there came
+from. A later read makes a node of just the entries that it needs, so filling a buffer in a loop takes linear
+time. The notes are an array laid out like the values, and NumPy itself applies each view and each key to
+both: aliasing, broadcasting and "the last write wins" are NumPy's own.
+"""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from ..ir.core import INT, Node, Site, constant
+from ..ir.primitives.picking import pick
+from ..ir.primitives.structure import concat, reshape, slice_
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+_CONSTANT = -1  # the origin of an entry that depends on nothing, so that its value says all
+_MOST_BANDS = 5
+
+
+def _address(array: Array) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+class Memory:
+    def __init__(self, node: Node, value: Array, active: bool) -> None:
+        #: Counts the writes.
+        self.version = 0
+        #: Traced indices that chose a view of this memory. A write has to pin them.
+        self.indices: list[Any] = []
+        #: Copies that were handed over plain in place of this memory, and which a write does not reach.
+        self.lent: list[Array] = []
+        #: For a buffer, where the function made it.
+        self.made_at: Site | None = None
+        self._first = node, value, active
+        # The entries of all that was written are numbered through. A piece starts at its number in `_starts`.
+        self._pieces: list[tuple[Node, bool]] = []
+        self._starts = [0]
+
+    def is_borrowed(self) -> bool:
+        """Whether anyone but the recording still holds such a copy, or a view of one."""
+        probe = [np.empty(0)]
+        unheld = max(map(sys.getrefcount, probe)) + 1  # the recording's own reference
+        held, self.lent = max(map(sys.getrefcount, self.lent)) > unheld, []
+        return held
+
+    def origins_of(self, node: Node, active: bool) -> Any:
+        """The numbers for the entries of a node that is about to be written."""
+        if node.prim is constant:
+            return _CONSTANT
+        start = self._starts[-1]
+        self._pieces.append((node, active))
+        self._starts.append(start + node.size)
+        return np.arange(start, start + node.size).reshape(node.shape) if node.shape else start
+
+    def unfreeze(self) -> None:
+        """Before the first write: move to a copy, since earlier nodes and the caller keep the old values."""
+        node, first, active = self._first
+        low, high = byte_bounds(first)
+        self._values = np.empty((high - low) // first.itemsize, first.dtype)
+        self._origins = np.empty(self._values.size, INT)
+        self._old, self._new = low, _address(self._values)
+        values, origins = self.locate(first.view(), writable=True)
+        values[...], origins[...] = first, self.origins_of(node, active)
+
+    def locate(self, view: Array, writable: bool = False) -> tuple[Array, Array]:
+        """For a view of the old or the new values: the same view of the new values, and of their origins."""
+        offset = _address(view) - self._new
+        if not 0 <= offset < self._values.nbytes:
+            offset += self._new - self._old
+        if not view.size:
+            return view.copy(), np.empty(view.shape, INT)
+        values = np.ndarray(view.shape, view.dtype, self._values, offset, view.strides)
+        values.flags.writeable = writable or view.flags.writeable
+        strides = [stride // view.itemsize * 8 for stride in view.strides]
+        return values, np.ndarray(view.shape, INT, self._origins, offset // view.itemsize * 8, strides)
+
+    def read(self, values: Any, origins: Any) -> tuple[Node, bool]:
+        """A node for some entries, and whether it carries a derivative."""
+        low, high = (origins.min(), origins.max()) if origins.shape and origins.size else (origins,) * 2
+        if not origins.size or high == _CONSTANT:
+            return constant(np.array(values)), False
+        k = bisect.bisect_right(self._starts, high) - 1
+        if low < self._starts[k]:
+            return self._read_mixed(values, origins)
+        (node, active), places = self._pieces[k], origins - self._starts[k]
+        if origins.shape:
+            return pick(node, places), active
+        key = tuple(map(int, np.unravel_index(places, node.shape))) if node.ndim > 1 else (int(places),)
+        return slice_(node, key) if node.shape else node, active
+
+    def _read_mixed(self, values: Array, origins: Array) -> tuple[Node, bool]:
+        first = bisect.bisect_right(self._starts, origins.min(initial=origins.max(), where=origins >= 0)) - 1
+        starts = np.array(self._starts[first : bisect.bisect_right(self._starts, origins.max())])
+        which = np.searchsorted(starts, origins, "right") - 1
+        for axis, n in enumerate(origins.shape):
+            lines = np.moveaxis(which, axis, 0).reshape(n, -1)
+            edges = [0, *(np.flatnonzero((lines[1:] != lines[:-1]).any(1)) + 1).tolist(), n]
+            if 1 < len(edges) - 1 <= _MOST_BANDS:  # such as an interior between its boundaries
+                keys = [(*[slice(None)] * axis, slice(*pair)) for pair in itertools.pairwise(edges)]
+                nodes, actives = zip(*[self.read(values[key], origins[key]) for key in keys])
+                return concat(nodes, axis), any(actives)
+
+        # Otherwise the entries are joined piece by piece, and then put in their order.
+        order = np.lexsort((origins.ravel(), which.ravel()))
+        used, counts = np.unique(which, return_counts=True)
+        parts, active, done = [], False, 0
+        for k, count in zip(used.tolist(), counts.tolist()):
+            places, done = order[done : done + count], done + count
+            if k < 0:
+                parts.append(constant(values.flat[places]))
+                continue
+            node, carries = self._pieces[first + k]
+            single = count == node.size == 1
+            parts.append(reshape(node, (1,)) if single else pick(node, origins.flat[places] - starts[k]))
+            active = active or carries
+        return pick(concat(parts), np.argsort(order).reshape(origins.shape)), active

@@ -1,0 +1,245 @@
+"""The methods and operators of NumPy's arrays, which are set on the tracers' classes."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._util.libraries import tolerant
+from ..trees import foreign
+from .dispatch import ELEMENTWISE, call_function, call_operator, call_ufunc
+from .shortcut import shortcut
+from .tracer import ArrayTracer, Tracer
+from .values import lift
+
+_METHODS = (
+    "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat "
+    "round searchsorted squeeze std sum swapaxes take trace var argpartition"
+)
+_TORCH_KEYWORDS = {"dim", "keepdim", "dims"}
+
+
+def _extends(kind: type) -> Callable[[type], None]:
+    def extend(members: type) -> None:
+        for name, member in vars(members).items():
+            if callable(member) or isinstance(member, property):
+                setattr(kind, name, member)
+
+    return extend
+
+
+@_extends(Tracer)
+class _OnAll:
+    def item(self: Any, *index: Any) -> Any:
+        self.value.item(*index)
+        entry = (
+            self.ravel()[index[0] if index else 0]
+            if len(index) < 2 and tuple not in map(type, index)
+            else self[index[0] if len(index) == 1 else index]
+        )
+        if self.dtype.kind == "c":
+            return entry
+        if self.dtype.kind != "f":
+            return entry.plain("").item()
+        return call_function(self.recording, float, (entry,), {})
+
+    def tolist(self: Any) -> Any:
+        return [self[k].tolist() for k in range(self.shape[0])] if self.shape else self.item()
+
+    def compress(self: Any, condition: Any, *args: Any, **options: Any) -> Any:
+        return np.compress(condition, self, *args, **options)
+
+    def choose(self: Any, *choices: Any, **options: Any) -> Any:
+        # Unlike the function, the method also takes the choices one by one.
+        return np.choose(self, choices[0] if len(choices) == 1 else choices, **options)
+
+    def view(self: Any, *args: Any, **options: Any) -> Any:
+        if all(kind is np.ndarray or kind == self.dtype for kind in (*args, *options.values())):
+            return self[...] if self.shape else self
+        return self.plain("views the bytes of a traced array as another type").view(*args, **options)
+
+    def is_integer(self: Any) -> bool:
+        return bool(np.trunc(self) - self == 0)
+
+    def reshape(self: Any, *shape: Any, **options: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape or options.pop("shape"), **options)
+
+    def transpose(self: Any, *axes: Any) -> Any:
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self: Any, order: Any = "C") -> Any:
+        return np.ravel(self, order).copy()
+
+    def astype(
+        self: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: bool = True
+    ) -> Any:
+        return call_function(self.recording, astype, (self, dtype, order, casting, copy), {})
+
+    def copy(self: Any, order: Any = "C") -> Any:
+        return np.copy(self, order) if self.shape else self
+
+    def __copy__(self: Any) -> Any:
+        return self.copy("K")
+
+    def __deepcopy__(self: Any, memo: Any) -> Any:
+        return self.copy("K")
+
+    def conj(self: Any) -> Any:
+        return self
+
+    conjugate = conj
+    real = property(conj)
+    imag = property(lambda self: np.zeros_like(self))
+    T = property(lambda self: np.transpose(self))
+    mT = property(lambda self: np.matrix_transpose(self))
+
+    def __pos__(self: Any) -> Any:
+        return self.copy("K")
+
+    def __divmod__(self: Any, other: Any) -> Any:
+        return np.divmod(self, other)
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return np.divmod(other, self)
+
+
+@_extends(ArrayTracer)
+class _OnArrays:
+    @property
+    def flat(self: Any) -> _Flat:
+        return _Flat(self)
+
+    @flat.setter
+    def flat(self: Any, values: Any) -> None:
+        self.flat[:] = values
+
+    def fill(self: Any, value: Any) -> None:
+        self[...] = value
+
+    def put(self: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
+        call_function(self.recording, np.put, (self, indices, values, mode), {})
+
+    def sort(self: Any, *args: Any, **options: Any) -> None:
+        self[...] = np.sort(self, *args, **options)
+
+    def partition(self: Any, *args: Any, **options: Any) -> None:
+        self[...] = np.partition(self, *args, **options)
+
+
+class _Flat:
+    def __init__(self, array: Any) -> None:
+        self.array, self.index = array, 0
+
+    @property
+    def coords(self) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(self.index % len(self), self.array.shape))) if self else ()
+
+    def __next__(self) -> Any:
+        if self.index == len(self):
+            raise StopIteration
+        entry, self.index = self.array[self.coords], self.index + 1
+        return entry
+
+    def __len__(self) -> int:
+        return int(self.array.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self.array[index] for index in np.ndindex(self.array.shape))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.array.ravel()[key].copy()
+
+    def __setitem__(self, key: Any, values: Any) -> None:
+        places = np.arange(self.array.size)[key]
+        values = lift(self.array.recording, values).ravel()
+        repeated = values[np.arange(places.size).reshape(places.shape) % values.size]
+        self.array[np.unravel_index(places, self.array.shape)] = repeated
+
+
+def astype(x: Any, dtype: Any, order: Any, casting: Any, copy: bool) -> Any:
+    """Stands for the method in the table of functions."""
+    return x.astype(dtype, order, casting, copy=copy)
+
+
+def _method(name: str) -> Callable[..., Any]:
+    function = getattr(tolerant("numpy"), name)
+
+    def method(self: Any, *args: Any, **options: Any) -> Any:
+        if not _TORCH_KEYWORDS.isdisjoint(options) and "torch" in sys.modules:
+            self.recording.found_native("torch")
+        return call_function(self.recording, function, (self, *args), options)
+
+    return method
+
+
+_OPERANDS = {Tracer, ArrayTracer, float, int, np.float64, np.ndarray}
+
+
+def _takes_over(other: Any, reflected: str) -> bool:
+    """Whether NumPy would leave an operator to its right operand, as it does to a sparse matrix."""
+    if isinstance(other, numbers.Number | np.generic | Sequence) or not hasattr(other, reflected):
+        return False
+    return getattr(other, "__array_ufunc__", None) is None and not foreign.library_of(other)
+
+
+def _define_operators(name: str, ufunc: np.ufunc, *, arithmetic: bool = False) -> None:
+    # The value comes from the operator, not the ufunc: they differ on Python floats and in `x ** 2`.
+    compute = getattr(operator, f"__{name}__")
+
+    prim = ELEMENTWISE.get(ufunc)
+
+    def forward(self: Any, *other: Any) -> Any:
+        if (found := shortcut(self, prim, compute, (self, *other))) is not None:
+            return found
+        if arithmetic and type(other[0]) not in _OPERANDS and _takes_over(other[0], f"__r{name}__"):
+            return NotImplemented
+        return call_operator(self.recording, ufunc, compute, (self, *other))
+
+    def reflected(self: Any, other: Any) -> Any:
+        found = shortcut(self, prim, compute, (other, self))
+        return call_operator(self.recording, ufunc, compute, (other, self)) if found is None else found
+
+    def in_place(self: Any, other: Any) -> Any:
+        return call_ufunc(self.recording, ufunc, "__call__", (self, other), {"out": (self,)})
+
+    setattr(Tracer, f"__{name}__", forward)
+    if arithmetic:
+        setattr(Tracer, f"__r{name}__", reflected)
+        setattr(ArrayTracer, f"__i{name}__", in_place)
+
+
+for _name in _METHODS.split():
+    setattr(Tracer, _name, _method(_name))
+for _name, _ufunc in {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "truediv": "divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "power",
+    "matmul": "matmul",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "lshift": "left_shift",
+    "rshift": "right_shift",
+}.items():
+    _define_operators(_name, getattr(np, _ufunc), arithmetic=True)
+for _name, _ufunc in {
+    "neg": "negative",
+    "abs": "absolute",
+    "invert": "invert",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    "eq": "equal",
+    "ne": "not_equal",
+}.items():
+    _define_operators(_name, getattr(np, _ufunc))

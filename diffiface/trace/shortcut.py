@@ -1,0 +1,56 @@
+"""Elementwise work in float64 on a value with a derivative, which is most of what functions do.
+
+It needs no promotion of types and cannot be refused, so it takes a third of the time of the general dispatch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..ir.core import FLOAT64, Node
+from ..ir.primitives import elementwise as e
+from ..ir.primitives.structure import broadcast_to
+from ..ir.transforms.simplify import stabilised
+from .tracer import ArrayTracer, Tracer
+
+UNSTABLE = {e.divide, e.power, e.square, e.multiply}
+_NUMBERS = {float, int, np.float64}
+
+
+def shortcut(own: Any, prim: Any, compute: Callable[..., Any], operands: Any) -> Any:
+    """The result, or `None` if this is not such a case. `own` is one of the operands."""
+    recording = own.recording
+    if prim is None or not prim.differentiable or not own.active or type(own.value) is float:
+        return None
+    values = []
+    for operand in operands:
+        kind = type(operand)
+        if kind is Tracer or kind is ArrayTracer:
+            if operand.recording is not recording or operand.node.dtype is not FLOAT64:
+                return None
+            operand = operand.value
+        elif kind not in _NUMBERS and not (kind is np.ndarray and operand.dtype is FLOAT64 and operand.shape):
+            return None
+        values.append(operand)
+    try:
+        value = compute(*values)
+    except (ArithmeticError, ValueError, Warning):
+        recording.volatile = True
+        raise
+    shape, args = value.shape, []
+    for operand in operands:
+        kind = type(operand)
+        if kind in _NUMBERS:
+            args.append(recording.scalar(operand, shape, FLOAT64))
+        else:
+            node = recording.constant(operand) if kind is np.ndarray else operand.node
+            args.append(node if node.shape == shape else broadcast_to(node, shape))
+    node = Node(prim, tuple(args), None, shape, FLOAT64)
+    if prim in UNSTABLE:
+        node = stabilised(node)
+    recording.note(node, value, 4)
+    recording.watch_errors(node, value)
+    return (ArrayTracer if shape else Tracer)(recording, node, value, True)

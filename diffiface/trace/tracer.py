@@ -1,0 +1,372 @@
+"""The stand-in for an array that the user's function is called with.
+
+A tracer holds a node and NumPy's own value for it. It defines no NumPy function: it only passes each
+operation on.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import itertools
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..ir.core import DType, Node, Shape, constant
+from .memory import Memory
+from .recording import Recording
+from .text import Text, printing_lines, prints_with_percent
+
+#: How operations reach their definitions. `dispatch.py` fills it, so that this module needs none of them.
+HOOKS: dict[str, Callable[..., Any]] = {}
+
+_MOST_OBJECTS = 200_000
+_WHAT_FOR = (
+    "(for compiled code, or to store it in an array that the function did not make with np.zeros, np.array "
+    "or their kin)"
+)
+
+
+class ForeignAttribute(AttributeError):
+    """An attribute that NumPy's arrays lack and another library's have. It means native code, if uncaught."""
+
+    library = ""
+
+
+class Tracer:
+    """A traced scalar, and the base of `ArrayTracer`."""
+
+    __slots__ = ("active", "node", "recording", "value")
+    __array_priority__ = __pandas_priority__ = 10_000
+    __iter__: Any = None
+
+    def __init__(self, recording: Recording, node: Node, value: Any, active: bool) -> None:
+        self.recording = recording
+        self.node = node
+        self.value = value
+        #: Whether it carries a derivative. If not, it may be handed over plain, under a guard.
+        self.active = active
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # Makes `isinstance` answer as it would in a plain call, so that the function takes the same branch.
+        return type(self.value)
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    # Leaving the recording
+
+    def plain(self, what: str) -> Any:
+        """The value, guarded by equality. `what` says what needs it, should it carry a derivative."""
+        recording = self.recording
+        if self.is_leftover():
+            return self.value
+        site = recording.site()
+        if self.active:
+            recording.refuse(f"{what}, so its derivative would be lost")
+        recording.pin(self.node, self.value)
+        if type(self.value) is not np.ndarray:
+            return self.value
+        lent = self.value.copy("K")
+        recording.lent.append((lent, lent.copy("K"), site))
+        if type(self) is ArrayTracer:
+            self.shared().lent.append(lent)
+        return lent
+
+    def is_leftover(self) -> bool:
+        """Whether it is a constant that outlived its recording, in a cache, say. It acts as its value."""
+        return not self.recording.open and self.node.prim is constant
+
+    def _escape(self) -> None:
+        recording = self.recording
+        # A constant array may yet be written to, which only an intercepted `np.asarray` would see.
+        if self.node.prim is not constant or (
+            self.shape and recording.open and not recording.reach.intercepts
+        ):
+            recording.escape(self.active)
+
+    def __bool__(self) -> bool:
+        answer = bool(self.value)
+        if self.is_leftover():
+            return answer
+        truth: Any = self if self.dtype == bool else np.not_equal(self, 0)
+        truth.plain("")
+        if answer and "shortcut" in HOOKS:
+            HOOKS["shortcut"](sys._getframe(1))
+        return answer
+
+    def __int__(self) -> int:
+        answer = int(self.value)
+        if not self.is_leftover():
+            whole: Any = np.trunc(self) if self.dtype.kind == "f" else self
+            whole.plain("")
+        return answer
+
+    def __index__(self) -> int:
+        operator.index(self.value)
+        return int(self)
+
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __floor__(self) -> int:
+        return int(np.floor(self))
+
+    def __ceil__(self) -> int:
+        return int(np.ceil(self))
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return int(np.rint(self)) if digits is None else np.round(self, digits)
+
+    def __float__(self) -> float:
+        frame = sys._getframe(1)
+        if frame.f_lasti in prints_with_percent(frame.f_code):
+            self._text("", frame)
+            return float(self.value)
+        self._escape()
+        return float(self.plain(f"needs a traced value as a plain float {_WHAT_FOR}"))
+
+    def __complex__(self) -> complex:
+        return complex(self.plain("converts a traced value to a complex number"))
+
+    def __hash__(self) -> int:
+        if self.recording.open:
+            self.recording.hashed(self.node)
+        value = self.plain("uses a traced value as the key of a dict, a set or a cache")
+        # A guard now fixes its value. As a constant it may outlive the recording, as may what is made of it.
+        self.node = constant(np.array(value, self.dtype))
+        return hash(value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        self._escape()
+        what = f"needs a traced value as a plain array {_WHAT_FOR}"
+        if not self.active or self.size > _MOST_OBJECTS or (dtype is not None and dtype.kind != "O"):
+            return np.asarray(self.plain(what), dtype)
+        # The last resort, slow but right: NumPy computes with an array of objects entry by entry.
+        recording = self.recording
+        recording.last_resort = recording.last_resort or recording.refusal(
+            f"{what}, so its derivative would be lost"
+        )
+        objects = np.fromiter(self.ravel() if self.shape else [self], object, self.size).reshape(self.shape)
+        objects.flags.writeable = bool(copy)  # a write would not reach this array
+        return objects
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+
+    def to_device(self, device: Any, *, stream: Any = None) -> Any:
+        np.empty(0).to_device(device, stream=stream)
+        return self
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.plain("pickles a traced value").__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return f"traced({self.value!r})"
+
+    def __str__(self) -> str:
+        return self._text("", sys._getframe(1))
+
+    def __format__(self, spec: str) -> str:
+        return self._text(spec, sys._getframe(1))
+
+    def _text(self, spec: str, caller: FrameType) -> str:
+        """Text that is made of args may name a file or an entry of a table, unless it is only for people."""
+        if not self.active and self.recording.open and caller.f_lineno not in printing_lines(caller.f_code):
+            self.plain("")
+        text = Text(format(self.value, spec) if spec else self.value)
+        text.on_read = lambda: self.recording.open and self.plain("reads a traced value back from text")
+        return text
+
+    # NumPy's dispatch
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if "out" in options and _is_unshared(sys.getrefcount(inputs[0]), inputs[0], options["out"]):
+            inputs = HOOKS["lift"](self.recording, inputs[0]).copy("K"), *inputs[1:]
+            options["out"] = inputs[:1]
+        return HOOKS["ufunc"](self.recording, ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return HOOKS["function"](self.recording, function, args, options)
+
+    def __getitem__(self, key: Any) -> Any:
+        return HOOKS["getitem"](self, key)
+
+    # Other libraries' dispatch
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), options: Any = None) -> None:
+        HOOKS["recording"]((args, options)).found_native("torch")
+
+    def __jax_array__(self) -> NoReturn:
+        self.recording.found_native("jax")
+
+    def __dlpack_device__(self) -> NoReturn:
+        self.__dlpack__()
+
+    def __dlpack__(self, *args: Any, **options: Any) -> NoReturn:
+        for frame in self.recording.frames():
+            if (package := frame.f_globals.get("__name__", "").partition(".")[0]) in ("torch", "jax"):
+                self.recording.found_native(package)
+        self.recording.refuse("exports a traced value through DLPack, so its derivative would be lost")
+
+    def __getattr__(self, name: str) -> Any:
+        """Reached for what `methods.py` does not define."""
+        if name.startswith("_") or name in Tracer.__slots__:
+            raise AttributeError(name)
+        if not hasattr(self.value, name):
+            if self.recording.last_resort and isinstance(getattr(np, name, None), np.ufunc):
+                return functools.partial(getattr(np, name), self)  # how a ufunc treats an array of objects
+            error = ForeignAttribute(f"'{type(self.value).__name__}' object has no attribute {name!r}")
+            if hasattr(getattr(sys.modules.get("torch"), "Tensor", None), name):
+                error.library = "torch"
+            elif name in ("at", "block_until_ready") and "jax" in sys.modules:
+                error.library = "jax"
+            raise error
+        what = f"uses the attribute {name} of a traced value, which is not supported"
+        if name in ("itemsize", "nbytes", "strides", "flags", "setflags", "device"):
+            return getattr(self.value, name)
+        if callable(getattr(self.value, name)):
+            return lambda *args, **options: getattr(self.plain(what), name)(*args, **options)
+        return getattr(self.plain(what), name)
+
+
+class ArrayTracer(Tracer):
+    """A traced array. Once its memory has been written to, its node is made anew when it is needed."""
+
+    __slots__ = ("_active", "_node", "_origins", "_value", "_version", "memory")
+    __hash__: Any = None
+
+    def __init__(self, recording: Recording, node: Node, value: Any, active: bool) -> None:
+        self.recording, self._node, self._value, self._active = recording, node, value, active
+        #: Shared with the views, if there are any.
+        self.memory: Memory | None = None
+        self._origins: Any = None
+        self._version = 0
+
+    def shared(self) -> Memory:
+        self.memory = self.memory or Memory(self._node, self._value, self._active)
+        return self.memory
+
+    def written_view(self, value: Any, origins: Any = None) -> ArrayTracer:
+        """A view of memory that has been written to. It needs no node until it is read."""
+        view = ArrayTracer(self.recording, self._node, value, False)
+        view.memory, view._origins = self.memory, origins
+        return view
+
+    def settle(self, node: Node, active: bool) -> None:
+        """Say what the array holds now."""
+        self._node, self._active, self._version = node, active, self.shared().version
+
+    def _refresh(self, memory: Memory) -> None:
+        self.settle(*memory.read(self.value, self.origins))
+        if self.recording.open and self._node.args and self._node not in self.recording.values:
+            self.recording.note(self._node, self._value.copy()[()])
+
+    @property
+    def node(self) -> Node:  # type: ignore[override]
+        if self.memory and self.memory.version != self._version:
+            self._refresh(self.memory)
+        return self._node
+
+    @property
+    def active(self) -> bool:  # type: ignore[override]
+        return bool(self.node and self._active)
+
+    @property
+    def value(self) -> Any:
+        if self.memory and self.memory.version and self._origins is None:
+            self._value, self._origins = self.memory.locate(self._value)
+        return self._value
+
+    @property
+    def origins(self) -> Any:
+        """Where each entry came from, once the memory has been written to."""
+        return self._origins if self.value is not None else None  # asking for the value locates both
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape  # type: ignore[no-any-return]
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        view = self.reshape(shape)
+        if view.size and not np.may_share_memory(view.value, self.value):
+            raise AttributeError("This shape cannot be set in place, since it takes a copy. Use .reshape().")
+        for name in ArrayTracer.__slots__:
+            setattr(self, name, getattr(view, name))
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.dtype  # type: ignore[no-any-return]
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[k] for k in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        HOOKS["setitem"](self, key, value)
+
+
+class _Probe:
+    """Counts the references to `a` during `a += b`, where one variable alone holds it."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return sys.getrefcount(inputs[0])
+
+    def count(self) -> Any:
+        array: Any = np.zeros(1)
+        array += self
+        return array
+
+
+def _is_unshared(references: int, array: Any, out: Any) -> bool:
+    """Whether this is `array += y` on a plain array that nobody else sees, so a tracer can replace it."""
+    if (
+        type(array) is not np.ndarray
+        or out[0] is not array
+        or not (array.flags.owndata and array.flags.writeable)
+    ):
+        return False
+    frame = sys._getframe(2)
+    return frame.f_lasti in _updates_of_locals(frame.f_code) and references == _Probe().count()
+
+
+@functools.lru_cache(256)
+def _updates_of_locals(code: CodeType) -> set[int]:
+    """A tracer that replaced a global or an attribute would outlive the recording."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    return {
+        step.offset
+        for step, then in itertools.pairwise(steps)
+        if step.opname == "BINARY_OP"
+        and (
+            then.opname.startswith("STORE_FAST")
+            or (then.opname == "STORE_DEREF" and then.argval in code.co_cellvars)
+        )
+    }

@@ -1,0 +1,132 @@
+"""The tape's machine code, against NumPy and against the same program run on NumPy."""
+
+import gc
+import math
+import threading
+import tracemalloc
+
+import mpmath
+import numpy as np
+import pytest
+
+import diffiface as di
+from random_programs import compare_with_numpy
+
+CPUS = ["host", "baseline"]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_programs(seed):
+    compare_with_numpy(seed, CPUS[seed % 4 == 0], np.float32 if seed % 3 == 0 else np.float64)
+
+
+def compiled(function, x, cpu):
+    return di.prepare(function, np.ones_like(x), ops="value", backend=di.backend("tape", cpu=cpu)).value(x)
+
+
+def samples(dtype):
+    """Every magnitude, the usual range densely, and the neighbours of the hard points."""
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    bits = rng.integers(0, 2 ** (8 * info.dtype.itemsize), 40_000, dtype=f"u{info.dtype.itemsize}").view(
+        dtype
+    )
+    turns = np.pi / 2 * np.concatenate([np.arange(3000), rng.integers(0, 10**6, 20_000)])
+    limits = np.log([float(info.max), float(info.smallest_normal), float(info.smallest_subnormal)])
+    ranges = [rng.uniform(-size, size, 20_000) for size in (0.01, 1, 5, 25, 800, 1e5)]
+    near = [centre + rng.normal(size=2000) * 0.01 for centre in (1, -1, math.sqrt(2), *limits)]
+    found = np.concatenate([bits[np.isfinite(bits)], *[a.astype(dtype) for a in (turns, *ranges, *near)]])
+    return np.concatenate([found, -found[:999]])
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "sin", "cos", "tanh"])
+def test_vector_functions_are_within_4_ulp(name, dtype, cpu):
+    function, x = getattr(np, name), samples(dtype)
+    x = np.concatenate([np.array([0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1], dtype), x])
+    got = compiled(function, x, cpu)
+    with np.errstate(all="ignore"):
+        precise = function(x.astype(np.longdouble))
+        rounded = precise.astype(dtype)
+        regular = np.isfinite(rounded) & (np.abs(rounded) < np.finfo(dtype).max)
+        errors = (np.abs(got - precise) / np.spacing(np.abs(rounded)))[regular]
+        np.testing.assert_array_equal(np.signbit(got[:2]), np.signbit(function(x[:2])))
+    np.testing.assert_array_equal(got[~regular], rounded[~regular])
+    assert errors.max() <= 4
+    # Where long double is only double, this still measures against something exact.
+    worst = np.flatnonzero(regular)[errors.argmax()]
+    with mpmath.workprec(1200):
+        exact = getattr(mpmath, name)(mpmath.mpf(float(x[worst])))
+        assert abs(exact - float(got[worst])) <= 4 * float(np.spacing(np.abs(rounded[worst])))
+
+
+@pytest.mark.parametrize("shape, axis", [((3 * 10**6,), None), ((4, 10**6), 1), ((10**6, 2), None)])
+def test_long_float32_sums_are_as_accurate_as_numpy(shape, axis):
+    x = np.random.default_rng(0).uniform(0.5, 1.5, shape).astype(np.float32)
+    exact = np.sum(x, axis, np.float64)
+    got = compiled(lambda x: np.sum(x, axis), x, "host")
+    assert got.dtype == np.float32
+    assert np.all(np.abs(got - exact) <= np.abs(np.sum(x, axis) - exact))
+
+
+@pytest.mark.parametrize("n", [1, 5, 8, 37])
+@pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
+def test_nothing_is_assumed_finite(n, special):
+    def f(x):
+        extremes = np.max(x), np.min(x), np.argmax(x), np.maximum(x, 0.5), np.minimum(0.5, x)
+        return x - x, 0 * x, x / x, np.sum(x), np.prod(x), np.sign(x), np.logaddexp(x, x), x**3, *extremes
+
+    prep = di.prepare(f, np.ones(n), ops="value")
+    for place in range(n):
+        x = np.linspace(0.25, 1, n)
+        x[place] = special
+        with np.errstate(all="ignore"):
+            for got, wanted in zip(prep.value(x), f(x)):
+                np.testing.assert_allclose(got, wanted, rtol=1e-14)
+
+
+def peak_bytes(call):
+    call()
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+def test_a_call_allocates_only_its_results():
+    def f(x):
+        e = np.exp(x - np.max(x))
+        return np.sum(np.cumsum(np.tan(e / np.sum(e)))[::2] ** 2) + np.sum(x[1:] * x[:-1])
+
+    x = np.linspace(0, 1, 10**5)
+    prep, out, strided = di.prepare(f, x), np.empty_like(x), np.repeat(x, 2)[::2]
+    assert x.nbytes <= peak_bytes(lambda: prep.gradient(x)) < 1.05 * x.nbytes
+    assert peak_bytes(lambda: prep.gradient(x, out=out)) < 0.05 * x.nbytes
+    assert peak_bytes(lambda: prep.gradient(strided, out=out)) < 0.05 * x.nbytes
+    np.testing.assert_allclose(out, di.gradient(f, x), rtol=1e-9)
+
+
+def test_threads_do_not_share_scratch_memory():
+    prep = di.prepare(lambda x: np.log(np.sum(np.exp(x))), np.zeros(10**5))
+    wrong = []
+
+    def work(seed):
+        x = np.random.default_rng(seed).random(10**5)
+        wrong.extend(
+            not np.allclose(prep.gradient(x), np.exp(x) / np.exp(x).sum(), 1e-12, 0) for _ in range(30)
+        )
+
+    threads = [threading.Thread(target=work, args=(seed,)) for seed in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert wrong == [False] * 120
+
+
+def test_code_and_constants_outlive_everything_but_the_preparation():
+    prep = di.prepare(lambda x: np.arange(100.0) @ np.sin(x), np.zeros(100))
+    di.prepare(np.sum, np.zeros(3))
+    gc.collect()
+    np.testing.assert_allclose(prep.gradient(np.ones(100)), np.arange(100) * np.cos(1), rtol=1e-15)

@@ -1,0 +1,193 @@
+"""`explain`, `profile` and `backend="fastest"`."""
+
+import inspect
+import re
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+import diffiface as di
+import diffiface_tape
+from diffiface.runtime import registry
+
+T = np.linspace(0, 1, 150)
+X = np.array([1.0, 2.0, 3.0])
+
+
+def model(p, t):
+    if p[0] < 0:  # guard
+        return 1e10
+    u, path, misfit = 1.0, [], 0.0
+    for _ in t:
+        u = u + 0.01 * np.sin(p[1] * u)  # recurrence
+        path.append(u)
+    for k in range(len(t)):
+        misfit += (path[k] - t[k]) ** 2  # independent
+    kernel = np.exp(-((t[:, None] - t) ** 2) * p[2]) + np.eye(len(t))  # elementwise
+    return misfit + t @ np.linalg.solve(kernel, t)  # lapack
+
+
+def line(comment):
+    lines, first = inspect.getsourcelines(model)
+    return first + next(k for k, text in enumerate(lines) if text.endswith(f"# {comment}\n"))
+
+
+def section(text, title):
+    return next(part for part in text.split("\n\n") if part.startswith(title))
+
+
+def test_explain_names_loops_guards_and_calls_by_line():
+    text = di.prepare(model, X, T).explain()
+    assert repr(text) == str(text)
+    assert re.search(rf":{line('recurrence')} .* a loop of 150 turns .* np.sin", section(text, "Loops"))
+    assert re.search(rf":{line('independent')} .* array operations", section(text, "Loops"))
+    assert re.search(rf":{line('guard')} +1 check +if p\[0\] < 0", section(text, "Guards"))
+    assert "= scan(" in section(text, "Program")
+    assert len(section(text, "Program").splitlines()) < 80
+    steps = section(text, "Steps of gradient")
+    assert re.search(rf"NumPy +lu_factor of 150 x 150 +test_reports.py:{line('lapack')}", steps)
+    assert re.search(rf"native +kernel over 150 x 150.* test_reports.py:{line('elementwise')}", steps)
+    assert re.search(rf"native +loop of 150 turns, backwards +test_reports.py:{line('recurrence')}", steps)
+
+
+def test_explain_follows_the_point_that_was_prepared_or_is_given():
+    x = X.copy()
+    prep = di.prepare(model, x, T)
+    x[0] = -1
+    assert "scan" in prep.explain()
+    assert "Loops: none" in prep.explain(x, T)
+    with pytest.raises(di.PrepMismatchError):
+        prep.explain(np.ones(4), T)
+
+
+def test_explain_shows_a_loop_that_was_not_recovered():
+    def tangle(x):
+        rng, values = np.random.default_rng(0), list(x)
+        for _ in range(300):
+            a, b = values[-1], values[rng.integers(len(values))]
+            values.append([np.hypot, np.maximum, np.arctan2][rng.integers(3)](a, b))
+        return values[-1]
+
+    assert "left unrolled" in section(di.prepare(tangle, X).explain(), "Loops")
+
+
+def test_explain_tells_what_a_library_leaves_to_numpy(backend):
+    text = di.prepare(lambda x: np.sum(special.kv(0.3, x)), X, backend=backend).explain()
+    assert re.search(r"NumPy +(kv|every operation)", section(text, "Steps of gradient"))
+
+
+def test_reports_on_code_that_is_not_recorded():
+    import torch
+
+    prep = di.prepare(lambda x: torch.sum(x**2), X)
+    assert "is torch code" in prep.explain()
+    assert "only called" in di.prepare(model, X, T, backend="finite").explain()
+    for other in prep, di.prepare(np.sum, X, backend=di.backend("tape", compile=False)):
+        with pytest.raises(di.BackendError, match="backend='tape'"):
+            other.profile(X)
+
+
+def test_profile_charges_time_to_the_line_that_takes_it():
+    def pause(x):
+        time.sleep(0.02)
+        return x
+
+    slow = di.custom_rule(pause, vjp=lambda inputs, output, cotangent: (cotangent,))
+
+    def f(x):
+        y = np.sin(x)
+        z = slow(y)
+        return np.sum(z * z)
+
+    prep = di.prepare(f, X)
+    profile = prep.profile(X)
+    first, *others = sorted(profile.steps["gradient"], key=lambda step: -step.seconds)
+    assert first.seconds >= 0.015
+    assert first.lines == [(__file__, f.__code__.co_firstlineno + 2)]
+    assert (__file__, f.__code__.co_firstlineno + 1) in [place for step in others for place in step.lines]
+    assert "z = slow(y)" in str(profile)
+    assert_allclose(prep.gradient(X), np.sin(2 * X))
+
+
+def test_profile_covers_every_operator():
+    ops = ["gradient", "jvp", "vjp", "hvp", "jacobian", "hessian", "linearize", "hessian_operator"]
+    steps = di.prepare(lambda x: np.sum(np.exp(x) * x[::-1]), X, ops=ops).profile(X).steps
+    assert list(steps) == ops
+    assert all(any(step.lines for step in own) for own in steps.values())
+
+
+def planted(monkeypatch, **kinds):
+    """Only these backends, beside the tape."""
+    load = registry._load
+    monkeypatch.setattr(registry, "names", lambda: ["tape", *kinds])
+    monkeypatch.setattr(registry, "_load", lambda name: kinds.get(name) or load(name))
+
+
+def variant(own_name, pause=0.0, factor=1.0):
+    class Variant(diffiface_tape.Backend):
+        name = own_name
+
+        def gradient(self, function):
+            run = super().gradient(function)
+
+            def changed(*inputs):
+                time.sleep(pause) if pause else None
+                gradient, *rest = run(*inputs)
+                return gradient * factor, *rest
+
+            return changed
+
+    return Variant
+
+
+def cubes(x):
+    return np.sum(x**3)
+
+
+def test_fastest_tries_the_real_backends():
+    prep = di.prepare(cubes, X, backend=di.backend("fastest", budget=600), ops=["gradient", "hvp"])
+    choice = section(prep.explain(), "Choice of backend")
+    assert re.search(rf"{prep.backend} .* chosen", choice)
+    assert choice.count("us per call") == len(
+        {"tape", "jax", "torch", "autograd"} & {*di.available_backends()}
+    )
+    assert_allclose(prep.hvp(2 * X, X), 12 * X * X)
+
+
+def test_fastest_keeps_the_quickest_that_is_right(monkeypatch):
+    kinds = {
+        "tape": variant("tape", 0.03),
+        "wrong": variant("wrong", 0, 1.001),
+        "good": variant("good", 0.005),
+    }
+    planted(monkeypatch, **kinds, absent=None)
+    prep = di.prepare(cubes, X, backend=di.backend("fastest", budget=600))
+    assert prep.backend == "good"
+    assert re.search(r"wrong +dropped: its results differ", prep.explain())
+    assert re.search(r"absent +dropped: There is no backend", prep.explain())
+    assert_allclose(prep.gradient(X), 3 * X**2)
+
+
+def test_fastest_trusts_plain_calls_over_a_majority(monkeypatch):
+    planted(monkeypatch, tape=variant("tape", 0, 2), twin=variant("twin", 0, 2), good=variant("good", 0.005))
+    assert di.prepare(cubes, X, backend=di.backend("fastest", budget=600)).backend == "good"
+
+
+def test_fastest_keeps_to_its_budget():
+    prep = di.prepare(cubes, X, backend=di.backend("fastest", budget=1e-6))
+    assert prep.backend == "tape"
+    assert prep.explain().count("not tried") == 3
+    with pytest.raises(di.BackendError, match="positive number of seconds"):
+        di.backend("fastest", budget=0)
+
+
+def test_fastest_where_there_is_nothing_to_choose():
+    import torch
+
+    assert di.prepare(lambda x: torch.sum(x**2), X, backend="fastest").backend == "torch"
+    assert_allclose(di.gradient(cubes, X, backend="fastest"), 3 * X**2)
+    with pytest.raises(di.InputError, match="Name the backend"):
+        di.differentiate_with(cubes, "fastest")
