@@ -18,7 +18,7 @@ from .runtime import registry, stored
 from .runtime.agreement import agree, answers
 from .runtime.calls import Calls
 from .runtime.operations import LAYOUTS
-from .runtime.specialization import Request
+from .runtime.request import Request
 from .trees import foreign
 from .trees.signature import signature_of
 
@@ -43,7 +43,7 @@ class Prep(Calls, Generic[Y_co]):
         return self._backend_name()
 
     def _backend_name(self) -> str:
-        backend = self._cases[0].backend if self._cases else self._request.backend
+        backend = self._specializations[0].backend if self._specializations else self._request.backend
         return backend.name if backend else "tape"
 
     def __repr__(self) -> str:
@@ -75,7 +75,7 @@ class Prep(Calls, Generic[Y_co]):
             ours = answers(self, x, args)
         theirs = answers(fresh, x, args)
         if len(ours) != len(theirs) or not all(agree([a], [b], 0.75) for a, b in zip(theirs, ours)):
-            self._cases = []
+            self._specializations = []
             raise PrepMismatchError(
                 "The function now gives other results than its preparation does, so data that it captures "
                 "has changed unseen. Pass data that changes through args, or prepare again after each change."
@@ -185,8 +185,8 @@ class Prep(Calls, Generic[Y_co]):
                 "that to prepare in ops, with sparse=True."
             )
         self._wake()
-        for case in self._cases:
-            if op in case.latest and (run := case.latest[op]()):
+        for spec in self._specializations:
+            if op in spec.latest and (run := spec.latest[op]()):
                 return cast("Any", run).sparsity
         raise InputError(
             "No path of the function could be kept, since an operation raised where it was prepared. "
@@ -205,7 +205,7 @@ class Prep(Calls, Generic[Y_co]):
         """
         if not (point := point or self._example):
             raise InputError("This was prepared inside a function being differentiated. Pass x and args.")
-        text = explanation(*self._case_at(point[0], point[1:]), self._operators)
+        text = explanation(*self._specialization_at(point[0], point[1:]), self._operators)
         choice = ["", "Choice of backend", *columns(self._verdicts, 99)] if self._verdicts else []
         return Text("\n".join([repr(self), text[0], *choice, *text[1:]]))
 
@@ -214,7 +214,7 @@ class Prep(Calls, Generic[Y_co]):
 
         `steps[op]` lists the steps, each with `seconds`, `lines` (a file and a number each) and `what`.
         """
-        return profile(*self._case_at(x, args), self._operators)
+        return profile(*self._specialization_at(x, args), self._operators)
 
 
 def request_for(

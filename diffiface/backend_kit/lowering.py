@@ -35,7 +35,7 @@ from ..ir.primitives.elementwise import cast
 from ..ir.primitives.structure import as_slices, concat, embed, reshape, scatter_add
 from ..ir.scan import Loop, scan, trim_loops
 from ..ir.sites import every_node, sites_of
-from ..ir.transforms.mask_unused import shielded
+from ..ir.transforms.mask_unused import mask_unused
 from ..ir.transforms.precision import widened_sum, widened_take
 from ..ir.transforms.simplify import simplify
 from ..protocol.stages import Stage, lines_of
@@ -256,7 +256,7 @@ class LibraryBackend(protocol.Backend):
             return isolated(function.call)
         assert function.program is not None
         program = simplify(function.program) if function.reused else function.program
-        return self.lowering(self.table).function(shielded(trim_loops(program)))
+        return self.lowering(self.table).function(mask_unused(trim_loops(program)))
 
     def _stages(self, function: protocol.Function, build: Any) -> tuple[list[Stage], None]:
         assert function.program is not None

@@ -9,11 +9,11 @@ import numpy as np
 from ..errors import BackendError, UntraceableError
 from ..prep import Prep
 from ..protocol import Backend
-from ..runtime.specialization import Request
+from ..runtime.request import Request
 from .step import Step, Values, filled, floats_in, inner, numbers_in
 
 
-class Handed(Step):
+class Delegated(Step):
     """Its VJP is the gradient of the inner product of its result with the cotangent."""
 
     def __init__(self, backend: Backend, *step: Any) -> None:

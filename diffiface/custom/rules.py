@@ -18,7 +18,7 @@ from ..trace.values import apply, apply_several, is_traced, recording_of, values
 from ..trees import foreign
 from . import anchor
 from .closures import frozen
-from .delegated import Handed
+from .delegated import Delegated
 from .step import Ruled, Step, numbers_in
 
 T = TypeVar("T")
@@ -91,7 +91,7 @@ def _wrap(function: F, make: Callable[..., Step]) -> F:
             with recording.paused(name):
                 outputs = step(*values)
         except Exception:
-            recording.volatile = True
+            recording.uncacheable = True
             raise
         recording.guard(full((), True, BOOL))  # should the step raise later, the function runs again
         recording.checks.append(functools.partial(step.check, values, outputs, recording.site()))
@@ -134,4 +134,4 @@ def differentiate_with(step: F, backend: str | Backend) -> F:
     """
     if isinstance(chosen := registry.resolve(backend), registry.Fastest):
         raise InputError("'fastest' is a choice that prepare makes. Name the backend that the step needs.")
-    return _wrap(step, functools.partial(Handed, chosen))
+    return _wrap(step, functools.partial(Delegated, chosen))

@@ -14,7 +14,7 @@ from ..errors import BackendError, InputError, UntraceableError
 from ..ir.primitives.external import Routine
 from ..prep import Prep
 from ..runtime import registry
-from ..runtime.specialization import Request
+from ..runtime.request import Request
 from ..runtime.verify import all_agree
 from ..trace.values import holds_tracers, is_traced, lift_all
 from ..trees.tree import Branch, Setting, Tree, branch_of, flatten
@@ -153,7 +153,7 @@ class Step(Routine):
     def curvature(
         self, inputs: Values, outputs: Values, seeds: Values, direction: Values, forward: bool
     ) -> Values:
-        """That of the JVP, from that of the VJP. A subclass supplies the latter."""
+        """Derive the curvature of the JVP rule from that of the VJP rule, which a subclass supplies."""
         tangents = [np.asarray(seed) for seed in seeds]
         return _by_columns(
             lambda w: inner(self.curvature(inputs, outputs, w, direction, False), tangents), outputs

@@ -173,7 +173,7 @@ class Model:
     def _native_library(self) -> str | None:
         """Name the library for whose arrays the function is written, if it is JAX or torch."""
         for prep in self._preps.values():
-            if prep.backend in ("jax", "torch") and any(case.direct for case in prep._cases):
+            if prep.backend in ("jax", "torch") and any(spec.is_native for spec in prep._specializations):
                 return prep.backend
         return None
 
@@ -263,8 +263,8 @@ class Model:
     def origin(self, op: str, x: Vector, args: Args) -> str | None:
         """The line at which the derivative stops being finite, if that can be found."""
         with np.errstate(all="ignore"):
-            case, leaves = self._preps[op]._case_at(self.variables.converted(x), args)
-            site = origin(case, leaves, second=op != self.first)
+            spec, leaves = self._preps[op]._specialization_at(self.variables.converted(x), args)
+            site = origin(spec, leaves, second=op != self.first)
         return site and str(site)
 
 

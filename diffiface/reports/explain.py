@@ -12,7 +12,7 @@ from ..ir.scan import scan, trim_loops
 from ..ir.sites import every_node, sites_of
 from ..ir.transforms.simplify import simplify
 from ..protocol.stages import Line, columns, lines_of, places, source
-from ..runtime.specialization import Case
+from ..runtime.specialization import Specialization
 from ..trace import Trace
 
 _MOST_ROWS = 40
@@ -62,13 +62,13 @@ def _section(title: str, rows: Sequence[Sequence[str]], most: int = _MOST_ROWS) 
     return ["", title, *columns(rows, most)] if rows else ["", f"{title}: none"]
 
 
-def explanation(case: Case, leaves: Sequence[Any], operators: Sequence[str]) -> list[str]:
-    backend = case.backend
+def explanation(spec: Specialization, leaves: Sequence[Any], operators: Sequence[str]) -> list[str]:
+    backend = spec.backend
     assert backend is not None
-    if case.direct:
+    if spec.is_native:
         how = f"is {backend.name} code, and goes to that library untouched"
         return [f"The function {how if backend.wraps_library else 'is only called, on plain arrays'}."]
-    trace = case.record(leaves)
+    trace = spec.recorded.record(leaves)
     program = trim_loops(simplify(trace.recovered))
     left = sum(bool(node.args) for node in every_node(program))
     statements = [[line] for line in str(program).splitlines()]
@@ -80,6 +80,6 @@ def explanation(case: Case, leaves: Sequence[Any], operators: Sequence[str]) -> 
         *_section("Program (its last result tells whether the guards hold)", statements, _MOST_STATEMENTS),
     ]
     for operator in operators:
-        if stages := case.stages(operator, trace, leaves)[0]:
+        if stages := spec.stages(operator, trace, leaves)[0]:
             text += _section(f"Steps of {operator}", [[s.runs, s.what, places(s.lines)] for s in stages])
     return text

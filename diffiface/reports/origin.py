@@ -13,7 +13,7 @@ from ..ir.interpret import evaluate
 from ..ir.primitives.elementwise import Elementwise, where
 from ..ir.sites import sites_of
 from ..runtime.results import count, y_of
-from ..runtime.specialization import Case
+from ..runtime.specialization import Specialization
 
 
 def _flaws(value: Any) -> Any:
@@ -44,13 +44,13 @@ def _first(program: Program, n_results: int, leaves: Sequence[Any]) -> Site | No
     return site
 
 
-def origin(case: Case, leaves: Sequence[Any], second: bool) -> Site | None:
+def origin(spec: Specialization, leaves: Sequence[Any], second: bool) -> Site | None:
     """`None` for code that is not recorded, and where the tape's own derivative is finite."""
-    if case.direct:
+    if spec.is_native:
         return None
-    trace, n_x = case.record(leaves), case.signature.n_x
+    trace, n_x = spec.recorded.record(leaves), spec.signature.n_x
     if second:
         return _first(derivatives.hvp(trace.program, n_x), n_x, leaves)
-    n_y = count(y_of(trace.note, case.request.has_aux))
+    n_y = count(y_of(trace.out_tree, spec.request.has_aux))
     backwards = _first(derivatives.vjp(trace.program, n_x, n_y), n_x, leaves)
     return backwards or _first(derivatives.jvp(trace.program, n_x, n_y), n_y, leaves)

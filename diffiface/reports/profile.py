@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import BackendError
 from ..protocol.stages import Stage, columns, places, source
-from ..runtime.specialization import Case
+from ..runtime.specialization import Specialization
 
 _SECONDS, _FEWEST_CALLS, _MOST_CALLS = 0.2, 3, 2000
 _MOST_ROWS = 20
@@ -44,13 +44,13 @@ def _table(operator: str, stages: list[Stage]) -> str:
     )
 
 
-def profile(case: Case, leaves: Sequence[Any], operators: Sequence[str]) -> Profile:
-    trace, found = None if case.direct else case.record(leaves), {}
+def profile(spec: Specialization, leaves: Sequence[Any], operators: Sequence[str]) -> Profile:
+    trace, found = None if spec.is_native else spec.recorded.record(leaves), {}
     for operator in operators:
-        stages, call = case.stages(operator, trace, leaves) if trace else ([], None)
+        stages, call = spec.stages(operator, trace, leaves) if trace else ([], None)
         if call is None:
             raise BackendError(
-                f"profile times the compiled tape, but this preparation runs on {case.backend}. "
+                f"profile times the compiled tape, but this preparation runs on {spec.backend}. "
                 "Prepare NumPy code with backend='tape', or use that library's own profiler."
             )
         totals: list[list[float]] = []

@@ -1,4 +1,4 @@
-"""From a call to the case that serves it, and from that case's flat results to what the caller gets."""
+"""From a call to the specialization that serves it, and from flat results to what the caller gets."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from ..trees.signature import Signature, name_of, signature_of
 from ..trees.tree import Tree
 from .nesting import has_tracers, inline
 from .operations import LAYOUTS, OF_SCALARS, any_seed
+from .request import Effort, Request
 from .results import LEAF, Returns, count, stored, targets_in, unshared, y_of
-from .specialization import Case, Effort, Request
+from .specialization import Specialization
 
 _KEPT = 32  # signatures
 
@@ -27,7 +28,8 @@ class Calls:
         scalar = not OF_SCALARS.isdisjoint(operators)
         self._returns: Returns = "scalar" if scalar else "anything" if operators == ("value",) else "arrays"
         self._first: Signature | None = None
-        self._cases: list[Case] = []  # the latest first, and replaced whole, for threads' sake
+        #: The latest comes first. The list is replaced whole, for threads' sake.
+        self._specializations: list[Specialization] = []
         #: x and args, as they were prepared.
         self._example: tuple[Any, ...] = ()
         #: Whether it has been unpickled, and has not been prepared since.
@@ -38,29 +40,29 @@ class Calls:
         within = WITHIN.get()
         if isinstance(within, str) or (within and has_tracers((x, args))):
             return  # every call will be part of the outer derivative
-        case, leaves, effort = self._new_case(x, args)
+        spec, leaves, effort = self._specialize(x, args)
         try:
             for operator in self._operators:
-                case.start(operator, leaves, effort, any_seed(operator))
+                spec.start(operator, leaves, effort, any_seed(operator))
         except Nested:
             return
         finally:
-            case.trace = None
-        self._keep(case)
+            spec.recorded.trace = None
+        self._keep(spec)
         # An optimiser may write into x. The arrays in args are not copied, since they can be large.
-        own = list(map(foreign.copied, leaves[: case.signature.n_x]))
-        self._example, self._asleep = self._example or case.signature.build(own + leaves[len(own) :]), False
+        own = list(map(foreign.copied, leaves[: spec.signature.n_x]))
+        self._example, self._asleep = self._example or spec.signature.build(own + leaves[len(own) :]), False
 
     def _is_stale(self) -> bool:
-        cases = self._cases
-        return not cases or bool((watch := cases[0].watch) and watch.changed())
+        specs = self._specializations
+        return not specs or bool((watch := specs[0].watch) and watch.changed())
 
     def _wake(self) -> None:
         if self._asleep:
             self._prepare(self._example[0], self._example[1:])
 
-    def _drop_stale(self, case: Case, name: str) -> None:
-        self._cases = [other for other in self._cases if other is not case]
+    def _drop_stale(self, spec: Specialization, name: str) -> None:
+        self._specializations = [other for other in self._specializations if other is not spec]
         if name not in self._reported:
             self._reported.add(name)
             warn(
@@ -69,19 +71,19 @@ class Calls:
                 UserWarning,
             )
 
-    def _case_at(self, x: Any, args: tuple[Any, ...]) -> tuple[Case, list[Any]]:
-        """The case for a report, with the leaves as NumPy's."""
-        for case in self._cases:
+    def _specialization_at(self, x: Any, args: tuple[Any, ...]) -> tuple[Specialization, list[Any]]:
+        """The specialization for a report, with the leaves as NumPy's."""
+        for spec in self._specializations:
             leaves: list[Any] = []
-            if case.x.read(x, leaves) and case.args.read(args, leaves):
-                if case.watch and (changed := case.watch.changed()):
-                    self._drop_stale(case, changed)
+            if spec.x.read(x, leaves) and spec.args.read(args, leaves):
+                if spec.watch and (changed := spec.watch.changed()):
+                    self._drop_stale(spec, changed)
                     continue
-                return case, list(map(foreign.to_numpy, leaves))
+                return spec, list(map(foreign.to_numpy, leaves))
         if WITHIN.get():
             raise InputError("A report cannot be made inside a function that is being differentiated.")
         self._prepare(x, args)
-        return self._case_at(x, args)
+        return self._specialization_at(x, args)
 
     def _run(
         self,
@@ -96,28 +98,28 @@ class Calls:
         """The form of a derivative like x, the flat results, and the form of the function's result."""
         if not inner and (within := WITHIN.get()):
             return self._run_within(within, operator, x, args, out, seed)
-        for case in (cases := self._cases):
+        for spec in (specs := self._specializations):
             leaves: list[Any] = []
-            if case.x.read(x, leaves) and ((not args and case.no_args) or case.args.read(args, leaves)):
-                if case.watch and (changed := case.watch.changed()):
-                    self._drop_stale(case, changed)
+            if spec.x.read(x, leaves) and ((not args and spec.no_args) or spec.args.read(args, leaves)):
+                if spec.watch and (changed := spec.watch.changed()):
+                    self._drop_stale(spec, changed)
                     continue
-                if case is not cases[0]:
-                    self._keep(case)
+                if spec is not specs[0]:
+                    self._keep(spec)
                 effort: Effort = "lazy"
                 break
         else:
             if self._asleep and not inner:
                 self._prepare(x, args)
                 return self._run(operator, x, args, out, seed)
-            case, leaves, effort = self._new_case(x, args)
-        targets = None if out is None else targets_in(out, case.x, leaves, "x")
-        engine = case.engines.get(operator)
+            spec, leaves, effort = self._specialize(x, args)
+        targets = None if out is None else targets_in(out, spec.x, leaves, "x")
+        engine = spec.engines.get(operator)
         try:
             if engine is None:
                 self._require_prepared(operator)
-                results, form = case.start(operator, leaves, effort, seed)
-                self._keep(case)
+                results, form = spec.start(operator, leaves, effort, seed)
+                self._keep(spec)
             else:
                 results, form = engine(leaves, targets and unshared(targets, leaves), seed)
         except NativeCode as found:
@@ -125,7 +127,7 @@ class Calls:
                 f"{found.site or 'The function'} is written for {found.library}, but the function was "
                 f"prepared as NumPy code. Prepare it with diffiface.backend({found.library!r}, native=True)."
             ) from None
-        return case.gradient, stored(results, targets) if targets else results, form
+        return spec.gradient, stored(results, targets) if targets else results, form
 
     def _run_within(
         self,
@@ -170,10 +172,11 @@ class Calls:
                 f"This preparation is not for {operator}. Pass ops={[*self._operators, operator]} to prepare."
             )
 
-    def _keep(self, case: Case) -> None:
-        self._cases = [case, *[other for other in self._cases if other is not case][: _KEPT - 1]]
+    def _keep(self, spec: Specialization) -> None:
+        others = [other for other in self._specializations if other is not spec]
+        self._specializations = [spec, *others[: _KEPT - 1]]
 
-    def _new_case(self, x: Any, args: tuple[Any, ...]) -> tuple[Case, list[Any], Effort]:
+    def _specialize(self, x: Any, args: tuple[Any, ...]) -> tuple[Specialization, list[Any], Effort]:
         signature, leaves = signature_of(x, args)
         if self._asleep:  # only now, since the example may have been unpickled after its preparation
             self._first = signature_of(self._example[0], self._example[1:])[0]
@@ -181,7 +184,7 @@ class Calls:
         if first and self._strict:
             first.require_same_form(signature)
         return (
-            Case(self._request, signature, self._returns),
+            Specialization(self._request, signature, self._returns),
             leaves,
             "lazy" if first and not self._asleep else self._effort,
         )

@@ -75,7 +75,7 @@ def race(
     began = time.perf_counter()
     default = prepared(None)
     preparing = time.perf_counter() - began
-    if not default._cases or default._cases[0].direct:
+    if not default._specializations or default._specializations[0].is_native:
         return default, [["There is no choice: only one backend can run this code."]]
     entrants = [_enter("tape", default, x, args)]
     verdicts = dict.fromkeys(["tape", *[name for name in registry.names() if name != "finite"]], "")

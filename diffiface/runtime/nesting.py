@@ -18,8 +18,8 @@ from ..trace.values import holds_tracers, is_traced, lift, replace_tracers, trac
 from ..trees.signature import classify_x, is_number
 from ..trees.tree import Tree, branch_of, flatten
 from .operations import SEEDS, product_for, require_scalar_x
+from .request import Request
 from .results import Returns, count, flatten_result, seeds_in, y_of
-from .specialization import Request
 
 
 def has_tracers(value: Any) -> bool:

@@ -8,7 +8,7 @@ from .._util.libraries import signature
 from ..errors import BackendError, InputError
 from ..protocol import Backend
 from . import registry
-from .specialization import Request
+from .request import Request
 
 FORMAT = 1
 

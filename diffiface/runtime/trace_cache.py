@@ -26,7 +26,7 @@ class _Path(NamedTuple):
     guarded: bool
 
 
-class Paths:
+class TraceCache:
     """One operator on one signature of a recorded function. Lists are replaced whole, for threads' sake."""
 
     def __init__(self, verify: Verifier, backend: Backend, operation: Operation, has_aux: bool) -> None:
@@ -37,9 +37,9 @@ class Paths:
         self.misses = 0
 
     def function(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> tuple[Function, Tree]:
-        """With the form of y."""
+        """Build the flat function that a backend gets, and return it with the tree of y."""
         program = trace.recovered if reused or trace.length > _SHORT else trace.program
-        y = y_of(trace.note, self.has_aux)
+        y = y_of(trace.out_tree, self.has_aux)
         forms = [(node.shape, node.dtype) for node in program.outputs[: count(y)]]
         known = {} if reused else trace.values
         return Function(leaves, self.record.n_x, len(forms), reused, program, known, y_forms=forms), y
@@ -56,12 +56,16 @@ class Paths:
         if trace.path is not None:
             run = self._build(trace, leaves, reused=True)
             warm_up(run(*leaves, *any_seed(self.operation.name)))
-            path = _Path(trace.path, run, trace.note, bool(trace.guards))
+            path = _Path(trace.path, run, trace.out_tree, bool(trace.guards))
             self.compiled = [path, *self.compiled[: _KEPT - 1]]
+
+    def latest(self) -> Run | None:
+        """Return the compiled path that a call tries first."""
+        return self.compiled[0].run if self.compiled else None
 
     def answer(self, trace: Trace, leaves: Sequence[Any], seed: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
         """The results where `trace` was recorded, without compiling."""
-        return self._build(trace, leaves, reused=False)(*leaves, *seed), trace.note
+        return self._build(trace, leaves, reused=False)(*leaves, *seed), trace.out_tree
 
     def __call__(
         self, leaves: Sequence[Any], out: Sequence[Any] | None = None, seed: Sequence[Any] = ()

@@ -57,7 +57,7 @@ class Verifier:
         A recording that is not `reused` may stand for one random draw. One that is not the `first` may lie
         at the end of a fit, where all that is left of the result is rounding.
         """
-        if reused or trace.restarted or (first and trace.delicate):
+        if reused or trace.restarted or (first and trace.needs_verify):
             trace = isolated(self._check)(trace, leaves, reused, first)
         if trace.labelled and (first or reused):
             isolated(self._check_nearby)(leaves, first)
@@ -132,7 +132,7 @@ class Verifier:
             return what
         if not first and all_agree(plain, recorded, scale=_largest_value(trace)):
             return None
-        raise trace.doubt or UntraceableError(
+        raise trace.mismatch_error or UntraceableError(
             f"The function {what} at the same point, so it keeps state, or tells traced values from "
             f"plain ones (by type(), or by catching an error). {WAY_OUT}"
         )
@@ -181,7 +181,7 @@ def _restarted(what: str) -> UntraceableError:
 
 
 def _recorded(trace: Trace) -> list[Any]:
-    return _numbers(evaluate(trace.program.outputs[:-1], trace.values), trace.note)
+    return _numbers(evaluate(trace.program.outputs[:-1], trace.values), trace.out_tree)
 
 
 def _has_run_dry(trace: Trace) -> bool:

@@ -288,7 +288,7 @@ def guarded(recording: Recording, function: Any, record: Callable[..., Any], arg
     except Unsupported as why:
         return _unfollowed(recording, function, args, options, why)
     except (ArithmeticError, IndexError, ValueError, Warning):
-        recording.volatile = True  # if the function catches this, nothing tells where it stops being raised
+        recording.uncacheable = True  # if the function catches this, no guard tells where it is raised
         raise
 
 

@@ -75,7 +75,7 @@ class Recording:
         #: Tells this path from others. It decides only what is worth compiling, never an answer.
         self.path = 0
         #: Whether the path depends on something that no guard can check.
-        self.volatile = False
+        self.uncacheable = False
         #: Where buffers were made, and where those arrays were that have been written to (`None` for others).
         self.buffers: set[Site | None] = set()
         self.written: set[Site | None] = set()
@@ -280,7 +280,7 @@ class Recording:
 
     def require_finite(self, node: Node, value: Any) -> None:
         """For a primitive that gives NaN where NumPy raises."""
-        self.volatile = self.volatile or not np.isfinite(value).all()
+        self.uncacheable = self.uncacheable or not np.isfinite(value).all()
         self.guard(all_(e.absolute(node) < math.inf))
 
     def watch_errors(self, node: Node, value: Any) -> None:

@@ -40,16 +40,16 @@ class Trace:
     #: Its last output tells whether the path holds for the inputs.
     program: Program
     #: The last thing that the function returned, which is not an array.
-    note: Any
+    out_tree: Any
     #: What the function saw, by node.
     values: dict[Node, Any]
     guards: list[Node]
     #: Tells paths apart, or is `None` for one that is good for this call only.
     path: int | None
     #: The refusal that is due if the program disagrees with a plain call, where one is known.
-    doubt: UntraceableError | None
+    mismatch_error: UntraceableError | None
     #: Whether it took more than NumPy's dispatch, so that even a one-off call is compared with a plain one.
-    delicate: bool
+    needs_verify: bool
     #: Whether it met pandas data, so that it is compared at a second point too.
     labelled: bool
     #: In operations.
@@ -130,13 +130,13 @@ def quiet() -> Iterator[None]:
 
 @dataclass
 class Recorder:
-    """Records `call`, which returns arrays and then a note. The first `n_y` arrays become floats."""
+    """Records `call`, which returns arrays and then a out_tree. The first `n_y` arrays become floats."""
 
     call: Callable[..., Sequence[Any]]
     #: The user's function and settings, in which names that need intercepting may be bound.
     roots: Sequence[Any]
     n_x: int
-    #: The number, or how to find it from the note.
+    #: The number, or how to find it from the out_tree.
     n_y: int | Callable[[Any], int]
     limit: int = field(default_factory=LIMIT.get)
     reach: Reach = field(default_factory=Reach)
@@ -213,7 +213,7 @@ class Recorder:
                 return self.call(*given)
 
             whole = partial(intercepted, recording, self.roots, call) if reach.intercepts else call
-            *results, note = isolated(whole)()
+            *results, out_tree = isolated(whole)()
             lifted = [lift(recording, result) for result in results]
             outputs = [result.node for result in lifted]
             recording.values |= known_values(lifted) if recording.room < 0 and lifted else {}
@@ -237,22 +237,22 @@ class Recorder:
         while recording.checks:
             with quiet():
                 recording.checks.pop()()
-        n_y = self.n_y(note) if callable(self.n_y) else self.n_y
+        n_y = self.n_y(out_tree) if callable(self.n_y) else self.n_y
         outputs[:n_y] = [y if y.dtype.kind == "f" else cast(y, FLOAT64) for y in outputs[:n_y]]
         holds = reduce(logical_and, recording.guards) if recording.guards else full((), True, BOOL)
         values, recording.values = recording.values, {}  # a tracer that was kept must not keep them all
-        path = None if recording.volatile else recording.path
+        path = None if recording.uncacheable else recording.path
         program = Program(inputs, (*outputs, holds))
-        delicate = reach.intercepts or bool(recording.written or recording.labelled)
+        needs_verify = reach.intercepts or bool(recording.written or recording.labelled)
         guards, recording.guards = recording.guards, []
         return Trace(
             program,
-            note,
+            out_tree,
             values,
             guards,
             path,
             recording.last_resort or recording.labelled,
-            delicate,
+            needs_verify,
             bool(recording.labelled),
             recording.count,
         )

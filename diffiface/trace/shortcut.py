@@ -38,7 +38,7 @@ def shortcut(own: Any, prim: Any, compute: Callable[..., Any], operands: Any) ->
     try:
         value = compute(*values)
     except (ArithmeticError, ValueError, Warning):
-        recording.volatile = True
+        recording.uncacheable = True
         raise
     shape, args = value.shape, []
     for operand in operands:

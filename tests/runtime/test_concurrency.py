@@ -210,7 +210,7 @@ def test_a_fork_while_other_threads_record_and_compile():
 import gc, math, os, signal, sys, threading, time
 import numpy as np
 import diffiface as di
-from diffiface import collector
+from diffiface._util import collector
 
 def f(x):
     y = np.zeros(1)

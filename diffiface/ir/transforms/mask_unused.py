@@ -33,7 +33,7 @@ def _needed(node: Node, used: Any, k: int) -> Any:
     return evaluate([pulled], {})[0]
 
 
-def shielded(program: Program) -> Program:
+def mask_unused(program: Program) -> Program:
     """Where the unused entries are known beforehand, singular operations get ones in their place."""
     exposed: set[Node] = set()
     for node in program.nodes if len(program.nodes) <= _MOST_NODES else ():

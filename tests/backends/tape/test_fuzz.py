@@ -36,7 +36,7 @@ def test_a_small_error_in_machine_code_is_found(monkeypatch):
 def test_a_read_past_the_end_kills_the_process():
     script = """if True:
         import numpy as np, diffiface as di
-        from diffiface_tape import access
+        from diffiface_tape.emit import access
         from fuzz.fences import Fences
         x = Fences(at_end=True).copy(np.ones(101))
         print(di.prepare(np.sum, x).value(x), flush=True)

@@ -312,7 +312,7 @@ def test_without_dask_the_import_gives_the_install_command():
 
 
 def test_the_example(client):
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "sharded_regression.py"))
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "sharded_regression.py"))
     estimates, errors = (di.ravel(found)[0] for found in example["fit"](client))
     features, outcomes = map(np.concatenate, zip(*map(example["load"], range(example["SHARDS"]))))
     design, prior = np.c_[np.ones(len(features)), features], np.diag([0.0, 1, 1, 1])
