@@ -20,6 +20,8 @@ from .variables import Variables
 
 #: The options of `least_squares` and `leastsq` with a number for each entry, and its value for a gap.
 PER_ENTRY = {"x_scale": 1.0, "diff_step": RELATIVE_STEP, "diag": 1.0}
+#: The default of hybr is finer than float32, so that rounding would decide whether it reports success.
+_FLOAT32_XTOL = 8 * float(np.finfo(np.float32).eps)
 
 
 def _with_keywords(f: Callable[..., Any], x: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -174,6 +176,8 @@ def root(
             variables = Variables(theirs, as_scipy=False, wide=minpack, allow_complex=as_given)
     model = Model(fun, variables, backend, ops, scalar=False, sparse=sparse, for_scipy=True)
     options = flat_options(variables, options, diag=1.0)
+    if method.lower() == "hybr" and tol is None and variables.is_float32:
+        options.setdefault("xtol", _FLOAT32_XTOL)
     if ops:  # hybr updates its Jacobian by itself for many steps
         fun, jac = model.shared_value if method.lower() == "lm" else model.value, dense(model.derivative)
         options["col_deriv"] = False
