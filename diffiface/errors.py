@@ -33,6 +33,6 @@ def warn(message: str, category: type[Warning]) -> None:
     if REPEATING.get():
         return
     frame, level = sys._getframe(), 1
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("diffiface.", "scipy.")):
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("diffiface", "scipy.", "numpy.")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -16,6 +16,7 @@ from .optimize.model import Model, dense, jacobian_model
 from .optimize.numbers import as_array, as_numbers
 from .optimize.variables import Variables
 from .protocol import Backend
+from .trace.callers import adapter
 from .trees import foreign
 from .trees.signature import is_number
 
@@ -27,6 +28,7 @@ _EVENT = "terminal", "direction"
 _PADDED = np.lib.NumpyVersion(scipy.__version__) < "1.16.0"
 
 
+@adapter
 def _rate(
     fun: Callable[..., Any], variables: Variables, vectorized: bool, y: Any, t: float, *args: Any
 ) -> Any:

@@ -263,13 +263,16 @@ def prepare(
     if request.sparse is not False and {"jacobian", "hessian"}.isdisjoint(operators):
         raise InputError("sparse is for a matrix. Add 'jacobian' or 'hessian' to ops, or drop it.")
 
-    def prepared(backend: Backend | None) -> Prep[Y]:
-        prep: Prep[Y] = Prep(replace(request, backend=backend), operators, strict, "prepare")
+    if backend is None or request.backend:
+        prep: Prep[Y] = Prep(request, operators, strict, "prepare")
         prep._prepare(x, args)
         return prep
 
-    if backend is None or request.backend:
-        return prepared(request.backend)
+    def prepared(backend: Backend | None) -> Prep[Y]:
+        entrant: Prep[Y] = Prep(replace(request, backend=backend), operators, strict, "prepare")
+        entrant._prepare(x, args)
+        return entrant
+
     from .runtime.fastest import race
 
     winner, verdicts = race(cast("registry.Fastest", registry.resolve(backend)).budget, prepared, x, args)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-import diffiface.trace  # noqa: F401
+import diffiface.library  # noqa: F401
 from diffiface.trace import dispatch
 from diffiface.trace.tracer import ArrayTracer
 
@@ -25,9 +25,16 @@ VERSIONS = "Python {}.{}, NumPy {}.{} and SciPy {}.{}".format(
 _HEAD = f"""\
 # Supported NumPy and SciPy
 
-These can be called on traced values, on every backend that records. A function or a keyword that is not
-supported still works on values that depend only on `args`. Where it would lose a derivative, it raises
-`UntraceableError`; wrap that step in `di.differentiate_with`, or give it a rule with `di.custom_rule`.
+The recorder has a definition of each function on this page, which serves every backend that records.
+
+Any other function that is written in Python is followed through its own code, down to these. That covers
+much of the rest of NumPy, such as `polyfit`, `corrcoef`, `nansum`, `trapezoid`, `piecewise` and
+`linalg.multi_dot`. It also covers the Python parts of SciPy, such as `integrate.simpson`, `stats.zscore` and
+further distributions, and [other packages](recording.md#other-peoples-packages).
+
+Compiled code without a definition still works on values that depend only on `args`. Where it would lose a
+derivative, it raises `UntraceableError`; wrap that step in `di.differentiate_with`, or give it a rule with
+`di.custom_rule`.
 
 NumPy 2.5 and SciPy return eigenvalues in a complex dtype even where they are real. Such a spectrum is
 followed through `.real`, `abs`, indexing, sorting, sums, products and elementary functions. Each call checks
@@ -36,8 +43,12 @@ negative one, raises `UntraceableError`.
 
 `python docs/make_support.py` generates this page from the code, here with {VERSIONS}.
 """
-#: Public modules whose functions are defined without being intercepted.
-_MODULES = ["numpy.polynomial.polynomial", "numpy.lib.stride_tricks"]
+#: The public modules in which users find the functions.
+_MODULES = [
+    *["math", "numpy", "numpy.lib.stride_tricks", "numpy.linalg", "numpy.polynomial.polynomial"],
+    *["scipy.linalg", "scipy.signal", "scipy.sparse", "scipy.sparse.linalg", "scipy.spatial.distance"],
+    "scipy.special",
+]
 _DISTRIBUTIONS = "diffiface.library.scipy.stats"
 #: Classes that users know by another name.
 _KNOWN_AS = {
@@ -62,7 +73,7 @@ def _entries() -> Iterator[tuple[str, str]]:
     """A heading and a name for all that is defined."""
     defined = {*dispatch.FUNCTIONS, *dispatch.ELEMENTWISE, np.greater, np.greater_equal}
     identities, named = set(map(id, defined)), set(dispatch.METHODS.values())
-    for module in sorted({*dispatch.NAMESPACES, *_MODULES} & sys.modules.keys()):
+    for module in _MODULES:
         namespace = vars(sys.modules[module])
         for name, value in namespace.items():
             if id(value) in identities and name in namespace.get("__all__", namespace):

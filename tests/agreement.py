@@ -41,6 +41,15 @@ def agrees(f, backend=None, *args, plain=None, rtol=1e-7):
         assert_right(prep.value_and_gradient, weighted(plain or f), x, *args, rtol=rtol)
 
 
+def is_compiled(f):
+    """Tell whether a prepared call at the prepared point gets by without running the function."""
+    runs = []
+    prep = di.prepare(weighted(lambda x: runs.append(1) or f(x)), FIRST)
+    before = len(runs)
+    prep.gradient(FIRST)
+    return len(runs) == before
+
+
 def refused(f, *words, args=()):
     """The error must name the line of `f` that is marked `# here`, and say all these words."""
     lines, start = inspect.getsourcelines(f)

@@ -5,7 +5,11 @@ import numpy as np
 import checker
 from diffiface.ir.core import TUPLE
 from diffiface.ir.interpret import interpreter
-from diffiface.trace import Recorder
+from diffiface.trace import Recorder, invoke
+
+
+def recorder(f, n_x, n_y):
+    return Recorder(lambda *leaves: invoke(f, *leaves), [("f", f)], n_x, n_y)
 
 
 def recorded(case):
@@ -17,7 +21,7 @@ def recorded(case):
         return y, *checker.leaves(result), None
 
     inputs = [*x.values(), *rest.values()]
-    return Recorder(call, [case.f], len(x), 1)(inputs).program, inputs, len(x)
+    return recorder(call, len(x), 1)(inputs).program, inputs, len(x)
 
 
 def run(program, *inputs):

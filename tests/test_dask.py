@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import cloudpickle
+import dask
 import dask.array as da
 import numpy as np
 import psutil
@@ -18,7 +19,6 @@ import scipy.optimize
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
-import dask
 import diffiface as di
 import optional
 from diffiface.dask import LostShardError, objective, worker
@@ -178,7 +178,7 @@ def test_a_worker_prepares_once_for_each_form_and_gets_the_function_once(client,
             return note, ("arrived",)
 
     def f(w, a, b, _):
-        if type(w) is np.ndarray:  # the one plain call of a preparation
+        if not repr(w).startswith("traced"):  # the one plain call of a preparation
             note(f"{len(b)} {b.dtype}")
             time.sleep(0.05)  # for the other thread to catch up
         return squares(w, a, b)

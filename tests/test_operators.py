@@ -133,7 +133,7 @@ def test_float32_stays_float32(backend):
 def test_operators_share_one_recording():
     calls = []
     di.prepare(lambda x: (calls.append(1), x @ x)[1], X, ops=["value", "gradient", "hessian", "jvp", "hvp"])
-    assert len(calls) == 3  # the recording, a plain call, and a check that the count changes nothing
+    assert len(calls) == 2  # the recording, and a plain call
 
 
 def test_every_operator_follows_a_new_branch(backend):

@@ -19,14 +19,14 @@ from diffiface.protocol import Function
 from diffiface.sparse import colouring, patterns
 from diffiface.sparse.assembly import sparse_matrix
 from diffiface.sparse.graph import rows_of
-from diffiface.trace import Recorder
+from programs import recorder
 from random_loops import random_loop
 from random_programs import Builder
 
 
 def recorded(f, *inputs, n_x=1):
     with np.errstate(all="ignore"):
-        trace = Recorder(lambda *leaves: (f(*leaves), None), [f], n_x, 1)(list(inputs))
+        trace = recorder(lambda *leaves: (f(*leaves), None), n_x, 1)(list(inputs))
     return recover_loops(trace.program)
 
 
@@ -140,7 +140,7 @@ def test_every_function_has_a_sound_pattern(case):
         return *checker.leaves(case.objective(dict(zip(x, leaves)), dict(zip(rest, leaves[len(x) :])))), None
 
     inputs = [*x.values(), *rest.values()]
-    program = Recorder(call, [case.f], len(x), 1)(inputs).program
+    program = recorder(call, len(x), 1)(inputs).program
     n_y = len(program.outputs) - 1
     marked = patterns.jacobian_pattern(program, len(x), n_y)
     push = interpreter(derivatives.jvp(program, len(x), n_y))

@@ -10,6 +10,7 @@ from ..errors import BackendError, UntraceableError
 from ..prep import Prep
 from ..protocol import Backend
 from ..runtime.request import Request
+from ..trace.callers import adapter
 from .step import Step, Values, filled, floats_in, inner, numbers_in
 
 
@@ -32,14 +33,17 @@ class Delegated(Step):
         rest = {k: value for k, value in enumerate(inputs) if k not in x}
         return x or {-1: np.float64(0)}, rest, self.others  # x may not be empty
 
+    @adapter
     def _call(self, x: dict[int, Any], rest: dict[int, Any], others: list[Any]) -> Any:
         given, remaining = {**x, **rest}, iter(others)
         inputs = self.arguments([given[k] for k in range(len(self.places))], lambda _: next(remaining))
         return self.function(*inputs, **self.options)
 
+    @adapter
     def _weighted(self, x: Any, rest: Any, others: Any, cotangents: list[Any]) -> Any:
         return inner(numbers_in(self._call(x, rest, others), integers=True)[0], cotangents)
 
+    @adapter
     def _floats(self, x: Any, rest: Any, others: Any) -> dict[int, Any]:
         outputs = numbers_in(self._call(x, rest, others), integers=True)[0]
         return {k: y for k, y in enumerate(outputs) if self.forms[k][1].kind == "f"}

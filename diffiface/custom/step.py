@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from ..prep import Prep
 from ..runtime import registry
 from ..runtime.request import Request
 from ..runtime.verify import all_agree
-from ..trace.values import holds_tracers, is_traced, lift_all
+from ..trace import as_array, invoke
+from ..trace.values import is_traced
 from ..trees.tree import Branch, Setting, Tree, branch_of, flatten
 from . import anchor
 from .closures import frozen
@@ -27,8 +28,8 @@ _LEAF = Tree()
 
 
 def _classify(value: Any, path: str, leaves: list[Any], integers: bool = False) -> Tree:
-    if type(value) is np.ndarray and holds_tracers(value):
-        (value,) = lift_all(value)
+    if type(value) is np.ndarray:
+        value = as_array(value)
     if isinstance(value, dict):  # which may answer for any attribute
         return branch_of(value) or Setting(value)
     numeric = getattr(getattr(value, "dtype", None), "kind", "f") in "biuf" and not hasattr(value, "nnz")
@@ -52,6 +53,11 @@ def _matching(form: Tree, value: Any) -> Iterator[Any]:
             yield from _matching(child, None if value is None else form.child(value, key))
     elif form is _LEAF:
         yield value
+
+
+def _typed_like(model: Any, value: Any) -> Any:
+    """Return what a rule gave as an array or a scalar with the dtype that is due."""
+    return value if is_traced(value) else cast(np.ndarray, invoke(np.array, value, np.result_type(model)))[()]
 
 
 def _zero(like: Any) -> Any:
@@ -186,21 +192,18 @@ class Ruled(Step):
         return step.result([output + change for output, change in zip(outputs, changes)])
 
     def _apply(self, rule: Any, inputs: Values, outputs: Values, seeds: Any) -> Any:
-        return rule(
-            self.arguments(list(map(copy.copy, inputs))), self.result(list(map(copy.copy, outputs))), seeds
-        )
+        given = self.arguments(list(map(copy.copy, inputs))), self.result(list(map(copy.copy, outputs)))
+        return invoke(rule, *given, seeds)
 
     def _checked(self, rule: str, found: Values, like: Values) -> list[Any]:
+        found = list(map(as_array, found))
         for one, other in zip(found, like):
             if one is not None and np.shape(one) != np.shape(other):
                 raise InputError(
                     f"The {rule} rule of {self.name} returned shape {np.shape(one)} where {np.shape(other)} "
                     "is due. A cotangent has the shape of its input, and a tangent that of the output."
                 )
-        return [
-            _zero(b) if a is None else a if is_traced(a) else np.array(a, np.result_type(b))[()]
-            for a, b in zip(found, like)
-        ]
+        return [_zero(b) if a is None else _typed_like(b, a) for a, b in zip(found, like)]
 
     def jvp(self, inputs: Values, outputs: Values, tangents: Values) -> Values:
         if self.rules[0] is None:

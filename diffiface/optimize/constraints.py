@@ -15,12 +15,14 @@ from scipy.sparse.linalg import LinearOperator
 from ..errors import InputError
 from ..protocol import Backend
 from ..runtime.results import flatten_result
+from ..trace.callers import adapter
 from .bounds import RELATIVE_STEP, flat_options
 from .model import Args, Model, as_args, dense, jacobian_model
 from .numbers import as_numbers
 from .variables import Variables
 
 
+@adapter
 def weighted_call(fun: Callable[..., Any], x: Any, weights: Any, *args: Any) -> Any:
     """`weights @ fun(x, *args)`, for a result of any structure and library, which may be traced."""
     total, start = 0.0, 0
@@ -50,6 +52,7 @@ def new_style(constraint: Any) -> tuple[Any, tuple[Any, ...]]:
     return made, tuple(args) if np.iterable(args) and not isinstance(args, Mapping | str) else as_args(args)
 
 
+@adapter
 def _call_with(function: Callable[..., Any], args: Args, *given: Any) -> Any:
     return function(*given, *args)
 

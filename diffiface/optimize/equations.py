@@ -13,6 +13,7 @@ from scipy import optimize
 
 from ..errors import warn
 from ..protocol import Backend
+from ..trace.callers import adapter
 from .bounds import RELATIVE_STEP, flat_bounds, flat_options
 from .model import Args, Model, as_args, dense, jacobian_model
 from .numbers import as_array, as_numbers
@@ -24,6 +25,7 @@ PER_ENTRY = {"x_scale": 1.0, "diff_step": RELATIVE_STEP, "diag": 1.0}
 _FLOAT32_XTOL = 8 * float(np.finfo(np.float32).eps)
 
 
+@adapter
 def _with_keywords(f: Callable[..., Any], x: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     return f(x, *args, **keywords)
 

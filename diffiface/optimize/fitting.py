@@ -14,6 +14,7 @@ from scipy import optimize
 from .._util.libraries import signature
 from ..errors import InputError
 from ..protocol import Backend
+from ..trace.callers import adapter
 from ..trees.tree import Branch, branch_of
 from .bounds import flat_bounds, flat_options
 from .equations import PER_ENTRY
@@ -22,15 +23,18 @@ from .numbers import as_array, as_numbers
 from .variables import Variables
 
 
+@adapter
 def _spread(f: Callable[..., Any], p: Any, xdata: Any) -> Any:
     return f(xdata, *p)
 
 
+@adapter
 def _by_name(f: Callable[..., Any], p: Any, xdata: Any) -> Any:
     fields: Any = branch_of(p)
     return f(xdata, **{key: fields.child(p, key) for key in fields.keys})
 
 
+@adapter
 def _whole(f: Callable[..., Any], p: Any, xdata: Any) -> Any:
     return f(xdata, p)
 

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import optimize
 
 from ..protocol import Backend
+from ..trace.callers import adapter
 from .bounds import RELATIVE_STEP, flat_bounds, flat_options
 from .constraints import completed, listed, replaces_differences
 from .model import Model, as_args, dense
@@ -29,6 +30,7 @@ _SECOND = {
 }
 
 
+@adapter
 def _first_result(f: Callable[..., Any], *args: Any) -> Any:
     return f(*args)[0]
 

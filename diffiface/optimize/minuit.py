@@ -40,6 +40,7 @@ class _Cost:
 def _settling(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def run(self: Minuit, *args: Any, **options: Any) -> Any:
+        self._cost.model.begin_fit()
         found = method(self, *args, **options)
         self._cost.settle(np.array(self.values))
         return found

@@ -18,8 +18,8 @@ from ..ir.core import FLOAT64
 from ..prep import Prep, prepare
 from ..protocol import Backend
 from ..reports.origin import origin
-from ..runtime.captures.probes import sampler
 from ..sparse.given import IncompletePatternError
+from ..trace.callers import adapter
 from ..trees import foreign
 from ..trees.signature import signature_of
 from ..trees.tree import branch_of
@@ -35,6 +35,7 @@ _FILLED = (
 )
 
 
+@adapter
 def _on_vector(f: Callable[..., Any], variables: Variables, scalar: bool, vector: Any, *args: Any) -> Any:
     y = f(variables.argument(vector), *args)
     if scalar and type(y) in (list, tuple) and len(y) == 1:
@@ -151,6 +152,11 @@ class Model:
             return self._as_value(as_float64(y) if self.first == "gradient" else y)
         return self.evaluate("value", x, args)[0]
 
+    def begin_fit(self) -> None:
+        """Have the next call compare all the data that the function captures, however large."""
+        for prep in self._preps.values():
+            prep._expire_watches()
+
     def settle(self, x: Any, args: Args) -> None:
         """Call the function itself at a solution, so that any object in which it stores x holds that.
 
@@ -198,7 +204,7 @@ class Model:
         if type(arg) is float or self._for_scipy:
             return arg if type(arg) is float else id(arg)
         if type(arg) is np.ndarray:
-            return sampler(arg)()
+            return arg.tobytes()
         nest = branch_of(arg)
         return [self._stamp(nest.child(arg, key)) for key in nest.keys] if nest else id(arg)
 

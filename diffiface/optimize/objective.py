@@ -50,6 +50,7 @@ class Objective(Generic[X]):
     @property
     def x0(self) -> Vector:
         """The start, as a new flat vector."""
+        self._model.begin_fit()  # whoever asks for the start is about to fit
         return self._model.variables.x0.copy()
 
     def unravel(self, x: Any) -> X:

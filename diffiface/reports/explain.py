@@ -74,7 +74,11 @@ def explanation(spec: Specialization, leaves: Sequence[Any], operators: Sequence
     statements = [[line] for line in str(program).splitlines()]
     text = [
         f"It was recorded as {_counted(trace.length, 'operation')}, and simplified to {left:,}.",
-        *["An operation raised here, so this path is recorded anew at each call."] * (trace.path is None),
+        *[
+            "No guard can tell where this path holds, as when an operation raises. "
+            "So each call records it anew."
+        ]
+        * (trace.path is None),
         *_section("Loops", _loops(trace.program, program)),
         *_section("Guards", _guards(trace)),
         *_section("Program (its last result tells whether the guards hold)", statements, _MOST_STATEMENTS),

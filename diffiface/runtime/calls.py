@@ -57,6 +57,11 @@ class Calls:
         specs = self._specializations
         return not specs or bool((watch := specs[0].watch) and watch.changed())
 
+    def _expire_watches(self) -> None:
+        for spec in self._specializations:
+            if spec.watch:
+                spec.watch.expire()
+
     def _wake(self) -> None:
         if self._asleep:
             self._prepare(self._example[0], self._example[1:])

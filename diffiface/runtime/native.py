@@ -11,13 +11,19 @@ from ..errors import BackendError, DiffifaceError
 from ..ir.core import FLOAT64, DType
 from ..protocol import Backend, Function, NotNative
 from ..protocol.fallbacks import matrix_dtype
+from ..trace.accesses import Accesses
+from ..trace.leftovers import Leftovers
 from ..trace.recording import WITHIN
+from ..trace.visits import Via
+from ..trace.walk import Walk
 from ..trees import foreign
 from ..trees.signature import Signature
-from .captures import Watch
 from .operations import LAYOUTS, Operation, warm_up
 from .request import Answer, Effort, Request, Started, converting, require_same_library
 from .results import LEAF, Returns, count, flatten_result, y_of
+from .watch import Watch
+from .watch.probes import Probes
+from .watch.selection import probes_of
 
 
 class MixedCodeError(BackendError, NotNative):
@@ -72,8 +78,7 @@ class NativeFunction:
             native_results=nested or (own and signature.foreign is not None and not matrix),
             nested=nested,
         )
-        if self.watch is None and backend.freezes_captures and effort != "once":
-            self.watch = Watch([("f", self.request.f), *signature.named_settings()])
+        before = self._probes() if backend.freezes_captures and effort != "once" else None
         with _as_mixed_code(backend):
             y = LEAF
             if self.returns == "arrays":  # only a call shows how many arrays y has
@@ -99,9 +104,16 @@ class NativeFunction:
         answer = adapted(leaves, None, seed)
         if effort == "prepare":
             warm_up(answer[0])
-        if self.watch:
-            self.watch.renew()
+        if before is not None:
+            self.watch = self.watch or Watch()
+            self.watch.add(before)
+            self.watch.add(self._probes())  # with what the first call has filled
         return Started(answer, adapted, lambda: run)
+
+    def _probes(self) -> Probes:
+        """Return a probe of all that the function's code mentions, since it runs without hooks."""
+        roots = [("f", self.request.f), *self.signature.named_settings()]
+        return probes_of(Walk(Accesses(), roots, Via.OPAQUE), Leftovers())
 
 
 def _differentiated(dtype: DType | None) -> DType:

@@ -13,6 +13,7 @@ from ..ir.core import FLOAT64, INT, Program, constant, full
 from ..ir.interpret import evaluate
 from ..ir.primitives.elementwise import alias, cast
 from ..ir.transforms import directions
+from ..trace import as_array, invoke
 from ..trace.recording import Recording
 from ..trace.values import holds_tracers, is_traced, lift, replace_tracers, trace
 from ..trees.signature import classify_x, is_number
@@ -23,6 +24,7 @@ from .results import Returns, count, flatten_result, seeds_in, y_of
 
 
 def has_tracers(value: Any) -> bool:
+    value = as_array(value) if type(value) is np.ndarray else value
     branch = None if is_traced(value) else branch_of(value)
     return (
         any(has_tracers(branch.child(value, key)) for key in branch.keys) if branch else holds_tracers(value)
@@ -33,6 +35,7 @@ def _variables(recording: Recording, x: Any) -> tuple[Tree, list[Any]]:
     """Each leaf gets its own node, so the same value, reached through a closure, is not differentiated."""
 
     def classify(value: Any, path: str, leaves: list[Any]) -> Tree:
+        value = as_array(value) if type(value) is np.ndarray else value
         scalars = type(value) in (list, tuple) and all(map(is_number, value))
         traced = (
             lift(recording, value) if holds_tracers(value) and (scalars or not branch_of(value)) else None
@@ -91,7 +94,9 @@ def inline(
     if operator.endswith("derivative"):
         require_scalar_x(operator, tree, inputs[0].shape)
     own = [a.copy("K") if type(a) is np.ndarray else replace_tracers(a, copy.copy) for a in args]
-    arrays, form = flatten_result(request.f(tree.build(iter(variables)), *own), request.has_aux, returns)
+    arrays, form = flatten_result(
+        invoke(request.f, tree.build(iter(variables)), *own), request.has_aux, returns
+    )
     y, outputs = y_of(form, request.has_aux), [lift(recording, array).node for array in arrays]
     n_y = count(y) if operator != "value" else 0
     outputs[:n_y] = [node if node.dtype.kind == "f" else cast(node, FLOAT64) for node in outputs[:n_y]]

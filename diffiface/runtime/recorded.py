@@ -7,16 +7,15 @@ from typing import Any
 
 from ..protocol import Backend
 from ..protocol.stages import Stage
-from ..trace import NativeCode, Recorder, Trace
-from ..trace.interception import with_stand_ins
+from ..trace import NativeCode, Recorder, Trace, call
 from ..trees import foreign
 from ..trees.signature import Signature
-from .captures import Watch
 from .operations import Operation, any_seed, warm_up
 from .request import Answer, Effort, Request, Started, converting, like_x, require_same_library
 from .results import Returns, count, flatten_result, y_of
 from .trace_cache import TraceCache
 from .verify import Verifier
+from .watch import Watch
 
 
 class RecordedFunction:
@@ -26,23 +25,21 @@ class RecordedFunction:
         self.request, self.signature = request, signature
         #: The recording that the operators of one `prepare` share.
         self.trace: Trace | None = None
-        #: A one-off call has none.
-        self.watch: Watch | None = None
+        self.watch = Watch()
         f, has_aux, build = request.f, request.has_aux, signature.build
 
-        def call(*leaves: Any) -> Sequence[Any]:
-            function, *given = with_stand_ins((f, *build(leaves)))
-            arrays, out_tree = flatten_result(function(*given), has_aux, returns)
+        def flat(*leaves: Any) -> Sequence[Any]:
+            arrays, out_tree = flatten_result(call(f, *build(leaves))(), has_aux, returns)
             return *arrays, out_tree
 
         self.record = Recorder(
-            call,
-            (f, *signature.settings),
+            flat,
+            [("f", f), *signature.named_settings()],
             signature.n_x,
             lambda out_tree: count(y_of(out_tree, has_aux)) if returns != "anything" else 0,
             request.limit,
         )
-        self.verify = Verifier(self.record, [("f", f), *signature.named_settings()])
+        self.verify = Verifier(self.record, self.watch)
 
     def start(
         self, backend: Backend, operation: Operation, leaves: list[Any], effort: Effort, seed: Sequence[Any]
@@ -52,12 +49,6 @@ class RecordedFunction:
         leaves = list(map(foreign.to_numpy, leaves))
         cache = TraceCache(self.verify, backend, operation, self.request.has_aux)
         if (trace := self.trace) is None:
-            if effort == "once":  # each call may be meant to take the next draw
-                self.record.may_repeat = lambda: not Watch(self.verify.roots).streams
-            elif self.watch is None and effort == "lazy":
-                self._start_watching()
-            elif self.watch is None:  # what only a first call fills is worth watching
-                self.record.afterwards = self._start_watching
             trace = self.verify(self.record(leaves), leaves, effort == "prepare")
         if effort == "prepare":
             self.trace = trace
@@ -68,17 +59,13 @@ class RecordedFunction:
             answer = like_x(cache.answer(trace, leaves, seed), self.signature)
         return Started(answer, converting(cache, self.signature), cache.latest)
 
-    def _start_watching(self) -> None:
-        self.watch = Watch(self.verify.roots)
-        self.record.afterwards = self.watch.renew
-
     def takes_plain_numbers(self, leaves: list[Any]) -> bool:
         """Tell whether it is NumPy code that converts values as `math` does, which cuts torch's graph."""
         try:
-            self.record([foreign.to_numpy(leaf) for leaf in leaves])
+            trace = self.record([foreign.to_numpy(leaf) for leaf in leaves])
         except (NativeCode, Exception):  # it has just run as torch code, so that is what it is
             return False
-        return self.record.reach.intercepts
+        return trace.bypassed_dispatch
 
     def stages(
         self, backend: Backend, operation: Operation, trace: Trace, leaves: Sequence[Any]

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..errors import InputError
 from ..protocol import Form
-from ..trace.values import LABELLED, holds_tracers, lift_all
+from ..trace import as_array
+from ..trace.values import holds_tracers, lift_all
 from ..trees import foreign
 from ..trees.signature import is_number, name_of, setting
 from ..trees.tree import Branch, Record, Setting, Tree, branch_of, flatten
@@ -37,11 +38,7 @@ def _real_if_exact(value: Any) -> Any:
 
 
 def _classify(value: Any, path: str, leaves: list[Any]) -> Tree:
-    value = _real_if_exact(value)
-    if type(value) is np.ndarray and holds_tracers(value):
-        value = lift_all(value)[0]
-    elif type(value).__module__.startswith(LABELLED) and hasattr(value, "to_numpy"):
-        value = value.to_numpy()
+    value = _real_if_exact(as_array(value))
     if _is_real_array(value):
         leaves.append(value)
         return LEAF
@@ -50,12 +47,13 @@ def _classify(value: Any, path: str, leaves: list[Any]) -> Tree:
 
 def _classify_y(value: Any, path: str, leaves: list[Any]) -> Tree:
     """As in x, a list of numbers is an array."""
+    value = as_array(value)
     if (
         type(value) in (list, tuple)
         and value
         and all(is_number(v) or (not isinstance(v, dict) and getattr(v, "shape", None) == ()) for v in value)
     ):
-        value = list(map(_real_if_exact, value))
+        value = [_real_if_exact(as_array(item)) for item in value]
         value = lift_all(value)[0] if holds_tracers(value) else foreign.stack(value)
     tree = _classify(np.float64(value) if type(value) in (int, float) else value, path, leaves)
     if isinstance(tree, Setting) and not isinstance(value, str | bool | None):
@@ -73,11 +71,9 @@ def flatten_result(result: Any, has_aux: bool, returns: Returns) -> tuple[list[A
             f"With has_aux=True the function must return a pair (y, aux), but it returned {name_of(result)}. "
             "Return a pair, or drop has_aux."
         )
-    y = _real_if_exact(result[0] if has_aux else result)
+    y = _real_if_exact(as_array(result[0] if has_aux else result))
     if type(y) in (int, float, bool):
         y = np.float64(y)
-    elif type(y) is np.ndarray and holds_tracers(y):
-        (y,) = lift_all(y)
     leaves: list[Any] = []
     if returns != "scalar":
         form = flatten(y, "The result", _classify_y if returns == "arrays" else _classify, leaves)

@@ -13,12 +13,12 @@ from ..trace import NativeCode, Trace
 from ..trace.recording import WITHIN
 from ..trees.signature import Signature
 from . import registry
-from .captures import Watch
 from .native import NativeFunction
 from .operations import Operation, require_room, require_scalar_x
 from .recorded import RecordedFunction
 from .request import Answer, Effort, Engine, Request, Started
 from .results import Returns
+from .watch import Watch
 
 
 class Specialization:

@@ -2,52 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import io
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .._util import collector
-from .._util.cleanup import isolated, undoing
 from ..errors import UntraceableError, warn
-from ..ir.core import FLOAT32, constant
+from ..ir.core import BOOL, FLOAT32, FLOAT64, constant
 from ..ir.interpret import evaluate
-from ..trace.kept import Place, find_kept
+from ..ir.primitives import elementwise
+from ..trace.accesses import CARRIED, READ
 from ..trace.recording import WAY_OUT
-from ..trace.run import Recorder, Trace, private, quiet
+from ..trace.run import Recorder, Trace, quietly
+from ..trace.visits import Via
+from ..trace.walk import Walk
 from ..trees.tree import Branch, Setting, Tree
-from .captures import Watch
-from .captures.streams import Stream
+from .watch import Watch
+from .watch.probes import Probes
+from .watch.selection import probes_of
+from .watch.streams import Stream, is_a, streams_of
 
-
-class _State:
-    """What the function captures, as it is now, to tell later what a call has changed."""
-
-    def __init__(self, roots: Sequence[tuple[str, object]]) -> None:
-        self.watch = Watch(roots)
-        self._positions = [stream.position() for stream in self.watch.streams]
-
-    def drawn_from(self) -> list[Stream]:
-        return [s for s, before in zip(self.watch.streams, self._positions) if s.position() != before]
-
-
-class _Empty(Iterator[object]):
-    """Takes the place of an exhausted iterator, and notes whether it is asked for more."""
-
-    was_read = False
-
-    def __next__(self) -> object:
-        self.was_read = True
-        raise StopIteration
+_NEARBY = 2**-7
 
 
 @dataclass(frozen=True)
 class Verifier:
-    """Refuses the recordings that do not stand for the function. `roots` are as for `Watch`."""
+    """Refuses the recordings that do not stand for the function, and has the others watched."""
 
     record: Recorder
-    roots: Sequence[tuple[str, object]]
+    watch: Watch
     #: The paths on which the function draws from a stream, so that they are never compiled.
     impure: set[int | None] = field(default_factory=set)
 
@@ -57,112 +44,154 @@ class Verifier:
         A recording that is not `reused` may stand for one random draw. One that is not the `first` may lie
         at the end of a fit, where all that is left of the result is rounding.
         """
-        if reused or trace.restarted or (first and trace.needs_verify):
-            trace = isolated(self._check)(trace, leaves, reused, first)
-        if trace.labelled and (first or reused):
-            isolated(self._check_nearby)(leaves, first)
-        self.record.afterwards()
+        if not (reused or _is_worth_a_call(trace, first)):
+            self.watch.absorb(trace.leftovers.places)
+            return trace
+        streams = streams_of(trace.walk) if reused else []
+        positions = [stream.position() for stream in streams]
+        probes = probes_of(trace.walk, trace.leftovers) if reused else {}
+        *arrays, out_tree = self.record.plainly(leaves, trace.leftovers)
+        self._compare(trace, _numbers(arrays, out_tree), leaves, reused, first, streams)
+        if reused:
+            _refuse_filled_caches(trace)
+        drawn = [stream for stream, before in zip(streams, positions) if stream.position() != before]
+        if draws := [stream.name for stream in drawn if stream.kind != "count"]:
+            self._warn_of_draws(trace, draws[0])
+            trace = replace(trace, path=None)
+        elif reused and _may_be_unsteady(trace, probes, streams, drawn) and _may_hide_it(trace):
+            self._record_again(trace, leaves, tries=1 if any(s.is_exhausted for s in streams) else 2)
+        elif reused and trace.leftovers.carried and _has_zeros(trace):
+            self._compare_nearby(trace, leaves)
+        self.watch.absorb(trace.leftovers.places)
+        if reused and trace.path is not None:
+            self.watch.add(probes)
         return trace
 
-    def _check(self, trace: Trace, leaves: Sequence[Any], reused: bool, first: bool) -> Trace:
-        state = _State(self.roots if reused or trace.restarted else ())
-        exhausted = [stream for stream in state.watch.streams if stream.exhausted is not None]
-        for stream in exhausted if trace.restarted else ():
-            if self._reads(stream.exhausted, leaves):
-                raise _restarted(f"{stream.name} is an iterator that has run out")
-        mismatch = self._compare(trace, leaves, first)
-        drawn = state.drawn_from()
-        changed = drawn[0].name if drawn else state.watch.changed()
-        if mismatch and reused:
-            raise _unsteady(mismatch)
-        if mismatch and trace.restarted and not any(stream.kind == "random" for stream in drawn) and changed:
-            raise _restarted(f"each call changes '{changed}', and with it the result")
-        if not (mismatch or drawn) and first and _has_run_dry(trace):
-            raise _restarted("an earlier call gave another result, as when a file or a queue is used up")
-        is_drawn = any(stream.kind != "count" for stream in drawn)
-        may_count = changed and trace.length <= collector.LONG  # a long recording is slow to repeat
-        if reused and (self._may_hide_noise(trace, leaves) or (not is_drawn and (may_count or exhausted))):
-            # The first recording may differ by filling a cache, but not by emptying an iterator.
-            is_emptied = any(self._reads(stream.exhausted, leaves) for stream in exhausted)
-            self._record_again(trace, leaves, tries=1 if is_emptied else 2)
-        if reused and is_drawn:
-            warn(
-                f"The function draws from {changed}, which a preparation would freeze. So it is recorded "
-                "again at every call, which is slow. Draw outside it, and pass the draws through args.",
-                UserWarning,
-            )
-            self.impure.add(trace.path)
-            return replace(trace, path=None)
-        return trace
-
-    def _reads(self, iterator: object, leaves: Sequence[Any]) -> bool:
-        """Tell whether a call asks an exhausted iterator for more. It may have kept the items instead."""
-        places = find_kept(self.record.roots, lambda value: value is iterator)
-        if not places or any(root is iterator for root in self.record.roots):
-            return True
-
-        def bind(places: Sequence[Place], value: object) -> None:
-            for place in places:
-                if place.put:
-                    place.put(value)
-
-        def call() -> None:
-            bind(places, watched)
-            with quiet():
-                self.record.call(*map(private, leaves))
-
-        watched = _Empty()
-        undoing(call, lambda: bind(find_kept(self.record.roots, lambda value: value is watched), iterator))
-        return watched.was_read
-
-    def _compare(self, trace: Trace, leaves: Sequence[Any], first: bool) -> str | None:
-        """Compare with a plain call. If every call gives another result, return words that say so."""
-
-        def plain_call() -> list[Any]:
-            with quiet():
-                *arrays, form = self.record.call(*map(private, leaves))
-            return _numbers(arrays, form)
-
+    def _compare(
+        self,
+        trace: Trace,
+        plain: list[Any],
+        leaves: Sequence[Any],
+        reused: bool,
+        first: bool,
+        streams: Sequence[Stream],
+    ) -> None:
+        """Refuse a recording whose results are not those of a plain call."""
         recorded = _recorded(trace)
-        plain = plain_call()
         if all_agree(plain, recorded) or (_has_float32(trace) and all_agree(plain, recorded, FLOAT32)):
-            return None
+            return
         what = f"returned {_brief(recorded)} while it was recorded and {_brief(plain)} in a plain call"
-        if not all_agree(plain_call(), [np.asarray(value) for value in plain]):
-            return what
-        if not first and all_agree(plain, recorded, scale=_largest_value(trace)):
-            return None
-        raise trace.mismatch_error or UntraceableError(
-            f"The function {what} at the same point, so it keeps state, or tells traced values from "
-            f"plain ones (by type(), or by catching an error). {WAY_OUT}"
-        )
+        *arrays, out_tree = self.record.plainly(leaves, trace.leftovers)
+        if not all_agree(_numbers(arrays, out_tree), [np.asarray(value) for value in plain]):
+            if reused:
+                raise _unsteady(what)
+        elif first or not all_agree(plain, recorded, scale=_largest_value(trace)):
+            raise _mismatch(trace, what, streams)
 
-    def _may_hide_noise(self, trace: Trace, leaves: Sequence[Any]) -> bool:
-        """Zeros are a common start, and there the value of `x @ noise` shows nothing of the noise."""
-        is_varied = np.any if trace.length > collector.LONG else np.all  # a long one is slow to repeat
-        return any(np.size(x) and not is_varied(x) for x in leaves[: self.record.n_x])
+    def _warn_of_draws(self, trace: Trace, source: str) -> None:
+        warn(
+            f"The function draws from {source}, which a preparation would freeze. So it is recorded "
+            "again at every call, which is slow. Draw outside it, and pass the draws through args.",
+            UserWarning,
+        )
+        self.impure.add(trace.path)
 
     def _record_again(self, trace: Trace, leaves: Sequence[Any], tries: int) -> None:
-        """Require two recordings in a row to compute with the same numbers."""
+        """Require two recordings in a row to compute with the same numbers. The first may fill a cache."""
         for _ in range(tries):
-            with quiet():
-                trace, earlier = self.record(leaves), trace
+            trace, earlier = quietly(partial(self.record, leaves)), trace
             if all_agree(_constants(trace), _constants(earlier)):
                 return
         raise _unsteady("computed with different numbers in two calls")
 
-    def _check_nearby(self, leaves: Sequence[Any], first: bool) -> None:
-        """A start of zeros or ones hides which entries of a table were matched with which."""
-        rng, n_x = np.random.default_rng(0), self.record.n_x
-        moved = [(x + rng.uniform(0.01, 0.02, np.shape(x))).astype(x.dtype)[()] for x in leaves[:n_x]]
-        moved += leaves[n_x:]
+    def _compare_nearby(self, trace: Trace, leaves: Sequence[Any]) -> None:
+        """Refuse if what the function carries over matters beside this point, where no zero hides that."""
+        trace.leftovers.disturb()
+        try:
+            other = quietly(partial(self.record, leaves))
+        finally:
+            trace.leftovers.restore()
+        moved = [leaf + _NEARBY if k < self.record.n_x else leaf for k, leaf in enumerate(leaves)]
         with np.errstate(all="ignore"):
-            try:
-                self._compare(self.record(moved), moved, first)
-            except Exception as error:  # which may be the function's own, at a point that nobody asked for
-                if isinstance(error, UntraceableError):
-                    raise
-            self.record.call(*map(private, leaves))  # what the function stores is of the point asked for
+            (*ours, holds), (*theirs, also_holds) = (
+                evaluate(t.program.outputs, dict(zip(t.program.inputs, moved))) for t in (trace, other)
+            )
+        if holds and also_holds and not all_agree(ours, theirs, FLOAT32):
+            raise _mismatch(trace, "", [])
+
+
+def _is_worth_a_call(trace: Trace, first: bool) -> bool:
+    """Tell whether to check a recording that serves one call. A second call might take the next batch."""
+    if not (trace.needs_verify if first else trace.is_exposed):
+        return False
+    if trace.is_exposed and any(np.any(value != value) for value in _recorded(trace)):
+        return True  # the NaN may come from the memory behind a shadow
+    has_state = trace.leftovers.carried or streams_of(trace.walk) or _keeps_state(trace.walk)
+    return trace.mismatch_error is not None or not has_state
+
+
+def _refuse_filled_caches(trace: Trace) -> None:
+    """Refuse if the plain call has left a result in a cache where the recording computed one from x."""
+    for name, is_cached in trace.accesses.bypassed:
+        if is_cached():
+            raise UntraceableError(
+                f"The result of {name} depends on x, but its cache keeps it for the next call, and a "
+                f"preparation would not. Call {name}.cache_clear() at the start of each call."
+            )
+
+
+def _keeps_state(walk: Walk) -> bool:
+    """Tell whether the function has changed something of the user's that it read, or uses an open file."""
+    accesses = walk.accesses
+    changed = [walk.visits[key] for key in accesses.changed & accesses.contents & walk.visits.keys()]
+    changed += [b.visit for b in walk.bindings.values() if b.flags & (READ | CARRIED) == READ | CARRIED]
+    if any(not visit.via & (Via.INTERNAL | Via.FRESH | Via.OPAQUE) for visit in changed):
+        return True
+    return any(is_a(visit.value, io.IOBase) and not visit.via & Via.FRESH for visit in walk.visits.values())
+
+
+def _may_be_unsteady(
+    trace: Trace, probes: Probes, streams: Sequence[Stream], drawn: Sequence[Stream]
+) -> bool:
+    """Tell whether the function has read something that differs from call to call, such as a count."""
+    if trace.accesses.is_unsteady or drawn or any(stream.is_exhausted for stream in streams):
+        return True
+    own = [probe for probe in probes.values() if probe.is_public and not probe.of_floats]
+    return trace.length <= collector.LONG and any(probe.has_changed() for probe in own)
+
+
+def _may_hide_it(trace: Trace) -> bool:
+    """Tell whether the result could be the same with other constants, as that of `x @ noise` is at zero."""
+    selects = elementwise.maximum, elementwise.minimum
+    for node in trace.program.nodes:
+        if node.prim is not constant:
+            value = trace.values.get(node, 0.5)
+            if node.dtype == BOOL or node.prim in selects or np.any(value == 0) or np.any(value == 1):
+                return True
+    return not any(node.args for node in trace.program.nodes)
+
+
+def _has_zeros(trace: Trace) -> bool:
+    return any(node.dtype in (FLOAT32, FLOAT64) and not np.all(value) for node, value in trace.values.items())
+
+
+def _mismatch(trace: Trace, what: str, streams: Sequence[Stream]) -> UntraceableError:
+    if carried := trace.leftovers.carried:
+        return UntraceableError(
+            f"The function reads {carried} before it writes it, so its result depends on what the last call "
+            "left there, and a preparation would freeze that. Reset it at the start of each call, or pass "
+            "it through args."
+        )
+    for stream in streams:
+        if stream.is_exhausted:
+            return UntraceableError(
+                f"The function uses up the iterator {stream.name}, so a second call gives another result. "
+                "Take its items outside the function, as list(iterator) does."
+            )
+    return trace.mismatch_error or UntraceableError(
+        f"The function {what} at the same point, so it keeps state, or hands traced values to code that "
+        f"cannot be followed. {WAY_OUT}"
+    )
 
 
 def _unsteady(what: str) -> UntraceableError:
@@ -172,24 +201,8 @@ def _unsteady(what: str) -> UntraceableError:
     )
 
 
-def _restarted(what: str) -> UntraceableError:
-    return UntraceableError(
-        f"The function had to be called several times to be recorded, but {what}, so this is not the result "
-        "of the first call. Take the values outside the function, as list(iterator) does, and pass them "
-        "through args."
-    )
-
-
 def _recorded(trace: Trace) -> list[Any]:
     return _numbers(evaluate(trace.program.outputs[:-1], trace.values), trace.out_tree)
-
-
-def _has_run_dry(trace: Trace) -> bool:
-    """Tell whether a plain call gave clearly another result before the recording started again."""
-    if trace.earlier is None:
-        return False
-    *arrays, form = trace.earlier
-    return not all_agree(_numbers(arrays, form), _recorded(trace), FLOAT32)
 
 
 def _largest_value(trace: Trace) -> float:

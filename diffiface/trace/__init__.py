@@ -1,7 +1,18 @@
-"""Recording: running the user's function once on tracers, which leaves a program."""
+"""Recording: running an instrumented copy of the user's function on tracers, which leaves a program."""
 
 from . import assignment, indexing, methods
+from .hooks import as_array, call, invoke
 from .recording import NativeCode
 from .run import Recorder, Trace
 
-__all__ = ["NativeCode", "Recorder", "Trace", "assignment", "indexing", "methods"]
+__all__ = [
+    "NativeCode",
+    "Recorder",
+    "Trace",
+    "as_array",
+    "assignment",
+    "call",
+    "indexing",
+    "invoke",
+    "methods",
+]

@@ -8,14 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.core import BOOL, constant
+from ..ir.core import BOOL, DType, constant
 from ..ir.primitives.reductions import all_
 from ..ir.primitives.structure import scatter_add
 from .dispatch import guarded
 from .indexing import pins
+from .objects import as_objects, with_objects
 from .recording import Recording
-from .tracer import HOOKS, ArrayTracer
-from .values import apply, conform, derive, holds_tracers, is_traced, lift, static, tracers_in, values_of
+from .shadows import as_base_class, load, root_of, writable
+from .tracer import HANDLERS, ArrayTracer
+from .values import (
+    apply,
+    conform,
+    derive,
+    holds_tracers,
+    is_traced,
+    lift,
+    replace_tracers,
+    static,
+    tracers_in,
+    values_of,
+)
 
 
 def _write(x: ArrayTracer, key: Any, source: Any) -> None:
@@ -29,11 +42,7 @@ def _write(x: ArrayTracer, key: Any, source: Any) -> None:
             "writes into an array that code which cannot be followed still holds, and would not see change",
             "Hand that code a copy, or call it after the array is filled.",
         )
-    if not memory.version:
-        for index in memory.indices:
-            index.plain("")
-        memory.unfreeze()
-        x.recording.written.add(memory.made_at)
+    x.start_writing()
     memory.version += 1
     x.value[key] = source.value
     x.origins[key] = source.origins if node is None else memory.origins_of(node, active)
@@ -81,21 +90,25 @@ def setitem(x: ArrayTracer, key: Any, source: Any) -> None:
     guarded(x.recording, operator.setitem, lambda: _assign(x, key, source), (x, key, source), {})
 
 
-def _for_plain_target(recording: Recording, name: str, values: Any) -> Any:
-    """The values that are to be written into an array that is no tracer."""
-    active = any(tracer.active for tracer in tracers_in(values))
-    recording.escape(active, writes=True)
-    if active:
-        recording.refuse(
-            f"writes a traced value with {name} into a plain array, so its derivative would be lost",
-            "Make that array inside the function, with np.zeros or np.array, or pass it through args.",
-        )
-    return static(values)
+def store(recording: Recording, target: Any, key: Any, source: Any) -> None:
+    """Do `target[key] = source`, where the target may be a plain array and the others may be traced."""
+    tracer = target if is_traced(target) else writable(recording, target)
+    if tracer is None:
+        recording.accesses.changed.add(id(root_of(target)))
+        as_base_class(target)[static(key)] = _for_dtype(recording, target.dtype, source)
+    else:
+        tracer[key] = source
 
 
-def into(
-    recording: Recording, name: str, out: Any, compute: Callable[[], Any], where: Any, casting: Any
-) -> Any:
+def _for_dtype(recording: Recording, dtype: DType, values: Any) -> Any:
+    """Return traced values as a plain array of a dtype that has no shadow can take them."""
+    if dtype.kind == "O":
+        return as_objects(values) if is_traced(values) else with_objects(values)
+    what = f"writes a traced value into an array of dtype {dtype}"
+    return replace_tracers(values, lambda t: (t.astype(dtype) if dtype.kind in "biu" else t).plain(what))
+
+
+def into(recording: Recording, out: Any, compute: Callable[[], Any], where: Any, casting: Any) -> Any:
     """`out=`. A tuple has an array, or `None`, for each result."""
     targets = out if type(out) is tuple else (out,)
     if not all(target is None or isinstance(target, np.ndarray) for target in targets):
@@ -109,16 +122,20 @@ def into(
             if (result.shape, result.dtype) != (target.shape, target.dtype):  # NumPy says if it does not fit
                 np.maximum(result.value, result.value, out=values_of(target).copy(), casting=casting)
             result = result if where is True else np.where(where, result, target)
-            target[...] = result if is_traced(target) else _for_plain_target(recording, name, result)
-            results[k] = target
+            store(recording, target, ..., result)
+            # Code that is not instrumented would not look the shadow up.
+            results[k] = target if is_traced(target) else load(recording, target)
     return tuple(results) if len(targets) > 1 else results[0]
 
 
 def at(recording: Recording, ufunc: Any, x: Any, key: Any, *operands: Any) -> None:
     """`ufunc.at`, which applies every occurrence of an index."""
     if not is_traced(x):
-        ufunc.at(x, *_for_plain_target(recording, f"{ufunc.__name__}.at", (key, *operands)))
-        return
+        plain, x = x, writable(recording, x)
+        if x is None:
+            recording.accesses.changed.add(id(root_of(plain)))
+            ufunc.at(plain, static(key), *_for_dtype(recording, plain.dtype, operands))
+            return
     others = [lift(recording, operand) for operand in operands]
     value = x.value.copy()
     ufunc.at(value, values_of(key), *values_of(others))
@@ -137,4 +154,4 @@ def at(recording: Recording, ufunc: Any, x: Any, key: Any, *operands: Any) -> No
     x[...] = derive(recording, result.node, value, result)
 
 
-HOOKS.update(setitem=setitem, into=into, at=at)
+HANDLERS.update(setitem=setitem, into=into, at=at)

@@ -12,6 +12,7 @@ import importlib
 import sys
 import weakref
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,9 +21,10 @@ from .._util.libraries import Missing, signature
 from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
 from ..ir.primitives import elementwise as e
 from ..ir.transforms.simplify import stabilised
-from .recording import WAY_OUT, Recording, Unsupported
+from .callers import OURS
+from .recording import BROKEN, WAY_OUT, Recording, Undefined, Unsupported
 from .shortcut import UNSTABLE, shortcut
-from .tracer import HOOKS
+from .tracer import HANDLERS
 from .values import (
     TRACERS,
     conform,
@@ -49,17 +51,16 @@ ELEMENTWISE: dict[Any, Any] = {
 # These take any dtype, and their primitives take only booleans.
 del ELEMENTWISE[np.logical_and], ELEMENTWISE[np.logical_or], ELEMENTWISE[np.logical_not]
 
-#: The modules whose defined functions are intercepted, and the methods that are, by class and name.
-NAMESPACES = ["numpy", "numpy.linalg", "math"]
+#: The methods among those, by class and name.
 METHODS: dict[tuple[type, str], Any] = {}
 #: Modules of definitions, each imported once the module that it serves has been.
 OPTIONAL: dict[str, str] = {}
-#: The modules of definitions that failed to load, each with the reason.
-BROKEN: dict[str, str] = {}
 #: The functions that hand their keywords to the user's own function, to which `out` may mean anything.
 FORWARD_KEYWORDS: set[Any] = set()
 #: The recordings in which a tracer has a complex dtype. Only there are the operands searched for one.
 WITH_COMPLEX: weakref.WeakSet[Recording] = weakref.WeakSet()
+#: The class of NumPy's functions that take part in `__array_function__`.
+DISPATCHER = type(np.sum)
 #: NumPy's default for options that it does not pass on unless they are given.
 _NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
 
@@ -100,7 +101,7 @@ def implements_method(kind: type, *names: str, exact: bool = False) -> Callable[
 def load_file(module: str) -> None:
     """Import a module of definitions. If it fails, only the functions that it defines are refused."""
     try:
-        contextvars.Context().run(importlib.import_module, module)  # which is not intercepted
+        contextvars.Context().run(importlib.import_module, module)  # outside the recording
     except Exception as error:
         BROKEN[module] = repr(error)
 
@@ -222,7 +223,7 @@ def _has_complex(operands: Any) -> bool:
 
 def _defined(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
     if function not in FUNCTIONS:
-        raise Unsupported
+        raise Undefined
     if recording in WITH_COMPLEX and _has_complex((args, options)):
         raise Unsupported("complex numbers")
     definition, exact = FUNCTIONS[function]
@@ -238,39 +239,45 @@ def _defined(recording: Recording, function: Any, args: Any, options: dict[str, 
         fewer_args, fewer_options = _without_defaults(function, args, options)
         if len(fewer_args) + len(fewer_options) < len(args) + len(options):
             return _defined(recording, function, fewer_args, fewer_options)
-        raise Unsupported(f"these arguments ({str(error).partition('() ')[2]})") from None
+        raise Undefined(f"these arguments ({str(error).partition('() ')[2]})") from None
     return _adopt(recording, found, expected, list(tracers_in((args, options))))
 
 
-def _name(function: Any) -> str:
+def name_of(function: Any) -> str:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
-        return f"{_name(owner)}.{function.__name__}"
+        return f"{name_of(owner)}.{function.__name__}"
     module = getattr(function, "__module__", None) or ""
     public = module.partition("._")[0]
-    return f"{public}.{function.__name__}" if public and "diffiface" not in public else str(function.__name__)
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
+    return f"{public}.{name}" if public and "diffiface" not in public and public != "builtins" else str(name)
+
+
+def python_of(function: object) -> FunctionType | None:
+    """Return the Python code of a function, which for one of NumPy's lies behind its dispatch."""
+    found = getattr(function, "__wrapped__", None) if type(function) is DISPATCHER else function
+    return found if type(found) is FunctionType and not found.__code__.co_filename.startswith(OURS) else None
 
 
 def _unfollowed(recording: Recording, function: Any, args: Any, options: Any, why: Unsupported) -> Any:
     """Handle a call that its definition cannot record.
 
-    It is followed if its complex operands are in fact real. Otherwise it goes to NumPy plain, unless that
-    would lose a derivative.
+    It is followed if its complex operands are in fact real, or if the function is written in Python.
+    Otherwise it goes to NumPy plain, unless that would lose a derivative.
     """
     try:
-        if "complex" in HOOKS:
-            found = HOOKS["complex"](recording, function, args, options)
+        if "complex" in HANDLERS:
+            found = HANDLERS["complex"](recording, function, args, options)
             if found is not NotImplemented:
                 return found
     except Unsupported as other:
         why = other
+    if isinstance(why, Undefined) and (implementation := python_of(function)):
+        return HANDLERS["follow"](recording, implementation, args, options)
     detail = f" with {why}" if why.args else ""
-    what = f"calls {_name(function)} on a traced value{detail}, which is not supported"
-    if BROKEN and not why.args:
-        failures = ", ".join(f"{module} with {reason}" for module, reason in BROKEN.items())
-        what += f" (a newer diffiface may support it, since these definitions failed to load: {failures})"
+    what = f"calls {name_of(function)} on a traced value{detail}, which is not supported"
     if any(tracer.active for tracer in tracers_in((args, options))):
-        if isinstance(function, np.ufunc):
+        if isinstance(function, np.ufunc | DISPATCHER):
             function(*values_of(args), **values_of(options))  # if the call is wrong, NumPy says so
         recording.refuse(what, _TAKE_REAL if _has_complex((args, options)) else WAY_OUT)
     args, options = replace_tracers((args, options), lambda tracer: tracer.plain(what))
@@ -301,7 +308,7 @@ def call_function(recording: Recording, function: Any, args: Any, options: dict[
         args, options = _by_name(function, args, options)
         if (out := options.pop("out", None)) is not None:
             compute = functools.partial(call_function, recording, function, args, options)
-            return HOOKS["into"](recording, _name(function), out, compute, True, "unsafe")
+            return HANDLERS["into"](recording, out, compute, True, "unsafe")
     return guarded(recording, function, lambda: _defined(recording, function, args, options), args, options)
 
 
@@ -346,7 +353,7 @@ def _with_options(recording: Recording, ufunc: Any, inputs: Any, options: dict[s
 
 def call_ufunc(recording: Recording, ufunc: Any, method: str, inputs: Any, options: dict[str, Any]) -> Any:
     if method == "at":
-        return guarded(recording, ufunc.at, lambda: HOOKS["at"](recording, ufunc, *inputs), inputs, {})
+        return guarded(recording, ufunc.at, lambda: HANDLERS["at"](recording, ufunc, *inputs), inputs, {})
     if method != "__call__":
         return call_function(recording, getattr(ufunc, method), inputs, options)
     if not options:
@@ -356,6 +363,9 @@ def call_ufunc(recording: Recording, ufunc: Any, method: str, inputs: Any, optio
         )
         found = shortcut(own, prim, ufunc, inputs) if plain else None
         return call_operator(recording, ufunc, ufunc, inputs) if found is None else found
+    load_definitions()
+    if "out" in options and ufunc.signature and ufunc not in FUNCTIONS:  # `out` may decide its shapes
+        return HANDLERS["compiled"](recording, ufunc, inputs, options)
     out, where = options.pop("out", None), options.pop("where", True)
     casting = options.get("casting", "same_kind")
     if where is not True:
@@ -370,7 +380,7 @@ def call_ufunc(recording: Recording, ufunc: Any, method: str, inputs: Any, optio
         compute = functools.partial(call_function, recording, ufunc, inputs, options)
     if out is None:  # where `where` is false NumPy leaves the result undefined, so any value will do
         return compute()
-    return HOOKS["into"](recording, _name(ufunc), out, compute, where, casting)
+    return HANDLERS["into"](recording, out, compute, where, casting)
 
 
-HOOKS.update(ufunc=call_ufunc, function=call_function, recording=recording_of, lift=lift)
+HANDLERS.update(recording=recording_of)

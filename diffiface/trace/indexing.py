@@ -15,7 +15,7 @@ from ..ir.primitives.picking import pick_rows
 from ..ir.primitives.reductions import all_
 from ..ir.primitives.structure import reshape, slice_, take, transpose
 from .dispatch import guarded
-from .tracer import HOOKS, ArrayTracer, Tracer
+from .tracer import HANDLERS, ArrayTracer, Tracer
 from .values import (
     conform,
     derive,
@@ -157,4 +157,4 @@ def getitem(x: Tracer, key: Any) -> Any:
     return guarded(x.recording, operator.getitem, lambda: _index(x, key), (x, key), {})
 
 
-HOOKS["getitem"] = getitem
+HANDLERS["getitem"] = getitem

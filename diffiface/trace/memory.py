@@ -10,46 +10,85 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import sys
-from typing import Any, TypeAlias
+import weakref
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from ..ir.core import INT, Node, Site, constant
+from ..ir.core import INT, Node, Site, constant, full
 from ..ir.primitives.picking import pick
 from ..ir.primitives.structure import concat, reshape, slice_
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
-_CONSTANT = -1  # the origin of an entry that depends on nothing, so that its value says all
+#: The origin of an entry that depends on nothing, so that its value says all. Lower ones are constants too:
+#: they number the entries that a plain array held before it got a shadow.
+_CONSTANT = -1
 _MOST_BANDS = 5
 
 
-def _address(array: Array) -> int:
-    return int(array.__array_interface__["data"][0])
+def address_of(array: Array, lowest: bool = False) -> int:
+    """Return the address of an array's first entry, or of the one that lies lowest in memory."""
+    return byte_bounds(array)[0] if lowest else int(array.__array_interface__["data"][0])
+
+
+#: Picks entries of an array, or all of them.
+Mask: TypeAlias = "np.ndarray | bool"
+
+
+class Shadow(NamedTuple):
+    """What stands in for the memory of a plain array. `shadows.py` makes and finds these."""
+
+    root: weakref.ref[Array]
+    #: The lowest address of the real memory.
+    start: int
+    #: The `ArrayTracer` of all that memory.
+    whole: Any
+    #: `True`, or for an array of records the mask of the entries that are floats.
+    fields: Mask
 
 
 class Memory:
+    """The values of an array and its views, with the origin of each."""
+
     def __init__(self, node: Node, value: Array, active: bool) -> None:
         #: Counts the writes.
         self.version = 0
         #: Traced indices that chose a view of this memory. A write has to pin them.
         self.indices: list[Any] = []
         #: Copies that were handed over plain in place of this memory, and which a write does not reach.
-        self.lent: list[Array] = []
-        #: For a buffer, where the function made it.
-        self.made_at: Site | None = None
+        self.lent: list[weakref.ref[Array]] = []
+        #: The real array whose shadow this is, if any.
+        self.root: weakref.ref[Array] | None = None
+        #: For a plain array: where it first took a traced value, and which of its old entries have been read.
+        self.shadowed_at: Site | None = None
+        self._was_read: Array | None = None
         self._first = node, value, active
         # The entries of all that was written are numbered through. A piece starts at its number in `_starts`.
         self._pieces: list[tuple[Node, bool]] = []
         self._starts = [0]
 
+    @classmethod
+    def of_plain(cls, array: Array, site: Site | None) -> Memory:
+        """Make the memory for a plain array that is to take traced values, without keeping the array."""
+        memory = cls(full((), 0, array.dtype), array, False)
+        memory.unfreeze()
+        memory._first = memory._first[0], memory.values, False
+        memory._origins[:] = np.arange(_CONSTANT - 1, _CONSTANT - 1 - memory.values.size, -1)
+        memory.version, memory.shadowed_at, memory._was_read = 1, site, np.zeros(memory.values.size, bool)
+        return memory
+
+    def fate_of_entries(self, view: Array) -> list[Array]:
+        """Return masks over a view of the values: traced now, and read before any write."""
+        was_read = np.zeros(self.values.size, bool) if self._was_read is None else self._was_read
+        masks = self._origins >= 0, was_read
+        offset, strides = address_of(view) - self._new, [stride // view.itemsize for stride in view.strides]
+        return [np.ndarray(view.shape, bool, mask, offset // view.itemsize, strides) for mask in masks]
+
     def is_borrowed(self) -> bool:
-        """Whether anyone but the recording still holds such a copy, or a view of one."""
-        probe = [np.empty(0)]
-        unheld = max(map(sys.getrefcount, probe)) + 1  # the recording's own reference
-        held, self.lent = max(map(sys.getrefcount, self.lent)) > unheld, []
+        """Tell whether anyone still holds a copy that was lent, or a view of one."""
+        held, self.lent = any(copy() is not None for copy in self.lent), []
         return held
 
     def origins_of(self, node: Node, active: bool) -> Any:
@@ -65,20 +104,23 @@ class Memory:
         """Before the first write: move to a copy, since earlier nodes and the caller keep the old values."""
         node, first, active = self._first
         low, high = byte_bounds(first)
-        self._values = np.empty((high - low) // first.itemsize, first.dtype)
-        self._origins = np.empty(self._values.size, INT)
-        self._old, self._new = low, _address(self._values)
+        self.values = np.empty((high - low) // first.itemsize, first.dtype)
+        self._origins = np.empty(self.values.size, INT)
+        self._old, self._new = low, address_of(self.values)
         values, origins = self.locate(first.view(), writable=True)
         values[...], origins[...] = first, self.origins_of(node, active)
 
-    def locate(self, view: Array, writable: bool = False) -> tuple[Array, Array]:
-        """For a view of the old or the new values: the same view of the new values, and of their origins."""
-        offset = _address(view) - self._new
-        if not 0 <= offset < self._values.nbytes:
+    def locate(self, view: Array, writable: bool = False, start: int = 0) -> tuple[Array, Array]:
+        """Return the same view of the new values, and of their origins.
+
+        `view` lies in the old values, in the new ones, or in real memory that begins at `start`.
+        """
+        offset = address_of(view) - (start or self._new)
+        if not (start or 0 <= offset < self.values.nbytes):
             offset += self._new - self._old
         if not view.size:
             return view.copy(), np.empty(view.shape, INT)
-        values = np.ndarray(view.shape, view.dtype, self._values, offset, view.strides)
+        values = np.ndarray(view.shape, view.dtype, self.values, offset, view.strides)
         values.flags.writeable = writable or view.flags.writeable
         strides = [stride // view.itemsize * 8 for stride in view.strides]
         return values, np.ndarray(view.shape, INT, self._origins, offset // view.itemsize * 8, strides)
@@ -86,7 +128,9 @@ class Memory:
     def read(self, values: Any, origins: Any) -> tuple[Node, bool]:
         """A node for some entries, and whether it carries a derivative."""
         low, high = (origins.min(), origins.max()) if origins.shape and origins.size else (origins,) * 2
-        if not origins.size or high == _CONSTANT:
+        if origins.size and self._was_read is not None and low < _CONSTANT:
+            self._was_read[_CONSTANT - 1 - np.extract(origins < _CONSTANT, origins)] = True
+        if not origins.size or high <= _CONSTANT:
             return constant(np.array(values)), False
         k = bisect.bisect_right(self._starts, high) - 1
         if low < self._starts[k]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +12,11 @@ import numpy as np
 from .._util.libraries import tolerant
 from ..trees import foreign
 from .dispatch import ELEMENTWISE, call_function, call_operator, call_ufunc
+from .objects import as_objects
+from .shadows import real_array
 from .shortcut import shortcut
-from .tracer import ArrayTracer, Tracer
-from .values import lift
+from .tracer import HANDLERS, ArrayTracer, Tracer
+from .values import is_traced, lift
 
 _METHODS = (
     "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat "
@@ -59,8 +60,12 @@ class _OnAll:
         return np.choose(self, choices[0] if len(choices) == 1 else choices, **options)
 
     def view(self: Any, *args: Any, **options: Any) -> Any:
-        if all(kind is np.ndarray or kind == self.dtype for kind in (*args, *options.values())):
-            return self[...] if self.shape else self
+        kinds = [kind for kind in (*args, *options.values()) if kind is not None and kind is not np.ndarray]
+        subclasses = [kind for kind in kinds if isinstance(kind, type) and issubclass(kind, np.ndarray)]
+        if all(kind in subclasses or kind == self.dtype for kind in kinds):
+            if subclasses and type(self) is ArrayTracer:
+                return real_array(self).view(subclasses[0])
+            return self[...] if type(self) is ArrayTracer else self
         return self.plain("views the bytes of a traced array as another type").view(*args, **options)
 
     def is_integer(self: Any) -> bool:
@@ -78,6 +83,8 @@ class _OnAll:
     def astype(
         self: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", subok: Any = True, copy: bool = True
     ) -> Any:
+        if np.dtype(dtype).kind == "O":
+            return as_objects(self) if type(self) is ArrayTracer else self.item()
         return call_function(self.recording, astype, (self, dtype, order, casting, copy), {})
 
     def copy(self: Any, order: Any = "C") -> Any:
@@ -177,14 +184,20 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
-_OPERANDS = {Tracer, ArrayTracer, float, int, np.float64, np.ndarray}
+#: With these on its other side, an operator is NumPy's own.
+OPERANDS = {Tracer, ArrayTracer, float, int, bool, np.float64, np.ndarray, list, tuple}
+#: The ufunc of each operator, by the name of its method.
+UFUNCS: dict[str, np.ufunc] = {}
 
 
-def _takes_over(other: Any, reflected: str) -> bool:
-    """Whether NumPy would leave an operator to its right operand, as it does to a sparse matrix."""
-    if isinstance(other, numbers.Number | np.generic | Sequence) or not hasattr(other, reflected):
-        return False
-    return getattr(other, "__array_ufunc__", None) is None and not foreign.library_of(other)
+def _is_foreign(other: object) -> bool:
+    is_plain = isinstance(other, np.generic | complex | str | range | None)
+    return not (is_plain or is_traced(other) or foreign.library_of(other))
+
+
+def repeats(name: str, own: object, other: object) -> bool:
+    """Tell whether an operator is `*` between a scalar and a sequence, which Python takes for repetition."""
+    return name == "mul" and not isinstance(own, np.ndarray) and isinstance(other, Sequence)
 
 
 def _define_operators(name: str, ufunc: np.ufunc, *, arithmetic: bool = False) -> None:
@@ -196,17 +209,27 @@ def _define_operators(name: str, ufunc: np.ufunc, *, arithmetic: bool = False) -
     def forward(self: Any, *other: Any) -> Any:
         if (found := shortcut(self, prim, compute, (self, *other))) is not None:
             return found
-        if arithmetic and type(other[0]) not in _OPERANDS and _takes_over(other[0], f"__r{name}__"):
+        if other and repeats(name, self, other[0]):
             return NotImplemented
+        if other and type(other[0]) not in OPERANDS and _is_foreign(other[0]):
+            return HANDLERS["operator"](self.recording, name, self, other[0])
         return call_operator(self.recording, ufunc, compute, (self, *other))
 
     def reflected(self: Any, other: Any) -> Any:
-        found = shortcut(self, prim, compute, (other, self))
-        return call_operator(self.recording, ufunc, compute, (other, self)) if found is None else found
+        if (found := shortcut(self, prim, compute, (other, self))) is not None:
+            return found
+        if repeats(name, self, other):
+            return NotImplemented
+        if type(other) not in OPERANDS and _is_foreign(other):
+            return HANDLERS["operator"](self.recording, f"r{name}", self, other)
+        return call_operator(self.recording, ufunc, compute, (other, self))
 
     def in_place(self: Any, other: Any) -> Any:
+        if type(other) not in OPERANDS and _is_foreign(other):
+            return HANDLERS["operator"](self.recording, f"i{name}", self, other)
         return call_ufunc(self.recording, ufunc, "__call__", (self, other), {"out": (self,)})
 
+    UFUNCS[name] = ufunc
     setattr(Tracer, f"__{name}__", forward)
     if arithmetic:
         setattr(Tracer, f"__r{name}__", reflected)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextvars
-import dis
 import math
+import re
 import sys
-from collections.abc import Callable, Hashable, Iterator
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from types import CodeType, FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -18,20 +19,27 @@ from ..errors import UntraceableError
 from ..ir.core import BOOL, DType, Node, Shape, Site, constant, full
 from ..ir.primitives import elementwise as e
 from ..ir.primitives.reductions import all_
-from .callers import NUMPY, OURS, is_installed
+from .accesses import Accesses
+from .callers import NUMPY, OURS, is_library
 from .limit import too_long
-from .reach import Reach, Retry
+from .memory import Shadow
+
+T = TypeVar("T")
 
 WAY_OUT = 'Wrap that step in di.differentiate_with(step, "finite"), or give it a rule with di.custom_rule.'
 
-#: The recording for which this thread's calls are intercepted.
+#: The recording that the hooks of instrumented code serve. Without one they change nothing.
 CURRENT: contextvars.ContextVar[Recording | None] = contextvars.ContextVar("recording", default=None)
 
 #: What is differentiating the code that runs: a recording, or the library whose native code it is.
 WITHIN: contextvars.ContextVar[Recording | str | None] = contextvars.ContextVar("within", default=None)
 
+#: The modules of the catalogue that failed to load, each with the reason.
+BROKEN: dict[str, str] = {}
+
 _OURS = OURS, NUMPY
-_STORES = "STORE_SUBSCR", "STORE_SLICE"
+_PROMPTS = "<stdin", "<python-input", "<ipython-input", "<doctest"
+_INNER = re.compile(r"<|\b_(?!_)\w*$")  # the name of a nested or a private function
 _KEPT_BYTES = 2**30
 _FREE_CONSTANTS = 1000
 _OPERATION_BYTES = 300
@@ -58,15 +66,23 @@ class Unsupported(Exception):
     """Raised by the definition of a NumPy function for a use that it cannot follow."""
 
 
+class Undefined(Unsupported):
+    """Raised for a use that a definition leaves to the library's own Python, which is then followed."""
+
+
 class Recording:
-    def __init__(self, reach: Reach, limit: int) -> None:
-        self.reach, self.limit = reach, limit
+    """The operations, guards and accesses of one run."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.accesses = limit, Accesses()
         #: The operations so far, and the bytes of values that may still be kept.
         self.count, self.room = 0, _KEPT_BYTES
         self._checkpoint = min(limit, collector.LONG)
         self.open, self.outer = True, WITHIN.get()
-        #: The nodes of the scalars in args, each with its place among the inputs.
-        self.scalar_args: dict[Node, int] = {}
+        #: By the `id` of the array that owns the memory. A recording inside another shares that one's.
+        self.shadows: dict[int, Shadow] = self.outer.shadows if isinstance(self.outer, Recording) else {}
+        #: Those whose values have been put back.
+        self.released: dict[int, Shadow] = {}
         self.root: FrameType | None = None  # the frame that calls the function
         #: NumPy's own value of the nodes that the function has seen, as far as there is room.
         self.values: dict[Node, Any] = {}
@@ -76,19 +92,30 @@ class Recording:
         self.path = 0
         #: Whether the path depends on something that no guard can check.
         self.uncacheable = False
-        #: Where buffers were made, and where those arrays were that have been written to (`None` for others).
-        self.buffers: set[Site | None] = set()
-        self.written: set[Site | None] = set()
+        #: Whether a traced value was converted or stored in a way that NumPy's dispatch does not see.
+        self.bypassed_dispatch = False
+        #: Whether a traced array was written to.
+        self.has_written = False
+        #: Whether code that is not followed may have met a shadow, or may have misread a tracer.
+        self.is_exposed = False
+        #: The compiled function that is running on traced values.
+        self.callee = ""
+        #: The solver that is running, in which nothing may carry a derivative.
+        self.solver = ""
+        #: How many modules had been imported when the catalogue was last brought up to date.
+        self.modules = 0
         #: The first refusal, which is raised again at the end in case the function caught it.
         self.failure: BaseException | None = None
-        #: Arrays handed over plain, each with the value that it must keep.
-        self.lent: list[tuple[Any, Any, Site | None]] = []
-        #: Set once NumPy has been handed tracers as an array of objects: the refusal, should that go wrong.
-        self.last_resort: UntraceableError | None = None
-        #: Set once pandas data has been taken for a plain array: the refusal, should that matter.
-        self.labelled: UntraceableError | None = None
+        #: The memory of each array that was handed over plain, the bytes that it must keep, and the place.
+        self.lent: list[tuple[bytearray, bytearray, Site | None]] = []
+        #: The refusal that is due should the function fail, or disagree with a plain call, if one is known.
+        self.mismatch_error: UntraceableError | None = None
+        #: Whether NumPy has been handed tracers as an array of objects.
+        self.has_object_arrays = False
         #: To be called once the function has returned. Each may refuse.
         self.checks: list[Callable[[], None]] = []
+        #: By its `id`, each cache that the recording goes round, with the results that it would hold.
+        self.caches: dict[int, tuple[object, dict[Hashable, object]]] = {}
         self._paused_for = ""
         self._copies = 0
         self._pinned: set[Node] = set()
@@ -103,8 +130,15 @@ class Recording:
     def is_within(self, other: Recording) -> bool:
         return isinstance(self.outer, Recording) and (self.outer is other or self.outer.is_within(other))
 
+    def run(self, work: Callable[[], T]) -> T:
+        """Do something with the hooks on, also where a tracer has got into another thread."""
+        if CURRENT.get() is self:
+            return work()
+        (context := contextvars.copy_context()).run(CURRENT.set, self)
+        return context.run(work)
+
     def close(self) -> None:
-        self.open = False
+        self.open, self.caches = False, {}
         collector.resume(self)
         self.root = self._checked = self._context = None
 
@@ -160,35 +194,38 @@ class Recording:
             frame = frame.f_back
         return found
 
-    def _user_site(self) -> Site | None:
-        """Like `site`, but outside installed packages if the stack has such a frame."""
-        frames = [f for f in self.frames() if not f.f_code.co_filename.startswith(_OURS)]
-        own = [f for f in frames if not is_installed(f.f_code.co_filename)] or frames
-        return Site(own[0].f_code, own[0].f_lasti) if own else None
+    def caller(self) -> FrameType:
+        """Return the innermost frame that is not ours."""
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_code.co_filename.startswith(OURS):
+            frame = frame.f_back
+        return frame
 
     def fail(self, failure: BaseException) -> NoReturn:
         self.failure = self.failure or failure
         raise failure
 
     def refusal(self, what: str, remedy: str = WAY_OUT) -> UntraceableError:
-        """`what` continues a sentence whose subject is the user's line."""
+        """Build the error for what is happening now. `what` continues a sentence about a line of code."""
         self.site()
-        return UntraceableError(f"{self._user_site() or 'The function'} {what}. {remedy}")
+        if self.solver:
+            what = f"uses a traced value inside {self.solver}, "
+            what += "whose steps do not have the derivative of its result"
+        if BROKEN and remedy is WAY_OUT:
+            failures = ", ".join(f"{module} with {reason}" for module, reason in BROKEN.items())
+            remedy += (
+                f" A newer diffiface may support it, since these definitions failed to load: {failures}."
+            )
+        lines = [(frame, frame.f_lineno) for frame in self.frames()]
+        return UntraceableError(f"{describe(lines)} {what}. {remedy}")
 
     def refuse(self, what: str, remedy: str = WAY_OUT) -> NoReturn:
         self.fail(self.refusal(what, remedy))
 
-    def escape(self, active: bool = True, writes: bool = False) -> None:
-        """A traced value is wanted plain. Start again if intercepting more names could prevent that."""
-        site = self.site()
-        writes = writes or (site is not None and dis.opname[site.code.co_code[site.offset]] in _STORES)
-        if wider := self.reach.widened(self.frames(), active, writes):
-            self.fail(Retry(wider))
-
-    def hashed(self, node: Node) -> None:
-        """Start again with this node plain if it is a scalar of args, so that no cache keeps a tracer."""
-        if node in self.scalar_args and (wider := self.reach.with_plain(self.scalar_args[node])):
-            self.fail(Retry(wider))
+    def suspect(self, what: str) -> None:
+        """Note a step that may go wrong, as the cause to report if a plain call shows that something has."""
+        self.is_exposed = True
+        self.mismatch_error = self.mismatch_error or self.refusal(f"{what}, so its derivative would be lost")
 
     @contextmanager
     def paused(self, step: str) -> Iterator[None]:
@@ -204,7 +241,9 @@ class Recording:
                 CURRENT.reset(token)
 
     def found_native(self, library: str) -> NoReturn:
-        self.fail(NativeCode(library, self._user_site()))
+        frames = [f for f in self.frames() if not f.f_code.co_filename.startswith(_OURS)]
+        own = [f for f in frames if not is_library(f.f_code.co_filename)] or frames
+        self.fail(NativeCode(library, Site(own[0].f_code, own[0].f_lasti) if own else None))
 
     # Operations
 
@@ -226,8 +265,9 @@ class Recording:
             self.fail(
                 too_long(self.limit, [f for f in self.frames() if not f.f_code.co_filename.startswith(_OURS)])
             )
-        self._checkpoint = self.limit
-        collector.pause(self)
+        self._checkpoint = min(self.limit, self.count + collector.LONG)
+        if threading.active_count() == 1:  # the collector belongs to all threads
+            collector.pause(self)
 
     # Constants
 
@@ -295,6 +335,35 @@ class Recording:
             self._raises = {kind: True for kind, action in np.geterr().items() if action == "raise"}
         if self._raises and node.dtype.kind == "f":
             self.pin_regular(node, value, "under" in self._raises)
+
+
+def describe(lines: Sequence[tuple[FrameType, int]]) -> str:
+    """Name the user's line, and the line inside a package that it led to. The stack comes innermost first."""
+    lines = [(frame, line) for frame, line in lines if not frame.f_code.co_filename.startswith(OURS)]
+    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in lines]
+    own = [k for k, (frame, _) in enumerate(lines) if _is_users(frame.f_code.co_filename)]
+    depth = own[0] if own else len(lines) - 1
+    if depth <= 0:
+        return places[0] if places else "The function"
+    # The callee is the outermost function that has a public name, and so not a decorator's wrapper.
+    inside = [frame for frame, _ in lines[:depth] if is_library(frame.f_code.co_filename)] or [lines[0][0]]
+    entry = ([frame for frame in inside if not _INNER.search(frame.f_code.co_qualname)] or inside)[-1]
+    return f"{places[depth]} calls {_public_name(entry)}, which at {places[0]}"
+
+
+def _public_name(frame: FrameType) -> str:
+    """Return the name of a running function, under the module that it or its class claims to be in."""
+    name, namespace = frame.f_code.co_qualname, frame.f_globals
+    module = getattr(namespace.get(name.partition(".")[0]), "__module__", None) or namespace.get(
+        "__name__", ""
+    )
+    return f"{str(module).partition('._')[0]}.{name}".lstrip(".")
+
+
+def _is_users(filename: str) -> bool:
+    """Tell whether the user could look a line up, which for text from `exec` they cannot."""
+    is_generated = filename.startswith("<") and not filename.startswith(_PROMPTS)
+    return not (is_library(filename) or is_generated)
 
 
 def _bits(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

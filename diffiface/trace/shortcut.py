@@ -14,6 +14,7 @@ from ..ir.core import FLOAT64, Node
 from ..ir.primitives import elementwise as e
 from ..ir.primitives.structure import broadcast_to
 from ..ir.transforms.simplify import stabilised
+from .shadows import load
 from .tracer import ArrayTracer, Tracer
 
 UNSTABLE = {e.divide, e.power, e.square, e.multiply}
@@ -23,7 +24,12 @@ _NUMBERS = {float, int, np.float64}
 def shortcut(own: Any, prim: Any, compute: Callable[..., Any], operands: Any) -> Any:
     """The result, or `None` if this is not such a case. `own` is one of the operands."""
     recording = own.recording
-    if prim is None or not prim.differentiable or not own.active or type(own.value) is float:
+    if (
+        prim is None
+        or not (prim.differentiable and own.active)
+        or type(own.value) is float
+        or recording.solver
+    ):
         return None
     values = []
     for operand in operands:
@@ -32,7 +38,10 @@ def shortcut(own: Any, prim: Any, compute: Callable[..., Any], operands: Any) ->
             if operand.recording is not recording or operand.node.dtype is not FLOAT64:
                 return None
             operand = operand.value
-        elif kind not in _NUMBERS and not (kind is np.ndarray and operand.dtype is FLOAT64 and operand.shape):
+        elif kind is np.ndarray:
+            if operand.dtype is not FLOAT64 or not operand.shape or load(recording, operand) is not operand:
+                return None
+        elif kind not in _NUMBERS:
             return None
         values.append(operand)
     try:

@@ -6,31 +6,25 @@ operation on.
 
 from __future__ import annotations
 
-import dis
 import functools
-import itertools
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
-from types import CodeType, FrameType
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ..ir.core import DType, Node, Shape, constant
+from ..ir.core import DType, Node, Shape, Site, constant
 from .memory import Memory
 from .recording import Recording
 from .text import Text, printing_lines, prints_with_percent
 
-#: How operations reach their definitions. `dispatch.py` fills it, so that this module needs none of them.
-HOOKS: dict[str, Callable[..., Any]] = {}
+#: How operations reach their definitions. The modules above fill it, so that this one needs none of them.
+HANDLERS: dict[str, Callable[..., Any]] = {}
 
 _MOST_OBJECTS = 200_000
-_WHAT_FOR = (
-    "(for compiled code, or to store it in an array that the function did not make with np.zeros, np.array "
-    "or their kin)"
-)
 
 
 class ForeignAttribute(AttributeError):
@@ -87,23 +81,19 @@ class Tracer:
         recording.pin(self.node, self.value)
         if type(self.value) is not np.ndarray:
             return self.value
-        lent = self.value.copy("K")
-        recording.lent.append((lent, lent.copy("K"), site))
+        lent = lend(recording, self.value, site)
         if type(self) is ArrayTracer:
-            self.shared().lent.append(lent)
+            self.shared().lent.append(weakref.ref(lent))
         return lent
 
     def is_leftover(self) -> bool:
         """Whether it is a constant that outlived its recording, in a cache, say. It acts as its value."""
         return not self.recording.open and self.node.prim is constant
 
-    def _escape(self) -> None:
-        recording = self.recording
-        # A constant array may yet be written to, which only an intercepted `np.asarray` would see.
-        if self.node.prim is not constant or (
-            self.shape and recording.open and not recording.reach.intercepts
-        ):
-            recording.escape(self.active)
+    def _needed_as(self, what: str) -> str:
+        if callee := self.recording.callee:
+            return passes_to(callee)
+        return f"needs a traced value as a plain {what}, in code that cannot be followed"
 
     def __bool__(self) -> bool:
         answer = bool(self.value)
@@ -111,8 +101,8 @@ class Tracer:
             return answer
         truth: Any = self if self.dtype == bool else np.not_equal(self, 0)
         truth.plain("")
-        if answer and "shortcut" in HOOKS:
-            HOOKS["shortcut"](sys._getframe(1))
+        if answer and "shortcut" in HANDLERS:
+            HANDLERS["shortcut"](self.recording.caller())
         return answer
 
     def __int__(self) -> int:
@@ -141,32 +131,29 @@ class Tracer:
     def __float__(self) -> float:
         frame = sys._getframe(1)
         if frame.f_lasti in prints_with_percent(frame.f_code):
-            self._text("", frame)
+            self._text("")
             return float(self.value)
-        self._escape()
-        return float(self.plain(f"needs a traced value as a plain float {_WHAT_FOR}"))
+        return float(self.plain(self._needed_as("float")))
 
     def __complex__(self) -> complex:
         return complex(self.plain("converts a traced value to a complex number"))
 
     def __hash__(self) -> int:
-        if self.recording.open:
-            self.recording.hashed(self.node)
         value = self.plain("uses a traced value as the key of a dict, a set or a cache")
         # A guard now fixes its value. As a constant it may outlive the recording, as may what is made of it.
         self.node = constant(np.array(value, self.dtype))
         return hash(value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        self._escape()
-        what = f"needs a traced value as a plain array {_WHAT_FOR}"
-        if not self.active or self.size > _MOST_OBJECTS or (dtype is not None and dtype.kind != "O"):
+        what = self._needed_as("array")
+        if dtype is not None and dtype.kind == "O":
+            return HANDLERS["objects"](self)
+        if not self.active or self.size > _MOST_OBJECTS or dtype is not None:
             return np.asarray(self.plain(what), dtype)
         # The last resort, slow but right: NumPy computes with an array of objects entry by entry.
         recording = self.recording
-        recording.last_resort = recording.last_resort or recording.refusal(
-            f"{what}, so its derivative would be lost"
-        )
+        recording.suspect(what)
+        recording.has_object_arrays = True
         objects = np.fromiter(self.ravel() if self.shape else [self], object, self.size).reshape(self.shape)
         objects.flags.writeable = bool(copy)  # a write would not reach this array
         return objects
@@ -185,38 +172,30 @@ class Tracer:
         return f"traced({self.value!r})"
 
     def __str__(self) -> str:
-        return self._text("", sys._getframe(1))
+        return self._text("")
 
     def __format__(self, spec: str) -> str:
-        return self._text(spec, sys._getframe(1))
+        return self._text(spec)
 
-    def _text(self, spec: str, caller: FrameType) -> str:
-        """Text that is made of args may name a file or an entry of a table, unless it is only for people."""
-        if not self.active and self.recording.open and caller.f_lineno not in printing_lines(caller.f_code):
-            self.plain("")
-        text = Text(format(self.value, spec) if spec else self.value)
-        text.on_read = lambda: self.recording.open and self.plain("reads a traced value back from text")
-        return text
+    def _text(self, spec: str) -> str:
+        return text_of([self], format(self.value, spec) if spec else str(self.value))
 
     # NumPy's dispatch
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        if "out" in options and _is_unshared(sys.getrefcount(inputs[0]), inputs[0], options["out"]):
-            inputs = HOOKS["lift"](self.recording, inputs[0]).copy("K"), *inputs[1:]
-            options["out"] = inputs[:1]
-        return HOOKS["ufunc"](self.recording, ufunc, method, inputs, options)
+        return HANDLERS["ufunc"](self.recording, ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return HOOKS["function"](self.recording, function, args, options)
+        return HANDLERS["function"](self.recording, function, types, args, options)
 
     def __getitem__(self, key: Any) -> Any:
-        return HOOKS["getitem"](self, key)
+        return HANDLERS["getitem"](self, key)
 
     # Other libraries' dispatch
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), options: Any = None) -> None:
-        HOOKS["recording"]((args, options)).found_native("torch")
+        HANDLERS["recording"]((args, options)).found_native("torch")
 
     def __jax_array__(self) -> NoReturn:
         self.recording.found_native("jax")
@@ -230,21 +209,25 @@ class Tracer:
                 self.recording.found_native(package)
         self.recording.refuse("exports a traced value through DLPack, so its derivative would be lost")
 
+    def missing(self, name: str) -> AttributeError:
+        """Build the error for an attribute that the value lacks."""
+        error = ForeignAttribute(f"'{type(self.value).__name__}' object has no attribute {name!r}")
+        if hasattr(getattr(sys.modules.get("torch"), "Tensor", None), name):
+            error.library = "torch"
+        elif name in ("at", "block_until_ready") and "jax" in sys.modules:
+            error.library = "jax"
+        return error
+
     def __getattr__(self, name: str) -> Any:
         """Reached for what `methods.py` does not define."""
         if name.startswith("_") or name in Tracer.__slots__:
             raise AttributeError(name)
         if not hasattr(self.value, name):
-            if self.recording.last_resort and isinstance(getattr(np, name, None), np.ufunc):
+            if self.recording.has_object_arrays and isinstance(getattr(np, name, None), np.ufunc):
                 return functools.partial(getattr(np, name), self)  # how a ufunc treats an array of objects
-            error = ForeignAttribute(f"'{type(self.value).__name__}' object has no attribute {name!r}")
-            if hasattr(getattr(sys.modules.get("torch"), "Tensor", None), name):
-                error.library = "torch"
-            elif name in ("at", "block_until_ready") and "jax" in sys.modules:
-                error.library = "jax"
-            raise error
+            raise self.missing(name)
         what = f"uses the attribute {name} of a traced value, which is not supported"
-        if name in ("itemsize", "nbytes", "strides", "flags", "setflags", "device"):
+        if name in ("itemsize", "nbytes", "strides", "flags", "setflags", "device", "base"):
             return getattr(self.value, name)
         if callable(getattr(self.value, name)):
             return lambda *args, **options: getattr(self.plain(what), name)(*args, **options)
@@ -254,13 +237,15 @@ class Tracer:
 class ArrayTracer(Tracer):
     """A traced array. Once its memory has been written to, its node is made anew when it is needed."""
 
-    __slots__ = ("_active", "_node", "_origins", "_value", "_version", "memory")
+    __slots__ = ("_active", "_node", "_origins", "_value", "_version", "base", "memory")
     __hash__: Any = None
 
     def __init__(self, recording: Recording, node: Node, value: Any, active: bool) -> None:
         self.recording, self._node, self._value, self._active = recording, node, value, active
         #: Shared with the views, if there are any.
         self.memory: Memory | None = None
+        #: The array that this one is a view of, as in NumPy.
+        self.base: ArrayTracer | None = None
         self._origins: Any = None
         self._version = 0
 
@@ -268,10 +253,23 @@ class ArrayTracer(Tracer):
         self.memory = self.memory or Memory(self._node, self._value, self._active)
         return self.memory
 
+    def owner(self) -> ArrayTracer:
+        return self if self.base is None else self.base
+
+    def start_writing(self) -> Memory:
+        """Return the memory, made ready for its first write."""
+        memory = self.shared()
+        if not memory.version:
+            for index in memory.indices:
+                index.plain("")
+            memory.unfreeze()
+            memory.version, self.recording.has_written = 1, True
+        return memory
+
     def written_view(self, value: Any, origins: Any = None) -> ArrayTracer:
         """A view of memory that has been written to. It needs no node until it is read."""
         view = ArrayTracer(self.recording, self._node, value, False)
-        view.memory, view._origins = self.memory, origins
+        view.memory, view.base, view._origins = self.memory, self.owner(), origins
         return view
 
     def settle(self, node: Node, active: bool) -> None:
@@ -313,7 +311,7 @@ class ArrayTracer(Tracer):
         view = self.reshape(shape)
         if view.size and not np.may_share_memory(view.value, self.value):
             raise AttributeError("This shape cannot be set in place, since it takes a copy. Use .reshape().")
-        for name in ArrayTracer.__slots__:
+        for name in {*ArrayTracer.__slots__} - {"base"}:
             setattr(self, name, getattr(view, name))
 
     @property
@@ -330,43 +328,37 @@ class ArrayTracer(Tracer):
         return bool(np.any(self == value))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        HOOKS["setitem"](self, key, value)
+        HANDLERS["setitem"](self, key, value)
 
 
-class _Probe:
-    """Counts the references to `a` during `a += b`, where one variable alone holds it."""
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return sys.getrefcount(inputs[0])
-
-    def count(self) -> Any:
-        array: Any = np.zeros(1)
-        array += self
-        return array
+def passes_to(callee: str) -> str:
+    return f"passes a traced value to {callee}, which is compiled code"
 
 
-def _is_unshared(references: int, array: Any, out: Any) -> bool:
-    """Whether this is `array += y` on a plain array that nobody else sees, so a tracer can replace it."""
-    if (
-        type(array) is not np.ndarray
-        or out[0] is not array
-        or not (array.flags.owndata and array.flags.writeable)
-    ):
-        return False
-    frame = sys._getframe(2)
-    return frame.f_lasti in _updates_of_locals(frame.f_code) and references == _Probe().count()
+def lend(recording: Recording, value: np.ndarray, site: Site | None) -> np.ndarray:
+    """Return a copy of an array that its views keep alive, and note that it must not be written to."""
+    copy = value.copy("K")
+    memory = bytearray(copy.ravel("K").tobytes())
+    if recording.open:
+        recording.lent.append((memory, memory.copy(), site))
+    return np.ndarray(copy.shape, copy.dtype, memory, 0, copy.strides)
 
 
-@functools.lru_cache(256)
-def _updates_of_locals(code: CodeType) -> set[int]:
-    """A tracer that replaced a global or an attribute would outlive the recording."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    return {
-        step.offset
-        for step, then in itertools.pairwise(steps)
-        if step.opname == "BINARY_OP"
-        and (
-            then.opname.startswith("STORE_FAST")
-            or (then.opname == "STORE_DEREF" and then.argval in code.co_cellvars)
-        )
-    }
+def text_of(tracers: Sequence[Tracer], printed: str) -> Text:
+    """Return the text that these values were put into.
+
+    Text that is made of args may name a file or an entry of a table, so they are guarded unless it is only
+    for people. Reading a number back from it is guarded or refused.
+    """
+
+    def guard(which: Sequence[Tracer]) -> None:
+        for tracer in which:
+            if tracer.recording.open:
+                tracer.plain("reads a traced value back from text")
+
+    caller = tracers[0].recording.caller()
+    if caller.f_lineno not in printing_lines(caller.f_code):
+        guard([tracer for tracer in tracers if not tracer.active])
+    text = Text(printed)
+    text.on_read = functools.partial(guard, tracers)
+    return text

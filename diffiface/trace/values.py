@@ -16,12 +16,22 @@ from ..ir.primitives.elementwise import cast
 from ..ir.primitives.picking import pick
 from ..ir.primitives.structure import broadcast_to, stack
 from ..trees import foreign
-from .recording import CURRENT, Nested, Recording, Unsupported
-from .tracer import ArrayTracer, Tracer
+from .recording import CURRENT, Nested, Recording, Undefined, Unsupported
+from .shadows import load
+from .tracer import HANDLERS, ArrayTracer, Tracer
 
 TRACERS = {Tracer, ArrayTracer}
-#: Libraries whose arrays mostly compute as NumPy's do.
-LABELLED = ("pandas", "xarray")
+
+
+class Composite(dict[str, object]):
+    """An object that stands for one of a library's and has tracers inside, as a traced sparse matrix has.
+
+    It is a dict only so that a search for tracers finds them.
+    """
+
+    def as_plain(self) -> object:
+        """Return the library's own object, with the values of the recording."""
+        raise NotImplementedError
 
 
 def is_traced(value: Any) -> bool:
@@ -40,7 +50,7 @@ def tracers_in(value: Any) -> Iterator[Tracer]:
         yield from tracers_in((value.start, value.stop, value.step))
     elif issubclass(kind, (list, tuple, dict)):
         for item in value.values() if issubclass(kind, dict) else value:
-            if type(item) not in (float, int):
+            if type(item) not in (float, int, str):
                 yield from tracers_in(item)
 
 
@@ -57,7 +67,10 @@ def replace_tracers(value: Any, replace: Callable[[Tracer], Any]) -> Any:
     if kind is slice:
         return slice(*replace_tracers((value.start, value.stop, value.step), replace))
     if kind is np.ndarray and holds_tracers(value):
-        return replace(lift(recording_of(value), value))
+        if all(isinstance(item, numbers.Real) for item in value.flat):
+            return replace(lift(recording_of(value), value))
+        items = [replace_tracers(item, replace) for item in value.flat]
+        return np.fromiter(items, object, value.size).reshape(value.shape)
     if issubclass(kind, list | tuple) and holds_tracers(value):
         items = [replace_tracers(item, replace) for item in value]
         return items if issubclass(kind, list) else tuple(items)
@@ -84,6 +97,8 @@ def require_real(dtype: DType) -> None:
 
 def trace(recording: Recording, node: Node, value: Any, active: bool) -> Any:
     """A tracer for a node that the user's code is about to see."""
+    if active and recording.solver:
+        recording.refuse("")
     if node.prim is constant:
         recording.site()
     else:
@@ -123,7 +138,7 @@ def derive(recording: Recording, node: Node, value: Any, *operands: Any, bases: 
         active = carries_derivative(node)
     result = trace(recording, node, value, active)
     if base is not None:
-        result.memory = base.memory
+        result.memory, result.base = base.memory, base.owner()
     return result
 
 
@@ -143,23 +158,24 @@ def lift(recording: Recording, value: Any) -> Any:
         value = value.value
     if type(value) in (float, int, bool, np.float64) and abs(value) < 2**63:
         return Tracer(recording, recording.scalar(value, (), np.dtype(type(value))), value, False)
-    if type(value) is np.ndarray and value.dtype is FLOAT64 and value.shape:
-        node = recording.constant(value)
-        return ArrayTracer(recording, node, node.params, False)
+    if isinstance(value, np.ndarray):
+        if type(value) is not np.ndarray and (
+            isinstance(value, np.ma.MaskedArray | np.matrix) or hasattr(value, "units")
+        ):
+            raise Undefined(f"a {type(value).__name__}, whose arithmetic is not that of a plain array")
+        if (tracer := load(recording, value)) is not value:
+            return lift(recording, tracer)
+        if type(value) is np.ndarray and value.dtype is FLOAT64 and value.shape:
+            node = recording.constant(value)
+            return ArrayTracer(recording, node, node.params, False)
     if holds_tracers(value):
         return _lift_nested(recording, value.tolist() if type(value) is np.ndarray else value)
-    if type(value) is not np.ndarray:
+    if not isinstance(value, np.ndarray | np.generic):
         library = foreign.library_of(value) or type(value).__module__.partition(".")[0]
         if library in ("jax", "torch", "autograd"):
             recording.found_native(library)
-        if isinstance(value, np.ma.MaskedArray | np.matrix) or hasattr(value, "units"):
-            raise Unsupported(f"a {type(value).__name__}, whose arithmetic is not that of a plain array")
-        if library in LABELLED:
-            recording.labelled = recording.labelled or recording.refusal(
-                f"computes with a {type(value).__name__}, which is followed as a plain array. But the "
-                f"function relies on what {library} does besides, such as matching labels or skipping NaN",
-                "Convert the data with .to_numpy() first.",
-            )
+        if (found := HANDLERS["array_of"](recording, value)) is not value:
+            return lift(recording, found)
     array = np.asarray(value)
     if array.dtype.kind == "O" and all(isinstance(item, numbers.Real) for item in array.flat):
         array = array.astype(float)

@@ -55,6 +55,7 @@ CASES = [
     case([special.kn, special.yn], in_doubles(whole_orders), real(V, 1, 3)),
     case([getattr(special, name) for name in ORTHOGONAL], in_doubles(orthogonal), V),
     bundle("gammainc gammaincc chdtr chdtrc", real(V, 0.3, 6), real(V, 0.3, 6)),
+    bundle("fdtr fdtrc", real(V, 1, 6), real(V, 1, 6), real(V, 0.3, 3)),
     bundle("betainc betaincc betaincinv", positive(V), positive(()), UNIT),
     bundle("gammaincinv gammainccinv stdtrit", real(V, 2, 5), UNIT),
     bundle("stdtr", real(V, 1, 8), V),

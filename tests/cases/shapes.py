@@ -10,6 +10,16 @@ CASES = [
     case(np.result_type, lambda x: x * np.ones(3, np.result_type(x, 1.0)), M),
     case([np.iscomplexobj, np.isrealobj], lambda x: x * np.isrealobj(x) + np.iscomplexobj(x), M),
     case([np.zeros_like, np.ones_like], lambda x: (np.zeros_like(x), x + np.ones_like(x, shape=3)), M),
+    case([np.finfo, np.iinfo], lambda x, k: x * (np.finfo(x[0]).bits > 16) * np.iinfo(k[0]).bits, V, ints(V)),
+    case(np.min_scalar_type, lambda x: x * np.min_scalar_type(x[0]).itemsize, V),
+    case(
+        np.may_share_memory, lambda x: x * (1 + np.may_share_memory(x, x[1:]) + np.may_share_memory(x, -x)), V
+    ),
+    case(
+        np.shares_memory,
+        lambda x: x * (1 + np.shares_memory(x[::2], x[1::2]) + np.shares_memory(x, x[1:])),
+        V,
+    ),
     case(np.empty_like, lambda x: x * np.empty_like(x).size, M),
     case(np.squeeze, lambda x: (np.squeeze(x), x.squeeze(0), np.squeeze(x[:, :1])), (1, 3, 1)),
     case(np.expand_dims, lambda x: (np.expand_dims(x, -1), np.expand_dims(x, (0, 2))), M),

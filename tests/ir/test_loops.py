@@ -12,14 +12,14 @@ import diffiface as di
 from diffiface.ir import derivatives
 from diffiface.ir.interpret import interpreter
 from diffiface.ir.loops import recover_loops
-from diffiface.trace import Recorder
+from programs import recorder
 from random_loops import random_loop
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid value encountered in sqrt")
 
 
 def recorded(f, leaves):
-    return Recorder(lambda *x: (f(x if len(x) > 1 else x[0]), None), [f], len(leaves), 1)(leaves).program
+    return recorder(lambda *x: (f(x if len(x) > 1 else x[0]), None), len(leaves), 1)(leaves).program
 
 
 def run(program, *inputs):

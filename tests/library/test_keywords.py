@@ -128,10 +128,8 @@ REFUSED = {
     "order='k'": lambda x: x.T.ravel("k"),
     "order='a'": lambda x: x.T.reshape(9, order="a"),
     "integer variance": lambda x: np.var(x, dtype=int),
-    "integer logspace": lambda x: np.logspace(0, x[0], 3, dtype=int),
     "integer geomspace": lambda x: np.geomspace(1, x[0], 3, dtype=int),
     "integer arange": lambda x: np.arange(x[0, 0], 20, 1.5, dtype=int),
-    "a default that is changed": lambda x: distance.euclidean(x[0], x[1], x[2]),
 }
 
 

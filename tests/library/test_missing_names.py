@@ -52,7 +52,7 @@ def test_public_names_that_a_release_has_dropped():
         del linalg.cho_factor, linalg.expm, sparse.spmatrix, distance.cosine
         del special.erfcx, special.huber, special.polygamma, stats.cauchy, stats.dirichlet
     """
-    run(dropped, EVERYDAY, "from diffiface.trace.dispatch import BROKEN; assert not BROKEN, BROKEN")
+    run(dropped, EVERYDAY, "from diffiface.trace.recording import BROKEN; assert not BROKEN, BROKEN")
 
 
 def test_every_file_of_the_catalogue_loads():
@@ -65,13 +65,13 @@ def test_every_file_of_the_catalogue_loads():
 def test_a_file_of_the_catalogue_that_fails_costs_only_its_functions():
     refusal = """
         try:
-            di.gradient(lambda x: np.einsum("i,i", x, x), X)
+            di.gradient(lambda x: np.interp(x[0], [0, 9], [0, 1]), X)
         except di.UntraceableError as error:
-            assert "failed to load: diffiface.library.numpy.einsum" in str(error), error
+            assert "failed to load: diffiface.library.numpy.sampled" in str(error), error
         else:
             raise AssertionError("not refused")
     """
-    run("sys.modules['diffiface.library.numpy.einsum'] = None\n", EVERYDAY, refusal)
+    run("sys.modules['diffiface.library.numpy.sampled'] = None\n", EVERYDAY, refusal)
 
 
 @pytest.mark.parametrize("array_api", ["", "1"])

@@ -9,7 +9,7 @@ import diffiface as di
 from diffiface.ir import derivatives
 from diffiface.ir.core import Program
 from diffiface.ir.interpret import interpreter
-from diffiface.trace import Recorder
+from programs import recorder
 
 nan, inf = np.nan, np.inf
 
@@ -54,7 +54,7 @@ def test_sinc_is_smooth_at_zero():
     x = np.array([0, 1e-9, 1e-3, 0.318, 0.319])
     y = np.pi * x
     expected = np.pi**2 * (2 * special.spherical_jn(2, y) - special.spherical_jn(0, y)) / 3
-    program = Recorder(lambda x: (np.sinc(x).sum(), None), [], 1, 1)([x]).program
+    program = recorder(lambda x: (np.sinc(x).sum(), None), 1, 1)([x]).program
     slopes = Program(program.inputs, derivatives.gradient(program, 1).outputs[:1])
     assert_allclose(interpreter(derivatives.jvp(slopes, 1, 1))(x, np.ones(5))[0], expected, rtol=1e-13)
 
@@ -138,10 +138,7 @@ def test_a_new_order_needs_no_new_recording():
     "f",
     [
         lambda x: np.interp(0.5, x[::-1], x),
-        lambda x: np.pad(x, 5, "reflect", reflect_type="odd").sum(),
-        lambda x: np.quantile(x, 0.5, method="inverted_cdf", weights=[1, 2, 3]),
         lambda x: np.histogram(x, "auto")[1].sum(),
-        lambda x: np.vectorize(np.sum, signature="(n)->()")(x),
         lambda x: np.lib.stride_tricks.as_strided(x, (4,), (8,)).sum(),
     ],
 )

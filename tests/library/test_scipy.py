@@ -222,8 +222,6 @@ class Shifted(type(stats.norm)):
     [
         lambda x: special.kv(x, 1.0),
         lambda x: special.polygamma(x, 1.0),
-        lambda x: Shifted(name="norm").logpdf(x),
-        lambda x: stats.vonmises_line.logpdf(x, 2),
         lambda x: stats.skewnorm.cdf(x, 2),
         lambda x: stats.poisson.logpmf(x, 2),
         lambda x: stats.binom.logpmf(1, x, 0.5),

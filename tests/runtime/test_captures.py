@@ -1,20 +1,23 @@
 """A change in what a function captures is noticed at the next call, or else by `check`."""
 
 import argparse
+import collections
 import functools
-import threading
+import gc
+import itertools
 import types
+import warnings
 from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from numpy import zeros
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.interpolate import CubicSpline
 
 import diffiface as di
+from diffiface.runtime import watch
 
 X = np.array([1.0, 2.0])
 SCALE, WEIGHTS = 1.0, np.ones(2)
@@ -223,7 +226,11 @@ def named_key_of_a_large_dict(patch):
 @case
 def attribute_that_was_not_there(patch):
     model = Model()
-    return lambda x: getattr(model, "new", 1.0) * np.sum(x**2), lambda: setattr(model, "new", 3.0), "model"
+    return (
+        lambda x: getattr(model, "new", 1.0) * np.sum(x**2),
+        lambda: setattr(model, "new", 3.0),
+        "model.new",
+    )
 
 
 @case
@@ -250,6 +257,62 @@ def attribute_of_a_function(patch):
 
     f.k = 1.0
     return f, lambda: setattr(f, "k", 3.0), "f.k"
+
+
+@case
+def inside_a_spline(patch):
+    spline = CubicSpline([0, 1], [1, 1])
+    return lambda x: spline(0.0) * np.sum(x**2), lambda: spline.c.fill(3), "spline"
+
+
+@case
+def item_of_a_long_list(patch):
+    terms = [1.0] * 500
+    return lambda x: max(terms) * np.sum(x**2), lambda: terms.__setitem__(77, 3.0), "terms"
+
+
+@case
+def replaced_method(patch):
+    model = Model()
+    return lambda x: model(x), lambda: patch.setattr(Model, "__call__", tripled), "Model.__call__"
+
+
+def tripled(model, x):
+    return 3 * np.sum(x**2)
+
+
+@case
+def code_swapped_by_a_reload(patch):
+    def loss(model, x):
+        return np.sum(x**2)
+
+    name = f"the code of {loss.__qualname__}"
+    return lambda x: loss(None, x), lambda: setattr(loss, "__code__", tripled.__code__), name
+
+
+@case
+def global_that_hides_a_builtin(patch):
+    return lambda x: abs(-1) * np.sum(x**2), lambda: patch.setitem(globals(), "abs", lambda v: 3), "abs"
+
+
+@case
+def name_in_a_formula(patch):
+    return lambda x: eval("SCALE") * np.sum(x**2), lambda: patch.setitem(globals(), "SCALE", 3.0), "SCALE"
+
+
+@case
+def name_through_globals(patch):
+    def f(x):
+        return globals()["SCALE"] * np.sum(x**2)
+
+    return f, lambda: patch.setitem(globals(), "SCALE", 3.0), "SCALE"
+
+
+@case
+def function_without_source(patch):
+    names = {"np": np, "k": 1.0}
+    exec("def f(x): return k * np.sum(x**2)", names)
+    return names["f"], lambda: names.update(k=3.0), "k"
 
 
 @case
@@ -372,46 +435,64 @@ def test_a_name_that_only_a_later_branch_finds_is_watched():
         assert_allclose(prep.gradient(-X), 5)
 
 
-def test_names_that_another_thread_has_patched_are_no_change():
-    inside, done = threading.Event(), threading.Event()
+def test_one_entry_of_a_large_array_is_seen_at_the_first_call_and_at_the_start_of_a_fit(monkeypatch):
+    from diffiface.optimize import Objective
 
-    def fills(x):
-        y = zeros(2)
-        y[:] = x
-        return y @ y
+    monkeypatch.setattr(watch, "perf_counter", lambda: 0.0)  # so that no round falls due
+    monkeypatch.setitem(watch._PAUSES, watch.Schedule.LARGE, (0, 1.0))
+    data = np.ones(100_000)
+    objective = Objective(lambda x: data.max() * np.sum(x**2), X)
+    for data[7] in 2.0, 3.0:
+        start = X if data[7] == 2 else objective.x0
+        with warnings.catch_warnings(action="ignore"):
+            for _ in range(4):
+                assert_allclose(objective.jac(start), 2 * data[7] * X)
 
-    def waits(x):
-        if id(zeros) != real:
-            inside.set()
-            done.wait(60)
-        return fills(x)
 
-    real, prep = id(zeros), di.prepare(fills, X)
-    (thread := threading.Thread(target=di.gradient, args=(waits, X))).start()
-    try:
-        assert inside.wait(60)
-        assert_allclose(prep.gradient(X), 2 * X)
-    finally:
-        done.set()
-        thread.join()
+def test_one_entry_of_a_large_array_is_seen_once_time_has_passed(monkeypatch):
+    clock, data = itertools.count(), np.ones(100_000)
+    monkeypatch.setattr(watch, "perf_counter", lambda: next(clock))  # a round takes one tick
+    prep = di.prepare(lambda x: data.max() * np.sum(x**2), X)
+    prep.gradient(X)
+    data[7] = 3
+    with pytest.warns(UserWarning, match="data has changed"):
+        slopes = [prep.gradient(X)[0] for _ in range(11)]
+    assert slopes[-1] == 6
+
+
+def test_large_data_in_args_is_read_whole_at_every_call():
+    import pandas as pd
+
+    table, matrix = pd.DataFrame({"w": np.ones(9000)}), sparse.eye_array(9000, format="csr")
+    model = Model()
+    model.w = np.ones(9000)
+    for data, read, change in [
+        (table, lambda: table["w"].max(), lambda: table.loc.__setitem__((7, "w"), 3.0)),
+        (matrix, lambda: matrix.data.max(), lambda: matrix.data.put(7, 3)),
+        (model, lambda: model.w.max(), lambda: model.w.put(7, 3)),
+    ]:
+        prep = di.prepare(lambda x, data, read=read: read() * np.sum(x**2), X, data)
+        assert_allclose(prep.gradient(X, data), 2 * X)
+        change()
+        with pytest.warns(UserWarning, match="has changed"):
+            assert_allclose(prep.gradient(X, data), 6 * X)
 
 
 @pytest.mark.parametrize("op", ["gradient", "jacobian", "hvp", "hessian_operator"])
-def test_check_catches_what_a_call_does_not_see(op):
-    data, spline = np.ones(100_000), CubicSpline([0, 1], [1, 1])  # whose coefficients the code does not name
-    prep = di.prepare(lambda x: data[1] * spline(0.0) * np.sum(x**2), X, ops=op)
-    for change in lambda: data.put(1, 1 + 1e-9), lambda: spline.c.fill(3):
-        prep.check(0 * X + 1)
-        change()
-        with pytest.raises(di.PrepMismatchError, match="through args"):
-            prep.check(X)
+def test_check_catches_what_a_call_does_not_see(op, tmp_path):
+    (file := tmp_path / "scale").write_text("1")
+    prep = di.prepare(lambda x: float(file.read_text()) * np.sum(x**2), X, ops=op)
+    prep.check(0 * X + 1)
+    file.write_text("1.000000001")
+    with pytest.raises(di.PrepMismatchError, match="through args"):
+        prep.check(X)
     prep.check(X)
 
 
-def test_check_sees_a_change_that_only_the_derivative_shows():
-    data = np.ones(100_000)
-    prep = di.prepare(lambda x: (data[1] * np.sum(x), np.float32(1)), X, has_aux=True)
-    data[1] = 1 + 1e-8
+def test_check_sees_a_change_that_only_the_derivative_shows(tmp_path):
+    (file := tmp_path / "scale").write_text("1")
+    prep = di.prepare(lambda x: (float(file.read_text()) * np.sum(x), np.float32(1)), X, has_aux=True)
+    file.write_text("1.00000001")
     with pytest.raises(di.PrepMismatchError):
         prep.check(0 * X)
     assert_allclose(prep.gradient(X), 1 + 1e-8, 1e-14)
@@ -425,3 +506,39 @@ def test_check_is_quiet_at_an_optimum_and_on_a_new_branch(backend):
         return np.sum((p[0] * np.exp(-p[1] * t) - y) ** 2) if p[1] < 1 else p[0]
 
     assert di.prepare(f, X, backend=backend).check(np.array([1.7, 0.3])) is None
+
+
+def test_a_class_that_each_call_makes_is_no_change():
+    def f(x):
+        point = collections.namedtuple("Point", "a b")._make(x[:2])
+        return point.a * point.b
+
+    prep = di.prepare(f, np.ones(2))
+    gc.collect()
+    assert prep.gradient(np.array([2.0, 3.0])).tolist() == [3, 2]
+
+
+def test_a_mapping_that_is_written_in_python_is_watched_by_the_keys_that_were_read():
+    settings = collections.UserDict(scale=2.0, unused=1.0)
+    prep = di.prepare(lambda x: settings["scale"] * x.sum(), X)
+    settings["unused"] = 5.0
+    assert prep.gradient(X).tolist() == [2, 2]
+    settings["scale"] = 3.0
+    with pytest.warns(UserWarning, match="settings.* has changed"):
+        assert prep.gradient(X).tolist() == [3, 3]
+
+
+def test_an_attribute_whose_descriptor_only_sees_assignments():
+    class Resetting:
+        def __set__(self, instance, value):
+            vars(instance)["edges"] = value
+
+    class Graph:
+        edges = Resetting()
+
+    graph = Graph()
+    graph.edges = [(0, 1)]
+    prep = di.prepare(lambda x, graph: sum(x[i] * x[j] for i, j in graph.edges), X, graph)
+    graph.edges.append((1, 1))
+    with pytest.warns(UserWarning, match="edges has changed"):
+        assert prep.gradient(X, graph).tolist() == [2, 5]

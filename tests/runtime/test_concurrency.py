@@ -134,7 +134,7 @@ def test_threads_take_turns_with_the_forward_mode_of_torch():
     together(lambda x, _: close(prep.jvp(x, x), 2 * np.cos(x) * x), 20 * ROUNDS)
 
 
-def test_threads_prepare_with_interception_while_others_call():
+def test_threads_prepare_code_that_converts_while_others_call():
     sine, zeros = math.sin, np.zeros
 
     def f(x):
@@ -219,8 +219,7 @@ def f(x):
 
 def waiting(x):
     y = f(x)
-    if type(np) is not type(sys):
-        inside.set(), stop.wait()
+    inside.set(), stop.wait()
     return y
 
 def busy():
@@ -234,12 +233,11 @@ inside.wait()
 threading.Thread(target=busy).start()
 sys.setswitchinterval(1e-6)
 try:
-    assert not gc.isenabled()
     for delay in np.linspace(0, 0.03, 8):
         time.sleep(delay)
         if not (child := os.fork()):
             signal.alarm(100)
-            os._exit(not (type(np) is type(sys) and gc.isenabled() and di.prepare(f, x).gradient(x) == 1))
+            os._exit(not (gc.isenabled() and di.prepare(f, x).gradient(x) == 1))
         assert os.waitpid(child, 0)[1] == 0
 finally:
     stop.set()

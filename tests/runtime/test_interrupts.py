@@ -36,7 +36,7 @@ def plain(x):
     return np.sum(np.sin(x) * DATA)
 
 
-def intercepted(x):
+def converting(x):
     buffer, rebound = np.zeros(2), -DATA
     buffer[0], buffer[1], rebound[0] = math.sin(x[0]), cos(float(x[1])), x[2]
     return DATA[:2].dot(buffer) + rebound[0]
@@ -52,7 +52,7 @@ def branching(x):
 
 GRADIENTS = {
     plain: lambda x: np.cos(x) * DATA,
-    intercepted: lambda x: [np.cos(x[0]), -2 * np.sin(x[1]), 1],
+    converting: lambda x: [np.cos(x[0]), -2 * np.sin(x[1]), 1],
     stepped: lambda x: 3 * x**2 + np.prod(x) / x,
     branching: lambda x: 2 * x * int(x[0]),
 }
@@ -117,7 +117,7 @@ def sweep(action, check, counts=lambda frame: True, moments=MOMENTS):
 def tidies(frame):
     """Whether it is code that changes shared state, or puts it back."""
     files = "cleanup.py", "collector.py", "contextlib.py", "_ufunc_config.py", "host.py", "forward_ad.py"
-    return frame.f_code.co_filename.endswith(files) or frame.f_code.co_name in ("put", "withdraw", "close")
+    return frame.f_code.co_filename.endswith(files) or frame.f_code.co_name in ("put", "release", "close")
 
 
 @pytest.fixture(autouse=True)
@@ -129,7 +129,7 @@ def python_handles_sigint():
 
 
 @pytest.mark.parametrize("counts", [lambda frame: True, tidies], ids=["anywhere", "tidying"])
-@pytest.mark.parametrize("f", [plain, intercepted, stepped])
+@pytest.mark.parametrize("f", [plain, converting, stepped])
 def test_preparing(f, counts, monkeypatch):
     monkeypatch.setattr(collector, "LONG", 2)  # so that these short programs pause the collector too
     sweep(lambda: di.prepare(f, X), lambda: assert_allclose(di.gradient(f, X), GRADIENTS[f](X)), counts)
@@ -137,10 +137,10 @@ def test_preparing(f, counts, monkeypatch):
 
 def test_numpy_cannot_lose_an_interrupt_in_a_conversion():
     def f(x):
-        return intercepted(x) + DATA[np.argmax(x)]
+        return converting(x) + DATA[np.argmax(x)]
 
     def converts(frame):
-        return frame.f_code.co_name in ("__index__", "__float__", "__array__")
+        return frame.f_code.co_name in ("__index__", "__float__", "__array__", "plain")
 
     sweep(lambda: di.gradient(f, X), lambda: None, converts, moments=None)
 
@@ -200,7 +200,7 @@ def test_an_interrupt_in_a_finaliser_comes_through():
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends signals")
 def test_real_signals_at_random_times():
-    di.prepare(intercepted, X)
+    di.prepare(converting, X)
     before, handler = state(), signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
     callbacks, gc.callbacks[:] = gc.callbacks[:], []  # that of JAX can lose an interrupt in any code
     try:
@@ -208,13 +208,13 @@ def test_real_signals_at_random_times():
             with pytest.raises(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, delay)
                 for _ in range(200):
-                    di.prepare(intercepted, X)
+                    di.prepare(converting, X)
             assert state() == before
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
         gc.callbacks[:] = callbacks
-    assert_allclose(di.prepare(intercepted, X).gradient(X), GRADIENTS[intercepted](X))
+    assert_allclose(di.prepare(converting, X).gradient(X), GRADIENTS[converting](X))
 
 
 @pytest.mark.parametrize("kind", [KeyboardInterrupt, ZeroDivisionError])

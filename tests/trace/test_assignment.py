@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import diffiface as di
 from agreement import FIRST, SECOND, agrees, assert_right, collector, refused, weighted
-from diffiface.trace import Recorder
+from programs import recorder
 
 DATA = np.linspace(1, 2, 6)
 PROGRAMS, program = collector()
@@ -279,7 +279,7 @@ def test_filling_a_buffer_takes_linear_work(rows):
                 y[k] = y[k - 1] * x[0] + x[1]
             return y.sum(), None
 
-        return sum(node.size for node in Recorder(f, [f], 1, 1)([FIRST]).program.nodes)
+        return sum(node.size for node in recorder(f, 1, 1)([FIRST]).program.nodes)
 
     assert entries(400) < 2.1 * entries(200)
 
@@ -354,22 +354,6 @@ def test_shape_and_flags_can_be_set():
     assert given.flags.writeable
 
 
-def test_a_captured_array_takes_no_traced_values_and_stays_an_array():
-    work = {"buffer": np.zeros(6)}
-
-    def assigned(x):
-        work["buffer"][:] = x  # here
-        return work["buffer"].sum()
-
-    def added(x):
-        work["buffer"] += x  # here
-        return work["buffer"].sum()
-
-    refused(assigned, "np.zeros")
-    refused(added, "add", "np.zeros")
-    assert type(work["buffer"]) is np.ndarray
-
-
 def test_a_captured_array_takes_values_without_a_derivative():
     work = np.zeros(6)
 
@@ -382,15 +366,21 @@ def test_a_captured_array_takes_values_without_a_derivative():
     agrees(f, None, DATA)
 
 
-def test_a_view_that_cannot_be_followed_is_refused_even_where_the_values_agree():
+def test_a_view_by_way_of_another_dtype():
     def f(x):
         y = np.zeros(6)
         other = y.view(np.int64).view(float)
         y[:] = x
-        return other.sum()
+        return other
 
-    with pytest.raises(di.UntraceableError):
-        di.gradient(f, np.zeros(6))
+    def as_integers(x):
+        y = np.zeros(6)
+        bits = y.view(np.int64)
+        y[:] = x
+        return y @ (bits > 0)  # here
+
+    agrees(f)
+    refused(as_integers, "int64")
 
 
 def test_a_result_is_what_the_array_held_at_the_end():

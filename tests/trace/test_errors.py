@@ -134,7 +134,7 @@ def test_an_out_that_cannot_take_the_gradient(out):
         di.prepare(squares, A).gradient(A, out=out)
 
 
-@pytest.mark.parametrize(("f", "cause"), [(integral, "plain float"), (spectrum, "numpy.fft.fft")])
+@pytest.mark.parametrize(("f", "cause"), [(integral, "scipy.integrate.quad"), (spectrum, "numpy.fft.fft")])
 def test_a_refusal_names_the_line_the_cause_and_a_remedy(backend, f, cause):
     for operator in di.prepare, di.gradient:
         with pytest.raises(di.UntraceableError) as caught:
@@ -200,20 +200,17 @@ def test_the_exceptions_of_a_plain_call_pass_through(f):
 
 
 def test_a_kept_tracer_cannot_be_used_later():
-    hidden = queue.SimpleQueue()  # a list would get the plain value afterwards
+    def kept():
+        hidden = queue.SimpleQueue()  # a list would get the plain value afterwards
+        di.gradient(lambda x: hidden.put(x[0] * 2) or squares(x), A)
+        return hidden.get()
 
-    def f(x):
-        hidden.put(x[0] * 2)
-        return squares(x)
-
-    di.gradient(f, A)
-    kept = [hidden.get()]
     for use in float, np.asarray, np.sin, bool, lambda old: old + 1:
         with pytest.raises(di.UntraceableError, match="kept"):
-            use(kept[0])
-    for g in lambda x: x * kept[0], lambda x: kept[0] * x, lambda x: kept[0]:
+            use(kept())
+    for use in lambda old, x: x * old, lambda old, x: old * x, lambda old, x: old:
         with pytest.raises(di.UntraceableError, match="kept"):
-            di.gradient(g, 1.0)
+            di.gradient(functools.partial(use, kept()), 1.0)
 
 
 def test_a_function_that_draws_random_numbers_or_keeps_state_is_not_prepared(backend):
@@ -227,10 +224,11 @@ def test_a_function_that_draws_random_numbers_or_keeps_state_is_not_prepared(bac
             di.prepare(f, A, backend=backend)
 
 
-def test_a_random_function_is_not_prepared_where_its_value_hides_the_draw():
+def test_a_draw_is_not_frozen_where_the_value_hides_it():
     rng = np.random.default_rng(0)
-    with pytest.raises(di.UntraceableError, match="random numbers or keeps state"):
-        di.prepare(lambda x: x @ rng.normal(size=3), np.zeros(3))
+    with pytest.warns(UserWarning, match="draws from rng"):
+        prep = di.prepare(lambda x: x @ rng.normal(size=3), np.zeros(3))
+    assert len({prep.gradient(np.zeros(3))[0] for _ in range(4)}) == 4
 
 
 def test_state_that_shows_only_in_aux_is_not_frozen():

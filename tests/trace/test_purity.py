@@ -47,15 +47,14 @@ DRAWS = {
 }
 
 
-@pytest.mark.parametrize("at", [-1.0, 0.0])
 @pytest.mark.parametrize("source", DRAWS)
-def test_a_draw_on_a_later_branch_is_not_frozen(source, at):
+def test_a_draw_on_a_later_branch_is_not_frozen(source):
     draw = DRAWS[source]()
     prep = di.prepare(lambda x: x**2 if x > 0 else x * draw(), 1.0)
-    assert prep.gradient(at) != 0  # one draw, for this call alone
+    assert prep.gradient(-1.0) != 0  # one draw, for this call alone
     for _ in range(2):
         with pytest.raises(di.UntraceableError, match="would freeze"):
-            prep.gradient(at)
+            prep.gradient(-1.0)
     assert prep.gradient(3.0) == 6
 
 
@@ -68,15 +67,16 @@ def test_a_draw_under_a_later_setting_is_not_frozen(source):
         prep.gradient(1.0, True)
 
 
+@pytest.mark.parametrize("start", [0.0, 1.0], ids=["first branch", "later branch"])
 @pytest.mark.parametrize("source", DRAWS)
-def test_a_draw_that_the_value_hides(source):
+def test_a_draw_that_the_value_hides(source, start):
     draw = DRAWS[source]()
     is_count = source in ("count", "counter")
     with (pytest.raises if is_count else pytest.warns)(
         di.UntraceableError if is_count else UserWarning, match="would freeze"
     ):
-        prep = di.prepare(lambda x: (x[0] - 0.3) * draw() + x[1], X)
-        assert prep.gradient(X)[0] != prep.gradient(X)[0]
+        prep = di.prepare(lambda x: x**2 if x > 0 else x * draw(), start)
+        assert len({prep.gradient(0.0) for _ in range(5)}) == 5
 
 
 def test_a_draw_that_never_matters_is_not_refused():
@@ -171,13 +171,8 @@ def test_an_iterator_serves_one_run_of_the_function(kind):
         return sum(v * math.exp(x) for v in data) + x
 
     make = ITERATORS[kind]
-    assert di.gradient(lambda x, data: sum(v * x for v in data), 0.0, make()) == 3
     captured = make()
-    for f, args in (exponential, [make()]), (lambda x: exponential(x, captured), []):
-        with pytest.raises(
-            di.UntraceableError, match=r"(args\[0\]|captured) is an iterator that has run out"
-        ):
-            di.gradient(f, 0.0, *args)
+    assert di.gradient(exponential, 0.0, make()) == di.gradient(lambda x: exponential(x, captured), 0.0) == 4
     for f in exponential, lambda x, data: sum(v * x for v in data):
         with pytest.raises(di.UntraceableError):
             di.prepare(f, 0.0, make())
@@ -198,27 +193,18 @@ def test_an_iterator_whose_items_are_kept_or_that_is_made_afresh(run):
     assert run(lazy, 0.0) == run(afresh, 0.0) == 3 and model.source is source
 
 
-def test_a_file_or_a_queue_that_a_restart_empties():
+def test_a_one_off_call_reads_a_file_or_a_queue_once():
     file, waiting = io.StringIO("1\n2\n"), [1.0, 2.0]
     for read in lambda: map(float, file), lambda: [waiting.pop() for _ in list(waiting)]:
-        with pytest.raises(di.UntraceableError, match="a file or a queue is used up"):
-            di.gradient(lambda x, read=read: math.exp(x) * sum(read()), 0.0)
+        assert di.gradient(lambda x, read=read: math.exp(x) * sum(read()), 0.0) == 3
 
 
 @pytest.mark.parametrize("source", DRAWS)
-def test_a_one_off_call_that_starts_again_skips_no_count(source):
+def test_a_one_off_call_skips_no_draw(source):
     draw = DRAWS[source]()
-
-    def f(x):
-        factor = draw()
-        return factor * math.exp(x), factor
-
-    if source in ("count", "iterator", "counter"):
-        with pytest.raises(di.UntraceableError, match="not the result of the first call"):
-            di.gradient(f, 0.0, has_aux=True)
-    else:  # any draw is as good as the first
-        (y, factor), g = di.value_and_gradient(f, 0.0, has_aux=True)
-        assert y == g == factor
+    expected = [draw() for _ in range(3)]
+    draw = DRAWS[source]()
+    assert [di.gradient(lambda x: draw() * math.exp(x), 0.0) for _ in range(3)] == expected
 
 
 # What the function stores

@@ -179,7 +179,7 @@ def test_an_attribute_is_a_setting_that_may_change(base):
     x.scale, x.weights = 2.0, np.ones(2)
     prep = di.prepare(lambda p: p.scale * p.weights.sum() * p[0], x)
     x.scale = 3.0
-    assert prep.gradient(x)[0] == 6
+    assert prep.gradient(x)[0] == prep.gradient(x)[0] == 6
     x.weights[:] = 2
     with pytest.warns(UserWarning, match=r"x\.weights has changed"):
         assert prep.gradient(x)[0] == 12

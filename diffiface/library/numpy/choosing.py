@@ -8,8 +8,9 @@ from typing import Any
 from ..._util.libraries import np
 from ...trace.dispatch import implements
 from ...trace.recording import Unsupported
+from ...trace.shadows import writable
 from ...trace.tracer import ArrayTracer
-from ...trace.values import lift, lift_all, recording_of, static, tracers_in, values_of
+from ...trace.values import lift, lift_all, recording_of, static, values_of
 from .shapes import wrapped
 from .sorting import key_along_axis
 
@@ -43,20 +44,20 @@ def compress(condition: Any, a: Any, axis: Any = None) -> Any:
     return np.take(a, np.flatnonzero(condition), axis)
 
 
-implements(np.extract)(lambda condition, arr: compress(condition, arr))
-
-
 def _writes(function: Callable[..., Any]) -> Callable[[Callable[..., None]], None]:
     """Define a function that writes into its first argument."""
 
     def register(write: Callable[..., None]) -> None:
         @implements(function, exact=True)
         def checked(*args: Any, **options: Any) -> None:
-            if not args or type(args[0]) is not ArrayTracer:
-                tracers = list(tracers_in((args, options)))
-                recording_of(tracers).escape(any(tracer.active for tracer in tracers), writes=True)
-                raise Unsupported("a target that is a plain array, or is given by name")
+            if not args or not isinstance(args[0], np.ndarray):
+                raise Unsupported("a target that is given by name")
             target, *rest = args
+            if (
+                type(target) is not ArrayTracer
+                and (target := writable(recording_of((rest, options)), target)) is None
+            ):
+                raise Unsupported(f"a target of the dtype {args[0].dtype}")
             function(target.value.copy(), *values_of(rest), **values_of(options))  # NumPy's own exceptions
             write(target, *rest, **options)
 

@@ -16,7 +16,7 @@ from ...ir.core import DType, Shape
 from ...trace.dispatch import WITH_COMPLEX, call_function, call_ufunc
 from ...trace.methods import astype
 from ...trace.recording import Recording, Unsupported
-from ...trace.tracer import HOOKS, ArrayTracer, Tracer
+from ...trace.tracer import HANDLERS, ArrayTracer, Tracer, lend
 from ...trace.values import TRACERS, is_traced, tracers_in, values_of
 
 #: These move, choose or test entries, or give a real result.
@@ -91,16 +91,10 @@ class ComplexTracer(Tracer):
 
     def plain(self, what: str) -> Any:
         self._real.plain(what)
-        value = self.value
-        if self.shape and self.recording.open:
-            self.recording.lent.append((value, value.copy(), self.recording.site()))
-        return value
+        return lend(self.recording, self.value, self.recording.site()) if self.shape else self.value
 
     def is_leftover(self) -> bool:
         return bool(self._real.is_leftover())
-
-    def _escape(self) -> None:
-        self._real._escape()
 
     def __getitem__(self, key: Any) -> Any:
         return as_complex(self._real[key])
@@ -177,4 +171,4 @@ def follow(recording: Recording, function: Callable[..., Any], args: Any, option
     return found if function in (np.real, np.real_if_close) else found.copy("K")
 
 
-HOOKS["complex"] = follow
+HANDLERS["complex"] = follow

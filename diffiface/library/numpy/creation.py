@@ -1,4 +1,4 @@
-"""Making arrays. A new float array is a tracer, so that it can be filled with traced values later."""
+"""Making arrays of traced values, or in the shape of them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 
 from ..._util.libraries import np
 from ...ir.core import FLOAT32, FLOAT64, constant
-from ...trace.dispatch import FUNCTIONS, METHODS, implements, implements_method
+from ...trace.dispatch import FUNCTIONS, implements
+from ...trace.objects import as_objects
 from ...trace.values import (
     apply,
     conform,
@@ -27,8 +28,8 @@ def _converts(function: Callable[..., Any]) -> None:
     def convert(a: Any = None, *args: Any, object: Any = None, like: Any = None, **options: Any) -> Any:
         (a,) = lift_all(object if a is None else a)
         value = function(a.value, *args, **options)
-        if value.dtype.kind == "O":  # the caller wants entries of any kind, and a tracer holds them all
-            return a.copy()
+        if value.dtype.kind == "O":
+            return as_objects(a).reshape(value.shape)
         require_real(value.dtype)
         return apply(lambda x: conform(x, value.shape, value.dtype), a, value=value)
 
@@ -52,7 +53,7 @@ def _buffer(near: Any, made: Any) -> Any:
 
 
 def _from_sizes(function: Callable[..., Any], instead: Any = None) -> None:
-    """For a function of sizes. Where none is traced, only interception brings a call to the recorder."""
+    """Define a function of sizes, for the calls in which one of those is traced."""
 
     @implements(function, exact=True)
     def make(*args: Any, like: Any = None, **options: Any) -> Any:
@@ -118,21 +119,6 @@ def linspace(
     return points, span / (num - endpoint) if num > endpoint else None  # None keeps NumPy's NaN
 
 
-@implements(np.logspace)
-def logspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
-    axis: int = 0,
-) -> Any:
-    require_float(dtype)
-    start, stop, base = np.broadcast_arrays(*lift_all(start, stop, base))
-    return np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis)
-
-
 @implements(np.geomspace)
 def geomspace(
     start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
@@ -156,8 +142,3 @@ def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
     arrays = [lift_all(a)[0] if holds_tracers(a) else np.asarray(a) for a in args]
     shape = np.broadcast_shapes(*[a.shape for a in arrays])
     return tuple([a if a.shape == shape else np.broadcast_to(a, shape) for a in arrays])
-
-
-# Methods of plain arrays, which dispatch does not see. A copy is made in order to be written to.
-implements_method(np.ndarray, "dot", exact=True)(lambda self, b: np.dot(self, b))
-METHODS.update({(np.ndarray, name): getattr(np.ndarray, name) for name in ("copy", "astype", "flatten")})

@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..._util.libraries import np
 from ...ir.primitives.picking import pick
 from ...ir.primitives.structure import embed
-from ...trace.dispatch import NAMESPACES, implements
-from ...trace.recording import Unsupported
+from ...trace.dispatch import implements
+from ...trace.recording import Undefined, Unsupported
 from ...trace.values import apply, holds_tracers, lift, lift_all, rearrange, recording_of, static
 from .polynomials import refuse_trimming
 from .shapes import part
@@ -49,19 +49,10 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     return _in_runs(np.concatenate([arr, added], axis), np.argsort(np.argsort(new, kind="stable")), axis)
 
 
-@implements(np.resize)
-def resize(a: Any, new_shape: Any) -> Any:
-    if not np.size(a):
-        raise Unsupported("an empty array")
-    a = lift(recording_of((a, new_shape)), a)
-    places = np.resize(np.arange(a.size), static(new_shape))
-    return _in_runs(a.ravel(), places.ravel(), 0).reshape(places.shape)
-
-
 @implements(np.trim_zeros)
 def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     if filt.ndim != 1:
-        raise Unsupported("several axes")
+        raise Undefined("several axes")
     if not np.size(axis):
         return filt
     refuse_trimming(filt)
@@ -86,7 +77,7 @@ def _border(a: Any, axis: int, width: int, side: int, mode: str, option: Any) ->
     places = np.pad(np.arange(n), width, mode)  # type: ignore[call-overload]
     copied = np.take(a, places[-width:] if side else places[:width], axis)
     if option == "odd" and width > n - (mode == "reflect"):
-        raise Unsupported("an odd reflection that is wider than the array")
+        raise Undefined("an odd reflection that is wider than the array")
     return 2 * edge - copied if option == "odd" else copied
 
 
@@ -95,7 +86,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
     recording = recording_of((array, pad_width, options))
     a, widths = lift(recording, array), static(pad_width)
     if callable(mode) or (mode in ("mean", "median", "linear_ramp") and a.dtype.kind != "f"):
-        raise Unsupported("a function as the mode" if callable(mode) else "integers")
+        raise Undefined("a function as the mode" if callable(mode) else "integers")
     if isinstance(widths, dict):
         by_axis = {axis % a.ndim: width for axis, width in widths.items()}
         widths = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(a.ndim)]
@@ -121,9 +112,6 @@ def diag(v: Any, k: Any = 0) -> Any:
     n, first = v.size + abs(k), k if k >= 0 else -k * (v.size - k)
     key = (range(first, first + v.size * (n + 1), n + 1),)
     return apply(lambda x: embed([x], [key], (n * n,)), v).reshape(n, n)
-
-
-implements(np.diagflat)(lambda v, k=0: diag(np.ravel(v), k))
 
 
 def _lower(m: Any, k: int) -> Any:
@@ -182,9 +170,6 @@ def sliding_window_view(
     for width, k in zip(widths, axes):
         x = np.stack([part(x, k, start, start + x.shape[k] - width + 1) for start in range(width)], -1)
     return x
-
-
-NAMESPACES.append("numpy.lib.stride_tricks")
 
 
 @implements(np.lib.stride_tricks.as_strided, exact=True)

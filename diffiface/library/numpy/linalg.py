@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from ..._util.libraries import np
@@ -11,7 +10,7 @@ from ...ir.primitives import decompositions as d
 from ...ir.primitives import linalg as la
 from ...ir.primitives.structure import broadcast_to, reshape
 from ...trace.dispatch import implements
-from ...trace.recording import Unsupported
+from ...trace.recording import Undefined, Unsupported
 from ...trace.values import apply, apply_several, lift_all, static, values_of
 from .complex_dtype import in_dtype_of
 
@@ -157,7 +156,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: An
     if not compute_uv:
         return svdvals(symmetric(a, True) if hermitian else a)
     if hermitian:
-        raise Unsupported("hermitian=True")
+        raise Undefined("hermitian=True")
     return svd_by(d.routine(np.linalg.svd, full_matrices=bool(full_matrices)), a, bool(full_matrices))
 
 
@@ -179,7 +178,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
 def cutoffs(**given: Any) -> dict[str, Any]:
     """Tolerances as part of a routine."""
     if any(np.ndim(value) for value in given.values()):
-        raise Unsupported("an array of tolerances")
+        raise Undefined("an array of tolerances")
     return {name: value if value is None else float(static(value)) for name, value in given.items()}
 
 
@@ -211,33 +210,3 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: Any = False, *, rtol: Any = 
     s = svd(A, compute_uv=False, hermitian=hermitian)
     rtol = max(np.shape(A)[-2:]) * np.finfo(s.dtype).eps if rtol is None else rtol
     return np.sum(s > np.expand_dims(s.max(-1) * rtol if tol is None else tol, -1), -1)
-
-
-@implements(np.linalg.matrix_power)
-def matrix_power(a: Any, n: Any) -> Any:
-    n = int(n)
-    (a,) = lift_all(a)
-    if n <= 0:
-        return matrix_power(inv(a), -n) if n else None
-    if n == 1:
-        return a
-    even = matrix_power(a @ a, n // 2)
-    return even @ a if n % 2 else even
-
-
-implements(np.linalg.diagonal)(lambda x, *, offset=0: np.diagonal(x, offset, -2, -1))
-implements(np.linalg.matrix_transpose)(lambda x: x.mT)
-
-
-@implements(np.linalg.tensorsolve)
-def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
-    a, b = lift_all(a, b)
-    if axes is not None:
-        a = np.moveaxis(a, static(axes), range(-len(axes), 0))
-    return solve(a.reshape(b.size, b.size), b.ravel()).reshape(a.shape[b.ndim - a.ndim :])
-
-
-@implements(np.linalg.tensorinv)
-def tensorinv(a: Any, ind: Any = 2) -> Any:
-    (a,) = lift_all(a)
-    return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])

@@ -1,13 +1,13 @@
-"""Functions that call the user's own, and `np.r_` and `np.c_`, which NumPy's dispatch does not see."""
+"""`np.vectorize`, `np.r_` and `np.c_`, which NumPy's dispatch does not see."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from ..._util.libraries import np
-from ...trace.dispatch import FORWARD_KEYWORDS, implements, implements_method
-from ...trace.recording import Unsupported
+from ...trace import invoke
+from ...trace.dispatch import FORWARD_KEYWORDS, implements_method
+from ...trace.recording import Undefined, Unsupported
 from ...trace.values import holds_tracers, lift, recording_of, static, values_of
 
 FORWARD_KEYWORDS.update([np.apply_along_axis, np.piecewise, np.vectorize.__call__])
@@ -19,57 +19,10 @@ def _gathered(recording: Any, results: list[Any], shape: tuple[int, ...], dtype:
     return np.stack(parts).astype(dtype or parts[0].dtype).reshape(shape + parts[0].shape)
 
 
-def _kept(recording: Any, result: Any) -> Any:
-    """A copy, since the function may fill the same buffer at each call."""
-    return lift(recording, result).copy()
-
-
-@implements(np.apply_along_axis, exact=True)
-def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **options: Any) -> Any:
-    recording = recording_of((arr, args, options))
-    rows = np.moveaxis(lift(recording, arr), axis, -1)
-    shape, axis = rows.shape[:-1], axis % rows.ndim
-    if 0 in shape:
-        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
-    results = [_kept(recording, func1d(rows[index], *args, **options)) for index in np.ndindex(shape)]
-    found = _gathered(recording, results, shape)
-    own = range(len(shape), found.ndim)
-    return found.transpose([*range(axis), *own, *range(axis, len(shape))])
-
-
-@implements(np.apply_over_axes, exact=True)
-def apply_over_axes(func: Callable[..., Any], a: Any, axes: Any) -> Any:
-    for axis in np.atleast_1d(static(axes)).tolist():
-        axis += a.ndim * (axis < 0)
-        found = func(a, axis)
-        if np.ndim(found) not in (a.ndim, a.ndim - 1):
-            raise ValueError("function is not returning an array of the correct shape")
-        a = found if np.ndim(found) == a.ndim else np.expand_dims(found, axis)
-    return a
-
-
-@implements(np.piecewise, exact=True)
-def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **options: Any) -> Any:
-    recording = recording_of((x, condlist, funclist, args, options))
-    x, conditions = lift(recording, x), lift(recording, condlist).astype(bool)
-    np.piecewise(x.value, conditions.value, [0] * len(funclist))  # NumPy's own exceptions
-    if not conditions.ndim or (conditions.ndim == 1 and x.ndim):
-        conditions = conditions[None]
-    masks = [*conditions, ~np.any(conditions, 0)]
-    shape, x = x.shape, np.atleast_1d(x)
-    y = lift(recording, np.zeros(x.shape, x.dtype)).copy()
-    for mask, piece in zip(map(np.atleast_1d, masks), funclist):
-        if not callable(piece):
-            y[mask] = piece
-        elif (chosen := x[mask]).size:  # the function sees only its own entries, so the mask is guarded
-            y[mask] = piece(chosen, *args, **options)
-    return y.reshape(shape)
-
-
 @implements_method(np.vectorize, "__call__", exact=True)
 def vectorized(self: Any, *args: Any, **options: Any) -> Any:
     if self.signature is not None:
-        raise Unsupported("a signature")
+        raise Undefined("a signature")
     recording = recording_of((args, options))
     given: dict[Any, Any] = dict(enumerate(args)) | options
     mapped = {
@@ -84,21 +37,24 @@ def vectorized(self: Any, *args: Any, **options: Any) -> Any:
     results = []
     for index in np.ndindex(shape):
         entries = given | {key: _as_python(array, index) for key, array in mapped.items()}
-        results.append(self.pyfunc(*[entries.pop(k) for k in range(len(args))], **entries))
+        results.append(invoke(self.pyfunc, *[entries.pop(k) for k in range(len(args))], **entries))
     several = isinstance(results[0], tuple)
     columns = list(zip(*results)) if several else [results]
-    if any(np.ndim(column[0]) for column in columns):
-        raise Unsupported("a function that returns arrays")
+    if not all(_is_number(column[0]) for column in columns):
+        raise Undefined("a function that does not return numbers")
     dtypes = [None if code == "O" else code for code in self.otypes or "O" * len(columns)]
     found = [_gathered(recording, list(column), shape, dtype) for column, dtype in zip(columns, dtypes)]
     if not self.otypes:  # NumPy finds the dtype by a call on its own scalars, where float32 stays float32
         first = given | {key: array[(0,) * len(shape)] for key, array in mapped.items()}
         if any(array.dtype.itemsize < 8 for array in mapped.values()):
-            probe = self.pyfunc(*[first.pop(k) for k in range(len(args))], **first)
-            found = [
-                a.astype(np.result_type(values_of(p))) for a, p in zip(found, probe if several else [probe])
-            ]
+            probe = invoke(self.pyfunc, *[first.pop(k) for k in range(len(args))], **first)
+            samples = probe if isinstance(probe, tuple) else [probe]
+            found = [a.astype(np.result_type(values_of(sample))) for a, sample in zip(found, samples)]
     return tuple(found) if several else found[0]
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | np.generic) or (isinstance(value, np.ndarray) and not value.ndim)
 
 
 def _as_python(array: Any, index: tuple[int, ...]) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from ..._util.libraries import np
@@ -13,18 +12,6 @@ from ...trace.values import lift_all, static, values_of
 
 def _filled(a: Any, fill: Any) -> Any:
     return np.where(np.isnan(a), fill, a) if a.dtype.kind == "f" else a
-
-
-def _with_filled(function: Callable[..., Any], plain: Callable[..., Any], fill: float) -> None:
-    @implements(function)
-    def filled(a: Any, *args: Any, **options: Any) -> Any:
-        return plain(_filled(lift_all(a)[0], fill), *args, **options)
-
-
-_with_filled(np.nansum, np.sum, 0)
-_with_filled(np.nanprod, np.prod, 1)
-_with_filled(np.nancumsum, np.cumsum, 0)
-_with_filled(np.nancumprod, np.cumprod, 1)
 
 
 def _counted(a: Any, where: Any) -> tuple[Any, Any]:
@@ -48,11 +35,6 @@ def nanvar(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **
         return found
     # With no degree of freedom left, `var` gives infinity and `nanvar` NaN.
     return np.where(np.sum(where, axis).reshape(found.shape) > ddof, found, np.nan)
-
-
-@implements(np.nanstd)
-def nanstd(a: Any, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
-    return np.sqrt(nanvar(a, axis, dtype, **options))
 
 
 def _extremes(ufunc: Any, function: Any, position: Any, plain: Any, plain_position: Any, fill: float) -> None:

@@ -34,31 +34,17 @@ def _of_matrices(x: Any, ord: Any) -> Any:
     return sizes.sum(-1) if ord == "nuc" or not x.size else sizes.max(-1) if ord > 0 else sizes.min(-1)
 
 
-def _norm(x: Any, ord: Any, axis: Any, keepdims: Any, matrices: bool) -> Any:
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     (x,), ord = floats(x), static(ord)
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(static(axis), x.ndim)
     if ord in (None, "fro", "f"):
         found = _of_vectors(x, 2, tuple(sorted(axes)))
-    elif matrices and len(axes) == 2:
+    elif len(axes) == 2:
         found = _of_matrices(np.moveaxis(x, axes, (-2, -1)), ord)
     else:
         found = _of_vectors(x, ord, tuple(sorted(axes)))
     return found.reshape([1 if k in axes else n for k, n in enumerate(x.shape)]) if keepdims else found
-
-
-@implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    return _norm(x, ord, axis, keepdims, True)
-
-
-@implements(np.linalg.vector_norm)
-def vector_norm(x: Any, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    return _norm(x, ord, axis, keepdims, False)
-
-
-@implements(np.linalg.matrix_norm)
-def matrix_norm(x: Any, *, keepdims: Any = False, ord: Any = "fro") -> Any:
-    return _norm(x, ord, (-2, -1), keepdims, True)
 
 
 @implements(np.linalg.cond)
@@ -68,5 +54,5 @@ def cond(x: Any, p: Any = None) -> Any:
         s = svdvals(x)
         found = s.min(-1) / s.max(-1) if p == -2 else s.max(-1) / s.min(-1)
     else:
-        found = matrix_norm(x, ord=p) * matrix_norm(apply(la.inv, x), ord=p)
+        found = norm(x, p, (-2, -1)) * norm(apply(la.inv, x), p, (-2, -1))
     return checked(found)  # NumPy has its own answer for a singular matrix

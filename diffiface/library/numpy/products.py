@@ -39,7 +39,7 @@ def _product(a: Any, b: Any, value: Any) -> Any:
     return apply(build, a, b, value=value)
 
 
-@implements(np.matmul, np.linalg.matmul, exact=True)
+@implements(np.matmul, exact=True)
 def matmul(a: Any, b: Any) -> Any:
     a, b = lift_all(a, b)
     return _product(a, b, np.matmul(a.value, b.value))
@@ -68,7 +68,7 @@ def vdot(a: Any, b: Any) -> Any:
     return a.ravel() @ b.ravel()
 
 
-@implements(np.outer, np.linalg.outer)
+@implements(np.outer)
 def outer(a: Any, b: Any) -> Any:
     a, b = lift_all(a, b)
     return a.ravel()[:, None] * b.ravel()
@@ -79,24 +79,7 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
     return np.sum(np.diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
-@implements(np.linalg.trace)
-def trace_of_last(x: Any, *, offset: int = 0, dtype: Any = None) -> Any:
-    return trace(x, offset, -2, -1, dtype)
-
-
-@implements(np.linalg.multi_dot)
-def multi_dot(arrays: Any) -> Any:
-    chain = lift_all(*arrays)
-    while len(chain) > 1:
-        # Taking the longest inner axis first keeps the intermediate results small.
-        k = max(
-            range(len(chain) - 1), key=lambda k: (chain[k].ndim + chain[k + 1].ndim < 4, chain[k].shape[-1])
-        )
-        chain[k : k + 2] = [chain[k] @ chain[k + 1]]
-    return chain[0]
-
-
-@implements(np.tensordot, np.linalg.tensordot)
+@implements(np.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     (a, b), axes = lift_all(a, b), static(axes)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
@@ -115,7 +98,7 @@ def kron(a: Any, b: Any) -> Any:
     return (a * b).reshape([m * n for m, n in zip(left, right)])
 
 
-@implements(np.cross, np.linalg.cross)
+@implements(np.cross)
 def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None) -> Any:
     if axis is not None:
         axisa = axisb = axisc = axis
@@ -128,7 +111,7 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
     return np.stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], z], axisc)
 
 
-@implements(np.vecdot, np.linalg.vecdot)
+@implements(np.vecdot)
 def vecdot(a: Any, b: Any, *, axis: int = -1, keepdims: bool = False) -> Any:
     a, b = lift_all(a, b)
     total = np.sum(np.moveaxis(a, axis, -1) * np.moveaxis(b, axis, -1), -1)

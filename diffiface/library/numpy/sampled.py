@@ -65,16 +65,6 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     return found[0] if len(axes) == 1 else tuple(found)
 
 
-@implements(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    y, given = lift_all(y, dx if x is None else x)
-    if x is not None and given.ndim == 1:
-        dx = np.diff(given).reshape([-1 if k == axis % y.ndim else 1 for k in range(y.ndim)])
-    elif x is not None:
-        dx = np.diff(given, axis=axis)
-    return np.sum(dx * (part(y, axis, 1, None) + part(y, axis, None, -1)) / 2.0, axis)
-
-
 @implements(np.unwrap)
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
     def turns(p: Any, discont: Any, period: Any) -> Any:

@@ -30,13 +30,21 @@ def _needs_the_form_and_an_option(function: Callable[..., Any], option: str) -> 
 
 
 _function: Any
-for _function in np.shape, np.ndim, np.result_type, np.iscomplexobj, np.isrealobj:
+for _function in np.shape, np.ndim, np.result_type, np.iscomplexobj, np.isrealobj, np.finfo, np.iinfo:
     _only_needs_the_form(_function)
-for _function in np.common_type, np.can_cast, np.diag_indices_from:
+for _function in np.common_type, np.can_cast, np.diag_indices_from, np.may_share_memory, np.shares_memory:
     _only_needs_the_form(_function)
 _needs_the_form_and_an_option(np.size, "axis")
 _needs_the_form_and_an_option(np.tril_indices_from, "k")
 _needs_the_form_and_an_option(np.triu_indices_from, "k")
+
+
+@implements(np.min_scalar_type, exact=True)
+def min_scalar_type(a: Any) -> Any:
+    if a.ndim or a.dtype.kind != "f":
+        return np.min_scalar_type(a.value if a.ndim else static(a))
+    static([abs(a) < limit for limit in (65000, np.float64(3.4e38), np.inf)])  # where NumPy's answer changes
+    return np.min_scalar_type(a.value)
 
 
 def _keeps_the_order(function: Callable[..., Any]) -> None:
@@ -124,17 +132,6 @@ def flip(m: Any, axis: Any = None) -> Any:
     return m[tuple(slice(None, None, -1 if k in axes else 1) for k in range(m.ndim))]
 
 
-implements(np.flipud)(lambda m: m[::-1])
-implements(np.fliplr)(lambda m: m[:, ::-1])
-
-
-@implements(np.rot90)
-def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
-    for _ in range(int(k) % 4):
-        m = np.swapaxes(np.flip(m, axes[1]), *axes)
-    return m
-
-
 def part(a: Any, axis: int, start: Any, stop: Any) -> Any:
     """A slice along one axis."""
     return a[(*[slice(None)] * normalize_axis_index(axis, a.ndim), slice(start, stop))]
@@ -172,11 +169,6 @@ def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     return np.concatenate([np.atleast_2d(a) for a in lift_all(*tup)], dtype=dtype, casting=casting)
 
 
-@implements(np.dstack)
-def dstack(tup: Any) -> Any:
-    return np.concatenate([np.atleast_3d(a) for a in lift_all(*tup)], 2)
-
-
 @implements(np.column_stack)
 def column_stack(tup: Any) -> Any:
     return np.concatenate([a if a.ndim > 1 else a.reshape(a.size, 1) for a in lift_all(*tup)], 1)
@@ -191,12 +183,6 @@ def append(arr: Any, values: Any, axis: Any = None) -> Any:
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
     pieces = np.array_split(np.arange(ary.shape[axis]), static(indices_or_sections))
     return [part(ary, axis, p[0], p[-1] + 1) if p.size else part(ary, axis, 0, 0) for p in pieces]
-
-
-implements(np.vsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 0))
-implements(np.hsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, min(ary.ndim - 1, 1)))
-implements(np.dsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
-implements(np.unstack)(lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)))
 
 
 @implements(np.roll)

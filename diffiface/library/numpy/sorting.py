@@ -168,10 +168,3 @@ def unique(
     if return_counts:
         extras.append(np.diff(np.flatnonzero(first), append=ar.size))
     return (ordered[first], *extras) if extras else ordered[first]
-
-
-implements(np.unique_all)(lambda x: unique(x, True, True, True, equal_nan=False))
-implements(np.unique_counts)(lambda x: unique(x, return_counts=True, equal_nan=False))
-implements(np.unique_inverse)(lambda x: unique(x, return_inverse=True, equal_nan=False))
-implements(np.unique_values)(lambda x: unique(x, equal_nan=False, sorted=False))
-implements(np.union1d)(lambda ar1, ar2: unique(np.append(ar1, ar2)))

@@ -8,7 +8,7 @@ from typing import Any
 from ..._util.libraries import np
 from ...ir.primitives.structure import merge_last, scatter_add
 from ...trace.dispatch import implements
-from ...trace.recording import Unsupported
+from ...trace.recording import Undefined, Unsupported
 from ...trace.values import apply, holds_tracers, lift, lift_all, recording_of, static
 from .elementwise import as_float
 from .reductions import axes_of, count
@@ -19,11 +19,6 @@ def _lifted(*values: Any) -> list[Any]:
     """Like `lift_all`, but an argument that was left out stays `None`."""
     given = iter(lift_all(*[value for value in values if value is not None]))
     return [None if value is None else next(given) for value in values]
-
-
-@implements(np.ptp)
-def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
 @implements(np.average)
@@ -84,7 +79,7 @@ def _define_quantile(function: Callable[..., Any], whole: int, skip_nan: bool) -
         weights: Any = None,
     ) -> Any:
         if weights is not None or (skip_nan and method != "linear"):
-            raise Unsupported(f"method={method!r}" if weights is None else "weights")
+            raise Undefined(f"method={method!r}" if weights is None else "weights")
         a, q = lift_all(a, q)
         bool(np.all((q >= 0) & (q <= whole)))  # a guard, since NumPy raises otherwise
 
@@ -147,15 +142,6 @@ def cov(
         bool(np.any(aweights < 0))  # a guard, since NumPy raises then
         lost = ddof * np.sum(weights * aweights) / total
     return (deviations @ (deviations * weights).T / np.maximum(total - lost, 0)).squeeze()
-
-
-@implements(np.corrcoef)
-def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
-    c = cov(x, y, rowvar, dtype=dtype)
-    if not c.ndim:
-        return c / c
-    spread = np.sqrt(np.diagonal(c))
-    return np.clip(c / spread[:, None] / spread, -1, 1)
 
 
 def _totals(bins: Any, weights: Any, length: int) -> Any:

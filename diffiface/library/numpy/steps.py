@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ from ..._util.libraries import np
 from ...ir.primitives.elementwise import stop_gradient
 from ...ir.primitives.opaque import opaque
 from ...trace.dispatch import implements
-from ...trace.values import apply, lift_all, require_real, static, values_of
+from ...trace.values import apply, lift_all, require_real, values_of
 
 
 def at_run_time(function: Callable[..., Any], *operands: Any) -> Any:
@@ -54,13 +53,6 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     return bool(np.all((a1 == a2) | (np.isnan(a1) & np.isnan(a2)) if equal_nan else a1 == a2))
 
 
-@implements(np.array_equiv)
-def array_equiv(a1: Any, a2: Any) -> bool:
-    a1, a2 = lift_all(a1, a2)
-    fits = all(m == n or 1 in (m, n) for m, n in zip(a1.shape[::-1], a2.shape[::-1]))
-    return fits and bool(np.all(a1 == a2))
-
-
 @implements(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.sum(np.not_equal(a, 0), axis, keepdims=keepdims)
@@ -74,10 +66,6 @@ def isin(
     return at_run_time(lambda a, b: np.isin(a, b, assume_unique, invert), element, test_elements)
 
 
-implements(np.argwhere)(lambda a: np.argwhere(static(np.not_equal(a, 0))))
-implements(np.flatnonzero)(lambda a: np.flatnonzero(static(np.not_equal(a, 0))))
-implements(np.isposinf)(lambda x: np.equal(x, math.inf))
-implements(np.isneginf)(lambda x: np.equal(x, -math.inf))
 implements(np.signbit)(lambda x: np.copysign(1.0, x) < 0)
 implements(np.spacing)(lambda x: at_run_time(np.spacing, x))
 implements(np.isreal)(lambda x: np.isreal(values_of(x)))

@@ -56,17 +56,6 @@ _define_accumulate(np.multiply, lambda a: np.cumprod(a, 0))
 _define_accumulate(np.subtract, lambda a: np.cumsum(np.concatenate([a[:1], -a[1:]]), 0))
 
 
-def _define_cumulative(function: Any, plain: Any, identity: int) -> None:
-    @implements(function)
-    def cumulative(x: Any, *, axis: Any = None, dtype: Any = None, include_initial: bool = False) -> Any:
-        found = plain(x, axis, dtype)
-        return np.insert(found, 0, identity, axis) if include_initial else found
-
-
-_define_cumulative(np.cumulative_sum, np.cumsum, 0)
-_define_cumulative(np.cumulative_prod, np.cumprod, 1)
-
-
 @implements(np.logaddexp.reduce)
 def log_sum_exp(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
     found = log_sums.log_sum_exp(as_float(a), axis)[0]

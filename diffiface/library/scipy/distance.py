@@ -6,13 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._util.libraries import np, tolerant
-from ...trace.dispatch import NAMESPACES, implements
-from ...trace.recording import Unsupported
+from ...trace.dispatch import implements
+from ...trace.recording import Undefined
 from ...trace.values import lift_all
 
 distance = tolerant("scipy.spatial.distance")
-
-NAMESPACES.append("scipy.spatial.distance")
 
 
 def _length(a: Any) -> Any:
@@ -30,12 +28,8 @@ _METRICS: dict[str, Callable[[Any, Any], Any]] = {
 
 def _metric(name: Any) -> Callable[[Any, Any], Any]:
     if not isinstance(name, str) or name not in _METRICS:
-        raise Unsupported(f"the metric {name!r}")
+        raise Undefined(f"the metric {name!r}")
     return lambda u, v: _METRICS[name](*[a.astype(float, copy=False) for a in lift_all(u, v)])
-
-
-for _name in _METRICS:
-    implements(getattr(distance, _name))(_metric(_name))
 
 
 @implements(distance.cdist)

@@ -10,7 +10,7 @@ from ...ir.core import INT
 from ...ir.primitives import decompositions as d
 from ...ir.primitives import linalg as la
 from ...ir.primitives.opaque import opaque
-from ...trace.dispatch import NAMESPACES, implements
+from ...trace.dispatch import implements
 from ...trace.recording import Unsupported
 from ...trace.values import apply, apply_several, lift_all, static, values_of
 from ..numpy import linalg as n
@@ -23,7 +23,6 @@ sl = tolerant("scipy.linalg")
 
 __all__ = ["matrices"]
 
-NAMESPACES.append("scipy.linalg")
 
 _BANDS = {
     "diagonal": (0, 0),
@@ -222,13 +221,6 @@ def _eigh(*matrices: Any, lower: bool, driver: Any, subset: Any) -> Any:
     return w, v
 
 
-@implements(sl.eigvalsh)
-def eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
-    if options.pop("type", 1) != 1 or options.pop("subset_by_value", None) is not None:
-        raise Unsupported("type= or subset_by_value=")
-    return eigh(a, b, eigvals_only=True, **options)
-
-
 @implements(sl.eig, exact=True)
 def eig(a: Any, b: Any = None, left: Any = False, right: Any = True, *, check_finite: Any = True) -> Any:
     if b is not None or left:
@@ -257,11 +249,6 @@ def svd(
     if not compute_uv:
         return n.svdvals(a)
     return n.svd_by(d.routine(sl.svd, full_matrices=full, lapack_driver=lapack_driver), a, full)
-
-
-@implements(sl.svdvals)
-def svdvals(a: Any, *, check_finite: Any = True) -> Any:
-    return n.svdvals(*validated(check_finite, a))
 
 
 @implements(sl.qr)

@@ -31,33 +31,10 @@ def toeplitz(c: Any, r: Any = None) -> Any:
     return np.concatenate([c[::-1], r[1:]])[np.add.outer(np.arange(len(c))[::-1], np.arange(len(r)))]
 
 
-@implements(sl.hankel)
-def hankel(c: Any, r: Any = None) -> Any:
-    c, r = _single(1, lift_all(c, np.zeros(np.shape(c)) if r is None else r))
-    return np.concatenate([c, r[1:]])[np.add.outer(np.arange(len(c)), np.arange(len(r)))]
-
-
 @implements(sl.circulant)
 def circulant(c: Any) -> Any:
     c = np.atleast_1d(*lift_all(c))
     return c[..., np.subtract.outer(*[np.arange(c.shape[-1])] * 2) % c.shape[-1]]
-
-
-@implements(sl.block_diag)
-def block_diag(*arrs: Any) -> Any:
-    blocks = [np.atleast_2d(a) for a in _single(2, lift_all(*arrs))]
-    rows, before, width = [], 0, sum(block.shape[1] for block in blocks)
-    for block in blocks:
-        zeros, after = np.zeros((len(block), width), block.dtype), before + block.shape[1]
-        rows.append(np.concatenate([zeros[:, :before], block, zeros[:, after:]], 1))
-        before = after
-    return np.concatenate(rows)
-
-
-@implements(sl.khatri_rao)
-def khatri_rao(a: Any, b: Any) -> Any:
-    a, b = _single(2, lift_all(a, b))
-    return (a[:, None] * b).reshape(len(a) * len(b), a.shape[1])
 
 
 def _banded(bands: Any, b: Any, lower: int, upper: int) -> Any:

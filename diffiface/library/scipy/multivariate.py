@@ -8,8 +8,9 @@ from typing import Any
 
 from ..._util.libraries import np, signature, tolerant
 from ...ir.primitives.special import ufuncs as sp
+from ...trace import invoke
 from ...trace.dispatch import implements_method
-from ...trace.recording import Unsupported
+from ...trace.recording import Undefined, Unsupported
 from ...trace.values import holds_tracers, lift_all, static, values_of
 from .densities import log_beta, log_choose
 from .special import held
@@ -29,7 +30,7 @@ def _densities(kind: type, log_name: str) -> Callable[[Callable[..., Any]], None
     def register(logarithm: Callable[..., Any]) -> None:
         def checked(self: Any, *args: Any, **options: Any) -> Any:
             if type(self) is not kind:
-                raise Unsupported(f"the distribution {type(self).__name__}")
+                raise Undefined(f"the distribution {type(self).__name__}")
             return logarithm(self, *args, **options)
 
         implements_method(kind, log_name)(checked)
@@ -76,7 +77,7 @@ class _Frozen:
         if name in ("pdf", "logpdf", "pmf", "logpmf") and hasattr(self._plain, name):
             given = signature(self._distribution).bind(*self._args, **self._options).arguments
             given.pop("seed", None)  # which only concerns random draws
-            return lambda x: getattr(self._distribution, name)(x, **given)
+            return lambda x: invoke(getattr(self._distribution, name), x, **given)
         return getattr(self._distribution(*static(self._args), **static(self._options)), name)
 
 
@@ -104,7 +105,7 @@ def _freezes(distribution: Any, frozen: type[_Frozen]) -> None:
     @implements_method(type(distribution), "__call__", exact=True)
     def freeze(self: Any, *args: Any, **options: Any) -> Any:
         if type(self) is not type(distribution):
-            raise Unsupported(f"the distribution {type(self).__name__}")
+            raise Undefined(f"the distribution {type(self).__name__}")
         return frozen(self, *args, **options)
 
 

@@ -6,13 +6,11 @@ from typing import Any
 
 from ..._util.libraries import np, tolerant
 from ...ir.primitives.recurrence import lagged_sum, recurrence
-from ...trace.dispatch import NAMESPACES, implements
+from ...trace.dispatch import implements
 from ...trace.recording import Unsupported
 from ...trace.values import apply, lift_all, static
 
 signal = tolerant("scipy.signal")
-
-NAMESPACES.append("scipy.signal")
 
 
 def _padded(x: Any, length: int) -> Any:

@@ -6,11 +6,20 @@ from typing import Any, NoReturn
 
 from ..._util.libraries import np, tolerant
 from ...ir.primitives.structure import scatter_add, take
-from ...trace.dispatch import NAMESPACES, implements, implements_method
+from ...trace.dispatch import implements, implements_method
 from ...trace.recording import Unsupported
-from ...trace.values import apply, is_traced, lift, lift_all, recording_of, static, tracers_in, values_of
+from ...trace.values import (
+    Composite,
+    apply,
+    is_traced,
+    lift,
+    lift_all,
+    recording_of,
+    static,
+    tracers_in,
+    values_of,
+)
 
-NAMESPACES.append("scipy.sparse")
 sparse = tolerant("scipy.sparse")
 
 
@@ -18,11 +27,8 @@ def _summed(terms: Any, rows: Any, length: int) -> Any:
     return apply(lambda node, places: scatter_add(node, places, length), terms, rows)
 
 
-class SparseTracer(dict[str, Any]):
-    """A sparse matrix with traced entries, which add up where they share a place.
-
-    It is a dict only so that the search for tracers finds its entries.
-    """
+class SparseTracer(Composite):
+    """A sparse matrix with traced entries, which add up where they share a place."""
 
     __array_ufunc__ = None
     ndim = 2
@@ -32,6 +38,10 @@ class SparseTracer(dict[str, Any]):
         self._data, self._rows, self._columns, self.shape = data, rows, columns, shape
         #: Whether `*` is the matrix product, as for `spmatrix`.
         self._is_matrix = is_matrix
+
+    def as_plain(self) -> object:
+        kind = sparse.csr_matrix if self._is_matrix else sparse.csr_array
+        return kind((self._data.value, (self._rows, self._columns)), self.shape)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

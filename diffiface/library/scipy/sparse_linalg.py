@@ -7,14 +7,13 @@ from typing import Any
 
 from ..._util.libraries import np, tolerant
 from ...ir.primitives.sparse import Pattern, sparse_solve
-from ...trace.dispatch import NAMESPACES, implements
+from ...trace.dispatch import implements
 from ...trace.recording import Unsupported
 from ...trace.values import apply, lift, recording_of
 from .sparse import SparseTracer, sparse, traced
 
 sparse_linalg = tolerant("scipy.sparse.linalg")
 
-NAMESPACES.append("scipy.sparse.linalg")
 
 #: The steps of a loop share a pattern, and with it the factors of a matrix that stays the same.
 _patterns: weakref.WeakValueDictionary[Any, Pattern] = weakref.WeakValueDictionary()

@@ -13,12 +13,11 @@ from ...ir.primitives import bessel, distributions, incomplete
 from ...ir.primitives import elementwise as e
 from ...ir.primitives import special as primitives
 from ...ir.primitives.special import ufuncs as sp
-from ...trace.dispatch import ELEMENTWISE, NAMESPACES, implements
+from ...trace.dispatch import ELEMENTWISE, implements
 from ...trace.recording import Unsupported
 from ...trace.values import apply, conform, is_traced, lift_all, static
 from ..numpy import log_sums
 
-NAMESPACES.append("scipy.special")
 special = tolerant("scipy.special")
 
 
@@ -116,6 +115,8 @@ _composite("inv_boxcox", lambda y, power: np.exp(log1p_over(power, y)))
 _composite("inv_boxcox1p", lambda y, power: np.expm1(log1p_over(power, y)))
 _composite("chdtr", lambda df, x: sp.gammainc(df / 2, x / 2))
 _composite("chdtrc", lambda df, x: sp.gammaincc(df / 2, x / 2))
+_composite("fdtr", lambda m, n, x: sp.betainc(m / 2, n / 2, m * x / (n + m * x)))
+_composite("fdtrc", lambda m, n, x: sp.betainc(n / 2, m / 2, n / (n + m * x)))
 _composite("kn", lambda n, x: sp.kv(np.trunc(n), x))
 _composite("yn", lambda n, x: sp.yv(np.trunc(n), x))
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..._util.libraries import Missing, np, tolerant
 from ...trace.dispatch import implements_method
-from ...trace.recording import Unsupported
+from ...trace.recording import Undefined, Unsupported
 from ...trace.values import is_traced, lift_all
 from . import multivariate as multivariate
 from .continuous import CONTINUOUS
@@ -55,7 +55,7 @@ class _Call:
     def __init__(self, distribution: Any, x: Any, args: Any, options: Any) -> None:
         self.name = type(distribution).__name__.removesuffix("_gen")
         if _identity(distribution) not in _FAMILIES:
-            raise Unsupported(f"the distribution {self.name}")
+            raise Undefined(f"the distribution {self.name}")
         self.family: Family = _FAMILIES[_identity(distribution)]
         shapes, loc, scale = _parameters(distribution, args, options)
         self._shifted = type(loc) is not int or loc != 0
@@ -80,7 +80,7 @@ class _Call:
     def formula(self, method: str) -> Callable[..., Any]:
         if found := self.family.formula(method):
             return found
-        raise Unsupported(f"the distribution {self.name}")
+        raise Undefined(f"the distribution {self.name}")
 
     def at(self, method: str, inside: Any) -> Any:
         """The formula where `inside` holds, and something finite elsewhere."""
@@ -160,7 +160,7 @@ def _summary(method: str, self: Any, *args: Any, **options: Any) -> Any:
 def _nnlf(self: Any, theta: Any, x: Any) -> Any:
     theta, x = lift_all(theta, x)
     if theta.ndim != 1 or x.ndim != 1:
-        raise Unsupported("data or parameters that are not a vector")
+        raise Undefined("data or parameters that are not a vector")
     total = -np.sum(_log_density(self, x, *theta))
     return np.where(total == total, total, math.inf)
 

@@ -5,7 +5,6 @@ An argument `side` is 1 for the lower tail and -1 for the upper.
 
 from __future__ import annotations
 
-import contextvars
 import functools
 import math
 from collections.abc import Callable
@@ -57,7 +56,7 @@ def _from_smaller(own: Any, tail: Any, logarithm: Any, take_log: bool) -> Any:
 
 @functools.cache
 def _laguerre() -> tuple[Any, Any]:
-    places, weights = contextvars.Context().run(np.polynomial.laguerre.laggauss, 10)  # not intercepted
+    places, weights = np.polynomial.laguerre.laggauss(10)
     return places, weights * np.exp(places)
 
 

@@ -183,13 +183,12 @@ print(di.prepare(lambda x: x * x, 1.0).gradient(2.0), di.prepare(lambda x: x**3,
     assert done.stderr.count("llvmlite is not installed") == 1
 
 
-def test_the_first_compilation_may_come_while_numpy_is_intercepted():
+def test_the_first_compilation_may_come_during_a_recording():
     done = run("""
 import numpy as np, diffiface as di
 def f(x):
     y = np.zeros(1)
-    if type(y) is not np.ndarray or type(np).__name__ != "module":
-        print(di.prepare(lambda t: t * t, 1.0).gradient(2.0))
+    print(di.prepare(lambda t: t * t, 1.0).gradient(2.0))
     y[0] = x
     return y[0]
 di.gradient(f, 1.0)

@@ -7,11 +7,13 @@ import itertools
 import operator
 import random
 import sys
-from collections.abc import Callable, Collection, Iterator
-from types import BuiltinMethodType, GeneratorType, MethodType
+from collections.abc import Callable, Iterator
+from types import BuiltinMethodType, GeneratorType, MethodType, UnionType
 from typing import Any, Literal, NamedTuple
 
-from .probes import PLAIN, is_a
+from ...trace.places import PLAIN
+from ...trace.visits import Via
+from ...trace.walk import Walk
 
 _DEPTH = 6  # of iterators that wrap others
 
@@ -22,8 +24,12 @@ class Stream(NamedTuple):
     kind: Literal["random", "iterator", "count"]
     #: Returns something that compares equal for as long as nothing is drawn.
     position: Callable[[], object]
-    #: The iterator itself, if it has run out.
-    exhausted: object = None
+    is_exhausted: bool = False
+
+
+def is_a(value: object, kinds: type | UnionType | tuple[type, ...]) -> bool:
+    """Unlike `isinstance`, it runs no code of the value's, which may be a tracer or a lazy proxy."""
+    return issubclass(type(value), kinds)
 
 
 def _bit_generator_state(bits: Any) -> object:
@@ -81,7 +87,7 @@ def _has_ended(part: Any) -> bool:
     return _is_builtin_iterator(part) and operator.length_hint(part, -1) == 0
 
 
-def stream_of(name: str, value: Any) -> Stream | None:
+def _stream_of(name: str, value: Any) -> Stream | None:
     """Return the stream that `value` is, or of which it is a method, as `random.gauss` is."""
     if is_a(value, MethodType | BuiltinMethodType):
         value = value.__self__
@@ -93,14 +99,14 @@ def stream_of(name: str, value: Any) -> Stream | None:
     wraps = is_a(value, zip | map | filter | enumerate | itertools.islice | itertools.starmap)
     ended = any(map(_has_ended, _parts(value, _DEPTH if wraps else 0)))
     kind: Literal["count", "iterator"] = "count" if type(value) is itertools.count else "iterator"
-    return Stream(name, kind, lambda: _position(value), value if ended else None)
+    return Stream(name, kind, lambda: _position(value), ended)
 
 
-def global_streams(names: Collection[str]) -> list[Stream]:
-    """Return the libraries' own generators that code with these names may draw from."""
-    sources: dict[str, object] = {}
-    if "random" in names or "rvs" in names:  # SciPy's distributions draw from NumPy's generator
-        sources = {"numpy.random": sys.modules.get("numpy.random"), "random": random}
-    if "torch" in names:
-        sources["torch's generator"] = getattr(sys.modules.get("torch"), "default_generator", None)
-    return [stream for name, source in sources.items() if (stream := stream_of(name, source))]
+def streams_of(walk: Walk) -> list[Stream]:
+    """Return the streams that a function has touched, with the libraries' own that it may have drawn from."""
+    sources = [(visit.name, visit.value) for visit in walk.visits.values() if not visit.via & Via.FRESH]
+    if not walk.names.isdisjoint(["random", "rvs"]):  # SciPy's distributions draw from NumPy's generator
+        sources += [("numpy.random", sys.modules.get("numpy.random")), ("random", random)]
+    if "torch" in walk.names:
+        sources.append(("torch's generator", getattr(sys.modules.get("torch"), "default_generator", None)))
+    return [stream for name, source in sources if (stream := _stream_of(name, source))]

@@ -1,4 +1,4 @@
-"""What NumPy's dispatch does not see is followed too, and nobody else notices."""
+"""What NumPy's dispatch does not see is followed too: `float`, `math`, lists and new arrays."""
 
 import builtins
 import functools
@@ -6,10 +6,7 @@ import importlib
 import io
 import math
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from math import exp
-from types import ModuleType
 
 import numpy as np
 import pytest
@@ -80,7 +77,7 @@ def python_numbers(x):
 
 
 @program
-def the_shadowed_names_still_work(x):
+def float_as_a_type(x):
     a = float(x[0]) * np.float64(x[1])
     assert isinstance(1.5, float) and not isinstance(1, float) and isinstance(a, int | float)
     assert (
@@ -368,69 +365,6 @@ def test_args_may_go_anywhere(use):
         assert_right(prep.value_and_gradient, weighted(f), SECOND, t)
 
 
-def _everything():
-    spaces = vars(np), vars(np.linalg), vars(math), vars(builtins), vars(np.ndarray), vars(Model), globals()
-    found = {(k, name): id(value) for k, space in enumerate(spaces) for name, value in space.items()}
-    return found, type(np), type(math), np.zeros, math.exp, np.exp
-
-
-def _needs_it_all(x):
-    return sum(f(x).sum() for f in (imported_names, python_numbers, a_copy_that_a_helper_made, Model()))
-
-
-def test_nothing_stays_replaced():
-    def failing(x):
-        _needs_it_all(x)
-        raise KeyboardInterrupt
-
-    _needs_it_all(FIRST)
-    before = _everything()
-    di.gradient(_needs_it_all, FIRST)
-    assert _everything() == before and type(np) is ModuleType
-    prep = di.prepare(lambda x: _needs_it_all(x) if x[0] > 0.5 else failing(x), FIRST)
-    with pytest.raises(KeyboardInterrupt):
-        prep.gradient(SECOND)
-    assert _everything() == before
-
-
-def test_another_thread_sees_plain_numpy():
-    def look():
-        made = np.zeros(2), zeros(2), DATA.copy(), float(1), exp(0), float64(1)
-        return np.zeros, np.float64, np.exp, math.exp, builtins.float, [type(value) for value in made]
-
-    expected, seen = look(), []
-    with ThreadPoolExecutor(1) as pool:
-        di.gradient(lambda x: (_needs_it_all(x), seen.append(pool.submit(look).result()))[0], FIRST)
-    assert seen and all(list(map(id, found[:5])) == list(map(id, expected[:5])) for found in seen)
-    assert all(found[5] == expected[5] for found in seen)
-
-
-def test_two_threads_record_at_once():
-    both, done = threading.Barrier(2, timeout=30), threading.Event()
-    expected = di.gradient(_needs_it_all, FIRST)
-
-    def work(last):
-        waits = [True]
-
-        def f(x):
-            y = _needs_it_all(x)
-            if type(x) is not np.ndarray and waits and waits.pop():
-                both.wait()
-                assert not last or done.wait(30)  # the other thread has put everything back by now
-            return y + _needs_it_all(x)
-
-        try:
-            return di.gradient(f, FIRST)
-        finally:
-            done.set()
-
-    before = _everything()
-    with ThreadPoolExecutor(2) as pool:
-        for gradient in pool.map(work, [False, True]):
-            assert_allclose(gradient, 2 * expected)
-    assert _everything() == before
-
-
 def test_refusals_name_the_line_and_the_way_out():
     def compiled(x):
         return scipy.integrate.quad(math.exp, 0, x[0])[0]  # here
@@ -457,35 +391,17 @@ def test_refusals_name_the_line_and_the_way_out():
         return float("%.17g" % x[0])  # here  # noqa: UP031
 
     refused(through_text, "from text")
-    refused(through_percent, "plain float")
-    refused(compiled, "plain float", "differentiate_with")
+    refused(through_percent, "from text")
+    refused(compiled, "scipy.integrate.quad", "differentiate_with")
     refused(unsupported, "numpy.fft.fft", "differentiate_with")
-    refused(in_math, "plain float", "custom_rule")
+    refused(in_math, "math.frexp", "custom_rule")
     refused(caught, "differentiate_with")
     refused(as_key, "key of a dict")
 
 
-def test_fresh_globals_at_every_call_end_in_a_refusal():
-    with pytest.raises(di.UntraceableError):
-        di.gradient(lambda x: eval("float(x)", {"x": x}), 1.0)
+def test_a_formula_with_fresh_globals_at_every_call():
+    assert di.gradient(lambda x: eval("float(x) ** 2", {"x": x}), 1.5) == 3
 
 
-def test_code_that_tells_tracers_from_arrays_is_refused():
-    with pytest.raises(di.UntraceableError, match="tells traced values"):
-        di.gradient(lambda x: math.exp(x[0]) * (2 if type(x) is np.ndarray else 1), FIRST)
-
-
-@pytest.mark.parametrize("start", [0.0, 1.5])
-def test_pandas_data_is_followed_unless_its_own_rules_matter(start):
-    import pandas as pd
-
-    a, gappy = pd.Series([1.0, 2, 4]), pd.Series([1.0, 5, np.nan], index=[2, 1, 0])
-    for gradient in di.gradient, lambda f, x: di.prepare(f, x).gradient(x):
-        assert gradient(lambda x: np.sum((x * a - a) ** 2), start) == 42 * (start - 1)
-        for f in (
-            lambda x: np.sum((x * a - a[::-1]) ** 2),
-            lambda x: (x * a).std(),
-            lambda x: np.sum(x * gappy),
-        ):
-            with pytest.raises(di.UntraceableError, match=r"test_interception.py:\d+ .* \.to_numpy\(\)"):
-                gradient(f, start)
+def test_the_type_of_a_traced_value_is_that_of_a_plain_one():
+    agrees(lambda x: x * (2 if type(x) is np.ndarray else 1) * (3 if type(x[0]) is np.float64 else 1))

@@ -1,0 +1,143 @@
+"""Noticing at a call that something which the function read has changed since it was recorded.
+
+Most values are compared at every call. What would take too long for that, such as a large captured array, is
+compared at the first call, and then as often as a share of the elapsed time pays for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from time import perf_counter
+from types import CellType, FunctionType
+
+from ...trace.accesses import ABSENT
+from ...trace.places import Members, Place
+from .probes import Probe, Probes, Schedule
+
+#: What a call may spend on values outside args, in comparisons of one variable.
+_BUDGET = 512
+#: So few checks of a library's own state take less time than reading the clock.
+_FEW = 3
+#: The pause after a round of checks, in multiples of its duration, and the shortest one in seconds.
+_PAUSES = {Schedule.LARGE: (9, 0.0), Schedule.LIBRARY: (99, 1e-3)}
+
+
+class _Checks:
+    """Probes, sorted into lists that the interpreter goes through quickly."""
+
+    def __init__(self, probes: Sequence[Probe] = ()) -> None:
+        self.probes = probes
+        self.items, self.absent, self.attributes, self.others = [], [], [], []
+        for probe in probes:
+            holder, key, is_item = probe.place or Place(None, None, False)
+            if is_item and type(holder) is dict and probe.seen is ABSENT:
+                self.absent.append((holder, key))
+            elif is_item and type(holder) in (dict, list, Members) and probe.seen is not ABSENT:
+                self.items.append((holder, key, probe.seen))
+            elif type(holder) in (CellType, FunctionType, type) and probe.seen is not ABSENT:
+                self.attributes.append((holder, key, probe.seen))
+            else:
+                self.others.append(probe.matches)
+
+    def hold(self) -> bool:
+        try:
+            for holder, key, seen in self.items:
+                if holder[key] is not seen:
+                    return False
+            for holder, key, seen in self.attributes:
+                if getattr(holder, key) is not seen:
+                    return False
+            for holder, key in self.absent:
+                if key in holder:
+                    return False
+            for matches in self.others:
+                if not matches():
+                    return False
+        except Exception:
+            return False
+        return True
+
+
+class Watch:
+    """What the compiled paths of one function have read. Lists are replaced whole, for threads' sake."""
+
+    def __init__(self) -> None:
+        self._probes: Probes = {}
+        #: What the function itself keeps changing, such as a count of its calls. A probe keeps its key taken.
+        self._ignored: Probes = {}
+        self._always = _Checks()
+        self._periodic: dict[Schedule, _Checks] = {}
+        #: When each periodic round is due, and the earliest of those times.
+        self._due: dict[Schedule, float] = {}
+        self._next: float | None = None
+
+    def changed(self) -> str | None:
+        """Return the name of something that is not as it was."""
+        if not self._always.hold() and (name := self._first_changed(self._always)):
+            return name
+        if self._next is None or perf_counter() < self._next:
+            return None
+        for schedule, checks in self._periodic.items():
+            if (began := perf_counter()) >= self._due.get(schedule, 0):
+                if not checks.hold() and (name := self._first_changed(checks)):
+                    return name
+                (factor, least), ended = _PAUSES[schedule], perf_counter()
+                self._due[schedule] = ended + max(factor * (ended - began), least)
+        self._next = min([self._due.get(schedule, 0) for schedule in self._periodic], default=None)
+        return None
+
+    def _first_changed(self, checks: _Checks) -> str | None:
+        for probe in checks.probes:
+            if probe.has_changed():
+                return probe.name
+        self._sort()  # a name has been bound to an equal number
+        return None
+
+    def expire(self) -> None:
+        """Have the next call compare everything."""
+        self._due, self._next = {}, 0 if self._periodic else None
+
+    def add(self, probes: Probes) -> None:
+        """Watch what a recording has read. Whatever has changed since was changed by the function itself.
+
+        Its counts and lists would only raise false alarms. Its floats may be data that it has normalised.
+        """
+        probes = {key: probe for key, probe in probes.items() if not self._is_in_a_log(probe)}
+        known = probes | self._probes
+        self._renew(known, [key for key, probe in probes.items() if probe.has_changed()])
+
+    def _is_in_a_log(self, probe: Probe) -> bool:
+        """Tell whether a probe is of an item in a list that the function keeps adding to."""
+        holder = probe.place.holder if probe.place else None
+        return type(holder) is list and id(holder) in self._ignored
+
+    def absorb(self, stored: Collection[Hashable]) -> None:
+        """Accept the changes that the function has just made. The `stored` places got traced values."""
+        own = [key for key, probe in self._probes.items() if probe.may_be_written or key in stored]
+        if changed := [key for key in own if self._probes[key].has_changed()]:
+            self._renew(dict(self._probes), changed)
+
+    def _renew(self, probes: Probes, changed: Iterable[Hashable]) -> None:
+        for key in changed:
+            if probes[key].of_floats:
+                probes |= probes[key].renewed(key)
+            else:
+                self._ignored[key] = probes[key]
+        self._probes = {key: probe for key, probe in probes.items() if key not in self._ignored}
+        self._sort()
+        self.expire()
+
+    def _sort(self) -> None:
+        """Decide when each probe is checked. The nearest come first, and take what a call may spend."""
+        groups: dict[Schedule, list[Probe]] = {schedule: [] for schedule in Schedule}
+        room = _BUDGET
+        for probe in self._probes.values():
+            schedule = probe.schedule
+            if schedule is Schedule.NEAR:
+                room -= probe.cost
+                schedule = Schedule.ALWAYS if room >= 0 else Schedule.LARGE
+            groups[schedule].append(probe)
+        if sum(probe.cost for probe in groups[Schedule.LIBRARY]) <= _FEW:
+            groups[Schedule.ALWAYS] += groups.pop(Schedule.LIBRARY)
+        self._always = _Checks(groups.pop(Schedule.ALWAYS))
+        self._periodic = {schedule: _Checks(probes) for schedule, probes in groups.items() if probes}

@@ -1,0 +1,87 @@
+"""The instrumented copy of a function, which the recorder runs in its place.
+
+The copy has the function's own globals, closure and defaults, so nothing in the process has to be patched.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable
+from types import CodeType, FunctionType, ModuleType
+from typing import TypeVar
+
+from .callers import Namespace
+from .rewrite import CELL_MARK, PLACEHOLDER, rewrite
+from .source import COMPREHENSIONS, Source, find_source, is_class_body
+
+F = TypeVar("F", bound=Callable[..., object])
+
+#: What instrumented code calls. The package `hooks` fills it.
+HOOKS = ModuleType("diffiface hooks")
+
+#: On a later Python, code without source runs as it is, and only NumPy's dispatch sees what it does.
+_LAST_KNOWN_BYTECODE = 3, 14
+
+#: By the `id` of a code object: its copy, or `None` if it runs as it is.
+_copies: dict[int, CodeType | None] = {}
+
+
+def hook(function: F) -> F:
+    """Offer a function to instrumented code under its own name."""
+    setattr(HOOKS, function.__name__, function)
+    return function
+
+
+def _linked(code: CodeType, source: Source) -> CodeType:
+    """Put the hooks, and the originals of nested functions, among the constants."""
+
+    def link(constant: object) -> object:
+        if type(constant) is CodeType and CELL_MARK not in constant.co_varnames:
+            if constant.co_name in COMPREHENSIONS:
+                return _linked(constant, source)
+            original = source.nested[constant]
+            return (_from_bytecode(original) or original) if is_class_body(original) else original
+        return HOOKS if type(constant) is str and constant == PLACEHOLDER else constant
+
+    return code.replace(co_consts=tuple(map(link, code.co_consts)))
+
+
+def _copy_of(code: CodeType, namespace: Namespace) -> CodeType | None:
+    try:
+        if code.co_name != "<module>" and (source := find_source(code, namespace)):
+            rewrite(source)
+            return _linked(source.compile(), source)
+    except RecursionError:  # a generated formula can nest more deeply than Python can walk
+        pass
+    return _from_bytecode(code)
+
+
+def _from_bytecode(code: CodeType) -> CodeType | None:
+    if sys.version_info[:2] > _LAST_KNOWN_BYTECODE:
+        return None
+    from .sourceless import with_hooks  # whose library is slow to import
+
+    return with_hooks(code, HOOKS)
+
+
+def instrumented_code(code: CodeType, namespace: Namespace) -> CodeType | None:
+    """Return the instrumented copy of a code object. It is made once, and dropped with the original."""
+    try:
+        return _copies[id(code)]
+    except KeyError:
+        copy = _copy_of(code, namespace)
+        weakref.finalize(code, _copies.pop, id(code), None).atexit = False
+        return _copies.setdefault(id(code), copy)
+
+
+def instrumented(function: FunctionType) -> FunctionType | None:
+    """Return a function that does what this one does through the hooks, if one can be made."""
+    code = function.__code__
+    if code.co_name in COMPREHENSIONS:  # it is part of instrumented code already
+        return function
+    if (copy := instrumented_code(code, function.__globals__)) is None:
+        return None
+    made = FunctionType(copy, function.__globals__, None, function.__defaults__, function.__closure__)
+    made.__kwdefaults__ = function.__kwdefaults__
+    return made
