@@ -6,9 +6,11 @@ compared at the first call, and then as often as a share of the elapsed time pay
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from contextlib import suppress
 from time import perf_counter
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 
 from ...trace.accesses import ABSENT
 from ...trace.places import Members, Place
@@ -20,42 +22,44 @@ _BUDGET = 512
 _FEW = 3
 #: The pause after a round of checks, in multiples of its duration, and the shortest one in seconds.
 _PAUSES = {Schedule.LARGE: (9, 0.0), Schedule.LIBRARY: (99, 1e-3)}
+#: What a round costs besides its checks, in seconds.
+_ROUND = 4e-6
+
+
+def _test_of(probe: Probe, k: int) -> str:
+    """Return an expression that is true while the probe with this number finds no change."""
+    holder, key, is_item = probe.place or Place(None, None, False)
+    if probe.seen is ABSENT:
+        return f"key{k} not in holder{k}" if is_item and type(holder) is dict else f"matches{k}()"
+    if is_item and type(holder) in (dict, list, Members):
+        return f"holder{k}[key{k}] is seen{k}"
+    if type(holder) in (CellType, FunctionType):  # whose attributes have names of Python's own
+        return f"holder{k}.{key} is seen{k}"
+    return f"getattr(holder{k}, key{k}) is seen{k}" if type(holder) is type else f"matches{k}()"
 
 
 class _Checks:
-    """Probes, sorted into lists that the interpreter goes through quickly."""
+    """Probes that are checked together, by one expression, since a loop would take three times as long."""
 
     def __init__(self, probes: Sequence[Probe] = ()) -> None:
         self.probes = probes
-        self.items, self.absent, self.attributes, self.others = [], [], [], []
-        for probe in probes:
-            holder, key, is_item = probe.place or Place(None, None, False)
-            if is_item and type(holder) is dict and probe.seen is ABSENT:
-                self.absent.append((holder, key))
-            elif is_item and type(holder) in (dict, list, Members) and probe.seen is not ABSENT:
-                self.items.append((holder, key, probe.seen))
-            elif type(holder) in (CellType, FunctionType, type) and probe.seen is not ABSENT:
-                self.attributes.append((holder, key, probe.seen))
-            else:
-                self.others.append(probe.matches)
+        names: dict[str, object] = {}
+        for k, probe in enumerate(probes):
+            holder, key, _ = probe.place or Place(None, None, False)
+            names |= {
+                f"holder{k}": holder,
+                f"key{k}": key,
+                f"seen{k}": probe.seen,
+                f"matches{k}": probe.matches,
+            }
+        tests = [_test_of(probe, k) for k, probe in enumerate(probes)]
+        #: Tells whether nothing has changed. It raises if something has gone.
+        self.hold: Callable[[], bool] = eval(_compiled(" and ".join(tests) or "True"), names)
 
-    def hold(self) -> bool:
-        try:
-            for holder, key, seen in self.items:
-                if holder[key] is not seen:
-                    return False
-            for holder, key, seen in self.attributes:
-                if getattr(holder, key) is not seen:
-                    return False
-            for holder, key in self.absent:
-                if key in holder:
-                    return False
-            for matches in self.others:
-                if not matches():
-                    return False
-        except Exception:
-            return False
-        return True
+
+@functools.lru_cache(64)
+def _compiled(test: str) -> CodeType:
+    return compile(f"lambda: {test}", "<watch>", "eval")
 
 
 class Watch:
@@ -73,20 +77,29 @@ class Watch:
 
     def changed(self) -> str | None:
         """Return the name of something that is not as it was."""
-        if not self._always.hold() and (name := self._first_changed(self._always)):
+        try:
+            holds = self._always.hold()
+        except Exception:  # something has gone
+            holds = False
+        if not holds and (name := self._first_changed(self._always)):
             return name
-        if self._next is None or perf_counter() < self._next:
-            return None
+        return None if self._next is None or perf_counter() < self._next else self._periodic_change()
+
+    def _periodic_change(self) -> str | None:
+        """Make the rounds that are due, and set when each is due again."""
         for schedule, checks in self._periodic.items():
             if (began := perf_counter()) >= self._due.get(schedule, 0):
-                if not checks.hold() and (name := self._first_changed(checks)):
+                if name := self._first_changed(checks):
                     return name
                 (factor, least), ended = _PAUSES[schedule], perf_counter()
-                self._due[schedule] = ended + max(factor * (ended - began), least)
+                self._due[schedule] = ended + max(factor * (ended - began + _ROUND), least)
         self._next = min([self._due.get(schedule, 0) for schedule in self._periodic], default=None)
         return None
 
     def _first_changed(self, checks: _Checks) -> str | None:
+        with suppress(Exception):
+            if checks.hold():
+                return None
         for probe in checks.probes:
             if probe.has_changed():
                 return probe.name
