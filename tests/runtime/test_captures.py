@@ -262,7 +262,10 @@ def attribute_of_a_function(patch):
 @case
 def inside_a_spline(patch):
     spline = CubicSpline([0, 1], [1, 1])
-    return lambda x: spline(0.0) * np.sum(x**2), lambda: spline.c.fill(3), "spline"
+    name = (
+        "spline" if isinstance(getattr(CubicSpline, "c", None), property) else "spline.c"
+    )  # by SciPy's release
+    return lambda x: spline(0.0) * np.sum(x**2), lambda: spline.c.fill(3), name
 
 
 @case
