@@ -50,7 +50,7 @@ METHODS_BY_CLASS: list[tuple[tuple[type, ...], MethodRoute]] = []
 #: The modules of Python's library whose own Python is followed, since they call the user's or compute.
 _FOLLOWED = {
     *["collections", "contextlib", "copy", "copyreg", "dataclasses", "functools", "types"],
-    *["ast", "graphlib", "heapq", "random", "statistics"],
+    *["ast", "graphlib", "heapq", "random", "reprlib", "statistics"],
 }
 #: Those that look only at types and names, and never at the numbers that an object holds.
 _HARMLESS = {"abc", "enum", "importlib", "inspect", "numbers", "sys", "typing", "warnings", "weakref"}
