@@ -25,7 +25,6 @@ class Mentions(NamedTuple):
     cells: dict[str, list[Any]]
     #: Each with the global that it is read from, if it is.
     attributes: list[tuple[str, str | None]]
-    strings: list[str]
     #: The parts of the names of the modules that it imports, and what it imports from them.
     imports: list[str]
 
@@ -39,9 +38,8 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 
 @functools.lru_cache(1024)
 def mentions_of(code: CodeType) -> Mentions:
-    found = Mentions({}, {}, [], [], [])
+    found = Mentions({}, {}, [], [])
     for part in _codes(code):
-        found.strings.extend(constant for constant in part.co_consts if type(constant) is str)
         steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
         for before, step, key, use in zip([steps[0], *steps], steps, steps[1:], [*steps[2:], steps[-1]]):
             if step.opname in _ATTRIBUTE:

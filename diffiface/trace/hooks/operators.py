@@ -155,7 +155,7 @@ def _defers_to(other: object, name: str, own: object) -> bool:
     return hasattr(kind, f"__{_reflected(name)}__") and (is_traced(own) or not np.ndim(cast(np.ndarray, own)))
 
 
-def _is_array_like(value: object) -> bool:
+def _compares_by_entry(value: object) -> bool:
     kind = type(value)
     return (
         isinstance(value, Number | list | tuple)
@@ -186,7 +186,7 @@ def array_operator(recording: Recording, name: str, own: Any, *others: object) -
         return NotImplemented if opts_out else invoke(UFUNCS[base], other, own)
     if _defers_to(other, name, own) or (name != base and not isinstance(own, np.ndarray)):
         return NotImplemented
-    if name in ("eq", "ne") and not _is_array_like(other):  # such as `x == None` or `x == "auto"`
+    if name in ("eq", "ne") and not _compares_by_entry(other):  # such as `x == None` or `x == "auto"`
         return _native(name)(_without_nan(recording, own), other)
     return invoke(UFUNCS[base], own, other) if name == base else invoke(UFUNCS[base], own, other, out=(own,))
 
