@@ -19,6 +19,7 @@ lint: $(STAMP)
 bench: $(STAMP)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt casadi
 	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/python benchmarks/branches.py
 	$(BIN)/python benchmarks/optimiser.py
 
 fuzz: $(STAMP)

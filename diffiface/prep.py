@@ -194,7 +194,7 @@ class Prep(Calls, Generic[Y_co]):
         )
 
     def explain(self, *point: Any) -> str:
-        """The loops that were recovered, the guards, the simplified program, and what calls NumPy.
+        """Describe what became of the loops and branches, the simplified program, and what calls NumPy.
 
         It is about the path at the point of preparation, unless `point` gives another x and args. The text
         is for people, and may change.

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,8 +44,8 @@ def agrees(f, backend=None, *args, plain=None, rtol=1e-7):
 
 def is_compiled(f):
     """Tell whether a prepared call at the prepared point gets by without running the function."""
-    runs = []
-    prep = di.prepare(weighted(lambda x: runs.append(1) or f(x)), FIRST)
+    counted, runs = counting(f)
+    prep = di.prepare(weighted(counted), FIRST)
     before = len(runs)
     prep.gradient(FIRST)
     return len(runs) == before
@@ -52,11 +53,9 @@ def is_compiled(f):
 
 def refused(f, *words, args=()):
     """The error must name the line of `f` that is marked `# here`, and say all these words."""
-    lines, start = inspect.getsourcelines(f)
-    line = start + next(k for k, text in enumerate(lines) if "# here" in text)
     with pytest.raises(di.UntraceableError) as caught:
         di.prepare(f, FIRST, *args)
-    for word in f"{f.__code__.co_filename}:{line} ", *words:
+    for word in f"{line_of(f)} ", *words:
         assert word in str(caught.value)
 
 
@@ -64,3 +63,26 @@ def collector():
     """A list, and a decorator that adds a function to it."""
     found = []
     return found, lambda f: found.append(f) or f
+
+
+def counting(f):
+    """Return a function that does the same, and the list to which each of its runs adds an item."""
+    runs = []
+
+    def counted(*args):
+        runs.append(None)
+        return f(*args)
+
+    return counted, runs
+
+
+def line_of(f, mark="# here"):
+    """Return the place of a marked line as reports name it, with the file's own name only."""
+    lines, start = inspect.getsourcelines(f)
+    line = start + next(k for k, text in enumerate(lines) if mark in text)
+    return f"{Path(f.__code__.co_filename).name}:{line}"
+
+
+def guarded(number):
+    """Return a count or a flag as a plain `int`. Being a shape on the way, it needs a guard."""
+    return len(np.zeros(int(number)))

@@ -13,8 +13,8 @@ import diffiface as di
 from diffiface.ir import derivatives
 from diffiface.ir.interpret import interpreter
 from diffiface.ir.loops import recover_loops
-from diffiface.ir.scan import trim_loops
 from diffiface.ir.transforms.simplify import simplify
+from diffiface.ir.transforms.trim import trim
 from diffiface.protocol import Function
 from diffiface.sparse import colouring, patterns
 from diffiface.sparse.assembly import sparse_matrix
@@ -34,7 +34,7 @@ def dense(program, inputs, n_x=1, hessian=False):
     """Column by column, in forward mode."""
     n_y = n_x if hessian else 1
     program = derivatives.gradient(simplify(program), n_x) if hessian else program
-    push = interpreter(trim_loops(simplify(derivatives.jvp(program, n_x, n_y))))
+    push = interpreter(trim(simplify(derivatives.jvp(program, n_x, n_y))))
     ends = np.cumsum([x.size for x in inputs[:n_x]])
     columns = []
     for unit in np.eye(ends[-1]):

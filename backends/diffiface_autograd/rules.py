@@ -66,7 +66,7 @@ _CotangentSpace.register(_Cotangents)
 
 class Lowering(lowering.Lowering):
     def lower(self, node: Node) -> Compute:
-        if carries_derivative(node) or node.dtype is TUPLE:
+        if self.differentiates and (carries_derivative(node) or node.dtype is TUPLE):
             return super().lower(node)
         evaluate = node.prim.evaluator(node)
         return lambda *args: evaluate(*map(getval, args))

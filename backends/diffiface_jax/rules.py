@@ -22,6 +22,9 @@ from diffiface.backend_kit.lowering import Compute, Step
 from diffiface.ir.core import BOOL, Node, Program
 from diffiface.ir.scan import Loop
 
+#: The iterations so far, the carry and the ys.
+_State = tuple[jax.Array, list[jax.Array], list[jax.Array]]
+
 
 class Lowering(lowering.Lowering):
     def function(self, program: Program) -> Compute:
@@ -29,16 +32,21 @@ class Lowering(lowering.Lowering):
         build = super().function
         return lambda *inputs: build(program)(*inputs)
 
+    def runs_loop(self, loop: Loop) -> bool:
+        return True
+
     def loop(self, loop: Loop, body: Compute) -> Compute:
         def run(*args: Any) -> list[Any]:
-            fixed, state, arrays = loop.split(args)
+            consts, carry, xs = loop.split(args)
 
-            def turn(state: Any, rows: Any) -> Any:
-                found = body(*fixed, *state, *rows)
-                return found[: loop.n_state], found[loop.n_state :]
+            def iteration(carry: Any, rows: Any) -> Any:
+                found = body(*consts, *carry, *rows)
+                return found[: loop.n_carry], found[loop.n_carry :]
 
-            last, stacks = lax.scan(turn, list(state), list(arrays), loop.length, loop.backwards)
-            return [*last, *stacks]
+            if loop.is_dynamic:
+                return _while(loop, iteration, args)
+            finals, ys = lax.scan(iteration, list(carry), list(xs), loop.length, loop.reverse)
+            return [*finals, *ys]
 
         return run
 
@@ -64,6 +72,30 @@ class Lowering(lowering.Lowering):
 
         function.defjvp(jvp, symbolic_zeros=True)
         return function
+
+
+def _while(loop: Loop, iteration: Compute, args: Sequence[jax.Array]) -> list[jax.Array]:
+    """Run a loop whose number of iterations is known only at run time. JAX never has to differentiate it."""
+    consts, inits, xs = loop.split(args)
+    count = jnp.minimum(consts[0], loop.length) if loop.counted else loop.length
+
+    def goes_on(state: _State) -> jax.Array:
+        return (state[0] < count) & (state[1][0] if loop.stops else True)
+
+    def step(state: _State) -> _State:
+        done, carry, ys = state
+        k = count - 1 - done if loop.reverse else done
+        carry, rows = iteration(carry, [lax.dynamic_index_in_dim(array, k, keepdims=False) for array in xs])
+        ys = [lax.dynamic_update_index_in_dim(array, row, k, 0) for array, row in zip(ys, rows)]
+        return done + 1, list(map(jnp.asarray, carry)), ys
+
+    ys = [jnp.zeros(shape, dtype) for shape, dtype in loop.results[loop.n_carry :]]
+    first = jnp.int64(0), list(map(jnp.asarray, inits)), ys
+    if loop.length == 1:  # XLA would move all that depends only on the consts out of a loop
+        _, finals, ys = lax.cond(goes_on(first), step, lambda state: state, first)
+    else:
+        _, finals, ys = lax.while_loop(goes_on, step, first)
+    return [*finals, *ys]
 
 
 def _bind(args: Sequence[Any], step: Step) -> Any:

@@ -4,14 +4,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
 from diffiface.backend_kit.lowering import Compute, Row, Table, always, named
 from diffiface.ir.core import Node
+from diffiface.ir.primitives import windows as w
 from diffiface.ir.primitives.structure import as_slices
 
 
@@ -53,6 +56,29 @@ def _broadcast(node: Node) -> Compute:
     return lambda x: lax.broadcast_in_dim(x, node.shape, kept)
 
 
+def _window(node: Node) -> Compute | None:
+    """A window that is all of one piece is a slice, which XLA reads and writes in place."""
+    shape, prim = w.shape_of(node), node.prim
+    size, pattern = math.prod(shape), w.pattern_of(shape, node.params)
+
+    def by_positions(x: jax.Array, starts: jax.Array, *value: jax.Array) -> jax.Array:
+        places = jnp.ravel(x).at[jnp.expand_dims(starts, range(-len(shape), 0)) + pattern]
+        if prim is w.window:
+            return places.get(mode="clip")
+        return (places.set if prim is w.update else places.add)(value[0], mode="clip").reshape(node.shape)
+
+    def as_slice(x: jax.Array, start: jax.Array, *value: jax.Array) -> jax.Array:
+        flat = jnp.ravel(x)
+        part = lax.dynamic_slice(flat, [start], [size])
+        if value:
+            part = jnp.ravel(value[0]) + part if prim is w.accumulate else jnp.ravel(value[0])
+        return (lax.dynamic_update_slice(flat, part, [start]) if value else part).reshape(node.shape)
+
+    if prim is w.accumulate and node.dtype.kind == "b":
+        return lambda x, starts, value: by_positions(x.astype(int), starts, value.astype(int)) > 0
+    return as_slice if w.is_contiguous(shape, node.params) and not node.args[1].shape else by_positions
+
+
 def _triangular_solve(node: Node) -> Compute:
     return lambda a, b: lax.linalg.triangular_solve(a, b, left_side=True, lower=node.params[0])
 
@@ -77,6 +103,7 @@ TABLE = Table(
         "concat": lambda node: lambda *parts: _concat(parts, node.params[0]),
         "take": always(lambda x, rows: jnp.take(x, rows, 0, mode="clip")),
         "scatter_add": lambda node: lambda x, rows: jnp.zeros(node.shape, node.dtype).at[rows].add(x),
+        **dict.fromkeys(["window", "update", "accumulate"], _window),
         "sum": _over_axes(jnp.sum),
         "cumsum": _over_axes(jnp.cumsum),
         "argmax": _over_axes(jnp.argmax),

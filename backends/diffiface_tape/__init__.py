@@ -10,73 +10,58 @@ from collections.abc import Callable, Hashable
 from numbers import Integral
 from typing import Any
 
-from diffiface import BackendError, protocol
-from diffiface.ir import derivatives
+from diffiface import BackendError
+from diffiface.backend_kit.deriving import Derive, DerivingBackend, require_budget
 from diffiface.ir.core import Program
-from diffiface.ir.scan import trim_loops
-from diffiface.ir.transforms import directions
 from diffiface.ir.transforms.simplify import simplify
-from diffiface.protocol import Function, Product, Run
+from diffiface.ir.transforms.trim import trim
+from diffiface.protocol import Function, Run
 from diffiface.protocol.stages import Stage
 
-from .linear import linearized
 from .on_numpy import interpreted, once
 
 
-class Backend(protocol.Backend):
+class Backend(DerivingBackend):
     """`compile=False` runs the same program on NumPy. `cpu="baseline"` uses no optional instructions.
 
     Large kernels use up to `threads` threads. The default is `OMP_NUM_THREADS`, or else all cores.
+    `memory` is the bytes that reverse mode may store for loops before it recomputes. The default is 256 MiB.
     """
 
     name = "tape"
     protocol = 1
     _timed: list[Stage] | None = None
 
-    def __init__(self, *, compile: bool = True, cpu: str = "host", threads: int | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        compile: bool = True,
+        cpu: str = "host",
+        threads: int | None = None,
+        memory: float | None = None,
+    ) -> None:
+        require_budget(memory)
         if cpu not in ("host", "baseline"):
             raise BackendError(f"The tape has no target {cpu!r}. Use cpu='host' or cpu='baseline'.")
         if threads is not None and (not isinstance(threads, Integral) or threads < 1):
             raise BackendError(f"threads is {threads!r}, but it must be a positive integer, or None for all.")
         self.compile, self.cpu, self.threads = compile, cpu, threads
+        self.memory = memory
 
-    def value(self, function: Function) -> Run:
-        return self._run(function, _itself)
-
-    def gradient(self, function: Function) -> Run:
-        return self._run(function, derivatives.gradient, function.n_x)
-
-    def vjp(self, function: Function) -> Run:
-        return self._run(function, derivatives.vjp, function.n_x, function.n_y)
-
-    def jvp(self, function: Function) -> Run:
-        return self._run(function, derivatives.jvp, function.n_x, function.n_y)
-
-    def hvp(self, function: Function) -> Run:
-        return self._run(function, derivatives.hvp, function.n_x)
-
-    def second(self, function: Function) -> Run:
-        return self._run(function, derivatives.second, function.n_y)
-
-    def block(self, function: Function, product: Product, count: int, as_columns: bool) -> Run:
-        return self._run(function, directions.block, product, function.n_x, function.n_y, count, as_columns)
-
-    def linearize(self, function: Function, of_gradient: bool) -> Run:
-        return linearized(function, of_gradient, self._finished if function.reused else _interpreted)
-
-    def _run(self, function: Function, derive: Callable[..., Program], *options: Hashable) -> Run:
+    def derived(self, function: Function, derive: Derive, *options: Hashable) -> Run:
+        if function.reused:
+            return super().derived(function, derive, *options)
         assert function.program is not None
-        if not function.reused:
-            return once(function.program, function.known, (derive, options), lambda p: derive(p, *options))
-        return self._finished(derive(simplify(function.program), *options))
+        key = derive, options
+        return once(function.program, function.known, key, lambda p: derive(self.within_budget(p), *options))
 
-    def _finished(self, program: Program) -> Run:
-        if not self.compile or _obstacle():
-            return _interpreted(program)
+    def compiled(self, program: Program, reused: bool) -> Run:
+        if not (reused and self.compile) or _obstacle():
+            return interpreted(trim(simplify(program)))
         from .link import executable, threads  # which load LLVM
         from .lower.rewrites import lower
 
-        program = trim_loops(simplify(program, lower))
+        program = trim(simplify(program, lower))
         return executable.compile_program(
             program, self.cpu, int(self.threads or threads.default_count()), self._timed
         )
@@ -107,11 +92,3 @@ def _obstacle() -> str | None:
         stacklevel=1,
     )
     return reason
-
-
-def _interpreted(program: Program) -> Run:
-    return interpreted(trim_loops(simplify(program)))
-
-
-def _itself(program: Program) -> Program:
-    return program

@@ -158,23 +158,38 @@ class Call:
 class Repeat:
     """A `scan`."""
 
-    turns: range
+    iterations: range
     rows: list[Buffer]
     before: list[Step]
     body: list[Step]
     after: list[Step]
+    #: The buffers that it changes in place, and that therefore outlive it.
+    kept: list[Buffer]
+    #: Where it finds the number of its iterations, or whether to go on, unless it always runs them all.
+    count: View | None
+    flag: Buffer | None
+    #: The rows of which those that it does not reach must be set to zero.
+    cleared: list[Buffer]
+    #: Rows of arrays of two, each with the one that it is in even iterations. A large carry and its next
+    #: value change places in such an array, which saves copying one to the other.
+    alternating: dict[Buffer, int]
 
     def steps(self) -> list[Step]:
         return [*self.before, *self.body, *self.after]
 
     def _outside(self, buffers: Iterator[Buffer]) -> Iterator[Buffer]:
-        return (buffer.owner.buffer if buffer in self.rows else buffer for buffer in buffers)
+        return (
+            buffer.owner.buffer if buffer in self.rows or buffer in self.alternating else buffer
+            for buffer in buffers
+        )
 
     def reads(self) -> Iterator[Buffer]:
-        return self._outside(buffer for step in self.steps() for buffer in step.reads())
+        yield from [self.count.buffer] if self.count else ()
+        yield from self._outside(buffer for step in self.steps() for buffer in step.reads())
 
     def writes(self) -> Iterator[Buffer]:
-        return self._outside(buffer for step in self.steps() for buffer in step.writes())
+        yield from self.kept
+        yield from self._outside(buffer for step in self.steps() for buffer in step.writes())
 
 
 Step: TypeAlias = Kernel | Call | Repeat

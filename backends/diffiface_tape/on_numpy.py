@@ -19,8 +19,9 @@ from diffiface.ir.primitives.opaque import opaque
 from diffiface.ir.primitives.products import matmul
 from diffiface.ir.primitives.reductions import sum_
 from diffiface.ir.primitives.structure import embed, scatter_add
-from diffiface.ir.scan import scan, trim_loops
+from diffiface.ir.scan import scan
 from diffiface.ir.transforms.simplify import simplify
+from diffiface.ir.transforms.trim import trim
 from diffiface.protocol import Run
 
 _ALLOCATING = {embed, scatter_add, matmul, sum_}
@@ -99,7 +100,7 @@ def once(
         if len(_plans) >= _KEPT:
             _plans.clear()
         _plans[key] = None
-    derived = trim_loops(derive(program))
+    derived = trim(derive(program))
 
     def compute(*inputs: Any) -> Sequence[Any]:
         return evaluate(derived.outputs, {**dict(zip(derived.inputs, inputs)), **known})

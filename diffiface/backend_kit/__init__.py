@@ -1,1 +1,1 @@
-"""What the backends that wrap a library share."""
+"""What the backends share."""

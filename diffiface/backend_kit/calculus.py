@@ -6,16 +6,21 @@ import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from .._util.cleanup import isolated
 from ..errors import BackendError
+from ..ir.core import Program
 from ..protocol import Function, Product, Run
 from ..protocol.fallbacks import joined, sides, size_of, split
 from ..trees import foreign
+from .deriving import DerivingBackend
 from .lowering import LibraryBackend
+
+P = ParamSpec("P")
+B = TypeVar("B", bound="DifferentiatingBackend")
 
 Arrays: TypeAlias = Sequence[Any]
 #: A function of x alone, on the library's arrays. With it goes `n`, the number of differentiated outputs.
@@ -165,6 +170,31 @@ def _by_entries(other: Run, function: Function, product: Product, batched: bool)
     return isolated(run)
 
 
+class _Evaluating(DerivingBackend):
+    """Has a library compute the derivatives that the core has derived."""
+
+    def __init__(self, library: DifferentiatingBackend) -> None:
+        self.library, self.memory = library, library.memory
+
+    def compiled(self, program: Program, reused: bool) -> Run:
+        examples = [np.broadcast_to(x.dtype.type(0), x.shape) for x in program.inputs]
+        return self.library.run(Function(examples, 0, 0, reused, program, derived=True), value)
+
+
+def _or_derived(
+    method: Callable[Concatenate[B, Function, P], Run],
+) -> Callable[Concatenate[B, Function, P], Run]:
+    """Leave an operator to the core's rules where the library does not differentiate the function."""
+
+    @functools.wraps(method)
+    def choose(backend: B, function: Function, /, *args: P.args, **options: P.kwargs) -> Run:
+        if backend.differentiates(function):
+            return method(backend, function, *args, **options)
+        return cast(Run, getattr(_Evaluating(backend), method.__name__)(function, *args, **options))
+
+    return choose
+
+
 class DifferentiatingBackend(LibraryBackend):
     """A subclass supplies `run`, `linearized` and `forward_modes`."""
 
@@ -183,24 +213,34 @@ class DifferentiatingBackend(LibraryBackend):
         """`linearize`, but it may keep its inputs, and its products may raise `UnsupportedError`."""
         raise NotImplementedError
 
+    @_or_derived
     def value(self, function: Function) -> Run:
         return self.run(function, value)
 
+    @_or_derived
     def gradient(self, function: Function) -> Run:
         return self.run(function, gradient)
 
+    @_or_derived
     def jvp(self, function: Function) -> Run:
         return self._product(function, "jvp", False)
 
+    @_or_derived
     def vjp(self, function: Function) -> Run:
         return self._product(function, "vjp", False)
 
+    @_or_derived
     def hvp(self, function: Function) -> Run:
         return self._product(function, "hvp", False)
 
     def batched(self, function: Function, product: Product, count: int) -> Run:
         return self._product(function, product, True)
 
+    @_or_derived
+    def block(self, function: Function, product: Product, count: int, as_columns: bool) -> Run:
+        return super().block(function, product, count, as_columns)
+
+    @_or_derived
     def second(self, function: Function) -> Run:
         modes = [functools.partial(_second, mode) for mode in self.forward_modes(function, False)]
         return _either([functools.partial(self.run, function, mode) for mode in modes])
@@ -219,6 +259,7 @@ class DifferentiatingBackend(LibraryBackend):
             ways.append(lambda: _by_entries(self.run(function, other), function, product, batched))
         return _either(ways)
 
+    @_or_derived
     def linearize(self, function: Function, of_gradient: bool) -> Run:
         shared = self.linearized(function, of_gradient)
         unshared = functools.cache(lambda product: self._product(function, product, True))

@@ -30,15 +30,20 @@ from ..ir.core import (
     uniform,
 )
 from ..ir.derivatives import carries_derivative, pull_back, push_forward
+from ..ir.higher_order import every_node
 from ..ir.interpret import interpreter
 from ..ir.primitives.elementwise import cast
 from ..ir.primitives.structure import as_slices, concat, embed, reshape, scatter_add
-from ..ir.scan import Loop, scan, trim_loops
-from ..ir.sites import every_node, sites_of
+from ..ir.primitives.windows import accumulate, old_value, update
+from ..ir.scan import Loop, scan
+from ..ir.sites import sites_of
+from ..ir.transforms.checkpointing import DEFAULT_BUDGET, footprint
 from ..ir.transforms.mask_unused import mask_unused
 from ..ir.transforms.precision import widened_sum, widened_take
 from ..ir.transforms.simplify import simplify
+from ..ir.transforms.trim import trim
 from ..protocol.stages import Stage, lines_of
+from .deriving import require_budget
 
 Compute: TypeAlias = Callable[..., Any]
 #: Gives the function from the values of a node's arguments to its value, or `None` to decline that node.
@@ -137,8 +142,9 @@ class Step:
 class Lowering:
     """Turns programs into functions on one library's arrays. A subclass supplies what is missing."""
 
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self, table: Table, differentiates: bool = True) -> None:
+        #: Whether the library is going to differentiate what it runs.
+        self.table, self.differentiates = table, differentiates
         self._lowered: dict[Hashable, Compute] = {}
 
     def function(self, program: Program) -> Compute:
@@ -161,17 +167,20 @@ class Lowering:
 
     def needs_numpy(self, node: Node) -> bool:
         """Whether `lower` ends in a callback."""
-        if not node.args or node.prim in (item, scan, embed) or any(self.row(t, node) for t in self.table):
+        if node.prim is scan:
+            return not self.runs_loop(node.params)
+        if not node.args or node.prim in (item, embed) or any(self.row(t, node) for t in self.table):
             return False
         alone = node.with_args(placeholder(a.shape, a.dtype) for a in node.args)
         expansion = node.prim.expand(alone)
         return not expansion or any(map(self.needs_numpy, ancestors([expansion])))
 
     def lower(self, node: Node) -> Compute:
-        if node.prim is scan:
+        if node.prim is scan and self.runs_loop(node.params):
             return self.loop(node.params, self.function(node.params.body))
-        direct, differentiated = self.row(self.table.direct, node), carries_derivative(node)
-        if direct and (differentiated or node.dtype.kind in "biu"):
+        direct = self.row(self.table.direct, node)
+        differentiated = self.differentiates and carries_derivative(node)
+        if direct and (differentiated or node.dtype.kind in "biu" or not self.differentiates):
             return direct
         step = Step(node, self)
         if compute := direct or self.row(self.table.value_only, node):
@@ -187,17 +196,21 @@ class Lowering:
         )
         return results if step.several else lambda *args: results(*args)[0]
 
+    def runs_loop(self, loop: Loop) -> bool:
+        """Tell whether `loop` serves. Otherwise NumPy runs it, which beats a library's loop in Python."""
+        return self.differentiates
+
     def loop(self, loop: Loop, body: Compute) -> Compute:
         """A `scan` as a loop in Python, for a library that has nothing better."""
 
         def run(*args: Any) -> list[Any]:
             fixed, state, arrays = loop.split(args)
             rows, turns = [self.unstack(array) for array in arrays], []
-            for turn in loop.turns:
+            for turn in loop.iterations:
                 found = body(*fixed, *state, *[row[turn] for row in rows])
-                state = found[: loop.n_state]
-                turns.append(found[loop.n_state :])
-            return [*state, *map(self.stack, zip(*(turns[::-1] if loop.backwards else turns)))]
+                state = found[: loop.n_carry]
+                turns.append(found[loop.n_carry :])
+            return [*state, *map(self.stack, zip(*(turns[::-1] if loop.reverse else turns)))]
 
         return run
 
@@ -237,18 +250,39 @@ def _portable(node: Node) -> Node:
     if node.prim.name in _ARITHMETIC and node.args[0].dtype == BOOL:
         counts = tuple([cast(a, INT) for a in node.args])
         return cast(Node(node.prim, counts, node.params, node.shape, INT, node.site), node.dtype)
+    if node.prim is accumulate and node.dtype == BOOL and not node.args[1].shape:
+        return update(node.args[0], node.args[1], old_value(node, node.args[0]) | node.args[2], node.params)
     return widened_sum(node) or widened_take(node) or node
 
 
 class LibraryBackend(protocol.Backend):
-    """`native=True` hands the function to the library untouched, and `native=False` always records it."""
+    """`native=True` hands the function to the library untouched, and `native=False` always records it.
+
+    `memory` is the bytes that reverse mode may store for recorded loops before it recomputes.
+    """
 
     wraps_library = True
     lowering: ClassVar[type[Lowering]]
     table: Table
 
-    def __init__(self, *, native: bool | None = None) -> None:
+    memory: float | None = None
+
+    def __init__(self, *, native: bool | None = None, memory: float | None = None) -> None:
+        require_budget(memory)
         self.native = native
+        self.memory = memory
+
+    def differentiates(self, function: protocol.Function) -> bool:
+        """Tell whether the library takes the derivatives itself, or only runs those that the core derives.
+
+        It would put the NaN of an arm that is not taken into them, copy a buffer for each store, and keep
+        every iteration of a long loop.
+        """
+        if function.program is None or function.derived:
+            return not function.derived
+        return not function.has_control_flow and footprint(function.program) <= (
+            self.memory or DEFAULT_BUDGET
+        )
 
     def forward(self, function: protocol.Function) -> Compute:
         """The function on the library's arrays."""
@@ -256,11 +290,14 @@ class LibraryBackend(protocol.Backend):
             return isolated(function.call)
         assert function.program is not None
         program = simplify(function.program) if function.reused else function.program
-        return self.lowering(self.table).function(mask_unused(trim_loops(program)))
+        if function.derived:
+            return self.lowering(self.table, False).function(trim(program))
+        return self.lowering(self.table).function(mask_unused(trim(program)))
 
     def _stages(self, function: protocol.Function, build: Any) -> tuple[list[Stage], None]:
         assert function.program is not None
-        lowering, program = self.lowering(self.table), trim_loops(simplify(function.program))
+        lowering = self.lowering(self.table, self.differentiates(function))
+        program = trim(simplify(function.program))
         sites, called = sites_of(program), list(filter(lowering.needs_numpy, every_node(program)))
         stages = [
             Stage(prim.name, "NumPy", lines_of(sites.get(node) for node in called if node.prim is prim))

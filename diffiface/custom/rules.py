@@ -14,6 +14,7 @@ from ..ir.primitives import elementwise
 from ..ir.primitives.external import external
 from ..protocol import Backend, NotNative
 from ..runtime import registry
+from ..trace.recording import CURRENT
 from ..trace.values import apply, apply_several, is_traced, recording_of, values_of
 from ..trees import foreign
 from . import anchor
@@ -64,6 +65,12 @@ def stop_gradient(value: T) -> T:
     return cast(T, form.build(map(_stopped, leaves)))
 
 
+def _require_taken(name: str) -> None:
+    """Keep a step out of an arm that is only being tried, since no hook sees what it does."""
+    if (recording := CURRENT.get()) and not recording.journal.is_taken:
+        recording.abandon(f"calls {name}")
+
+
 def _wrap(function: F, make: Callable[..., Step]) -> F:
     if not callable(function):
         raise InputError(f"The step must be a function, but it is a {type(function).__name__}.")
@@ -84,6 +91,7 @@ def _wrap(function: F, make: Callable[..., Step]) -> F:
         step = make(name, function, form, leaves, options)
         values = list(map(copy.copy, values_of([leaves[k] for k in step.places])))
         if not traced:
+            _require_taken(name)
             held = anchor.CURRENT.get()
             return step.plain(values, held and functools.partial(held.first, _place()))
         recording = recording_of(traced)
@@ -91,7 +99,7 @@ def _wrap(function: F, make: Callable[..., Step]) -> F:
             with recording.paused(name):
                 outputs = step(*values)
         except Exception:
-            recording.uncacheable = True
+            recording.cannot_guard()
             raise
         recording.guard(full((), True, BOOL))  # should the step raise later, the function runs again
         recording.checks.append(functools.partial(step.check, values, outputs, recording.site()))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -153,6 +153,14 @@ class Primitive:
         """The same value in simpler primitives, for one that exists only for the sake of its derivative."""
         return None
 
+    def overwrites(self, node: Node) -> Mapping[int, int]:
+        """For each result that can take over the memory of an argument, the position of that argument."""
+        return {}
+
+    def evaluator_in_place(self, node: Node, positions: Collection[int]) -> Callable[..., object]:
+        """Like `evaluator`, but it may write into the arguments at these positions."""
+        return self.evaluator(node)
+
     def __repr__(self) -> str:
         return self.name
 
@@ -294,3 +302,12 @@ class Program:
                 form = "" if node.dtype is TUPLE else f": {node.dtype}{list(node.shape)}"
                 lines.append(f"{names[node]}{form} = {node.prim.name}({', '.join(shown)})")
         return "\n".join([*lines, "return " + ", ".join(names[o] for o in self.outputs)])
+
+
+def like(node: Node) -> Node:
+    """Return a new input with the shape and the dtype of a node."""
+    return placeholder(node.shape, node.dtype)
+
+
+def zeros_like(node: Node, dtype: DType | None = None) -> Node:
+    return full(node.shape, 0, node.dtype if dtype is None else dtype)

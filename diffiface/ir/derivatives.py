@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .core import BOOL, TUPLE, Cotangent, Node, Program, ancestors, full, item, placeholder
+from .core import BOOL, TUPLE, Cotangent, Node, Program, ancestors, full, item, placeholder, zeros_like
+from .higher_order import HigherOrder, higher_order, replacing_results
 from .primitives.structure import Key, embed, slice_
+from .primitives.windows import accumulate, window
 
 
 def carries_derivative(node: Node) -> bool:
@@ -45,12 +47,23 @@ class _Sweep:
     def __init__(self) -> None:
         self.whole: dict[Node, Cotangent] = {}
         self.parts: dict[Node, list[tuple[Key, Cotangent]]] = defaultdict(list)
+        self.windows: dict[Node, list[tuple[Node, Cotangent]]] = defaultdict(list)
         self.results: dict[Node, dict[int, Cotangent]] = defaultdict(dict)
 
     def add(self, node: Node, new: Cotangent) -> None:
         self.whole[node] = _plus(self.whole.get(node), new)
 
     def pop(self, node: Node, masked: bool = True) -> Cotangent | None:
+        """Return the sum of all cotangents of a node. Without `masked` its mask may say too much."""
+        found = self._with_parts(node, masked)
+        for read, (value, used) in self.windows.pop(node, ()):
+            start, strides = read.args[1], read.params
+            total, ever = found or Cotangent(zeros_like(node), zeros_like(node, BOOL) if masked else None)
+            ever = ever and accumulate(ever, start, used or full(value.shape, True, BOOL), strides)
+            found = Cotangent(accumulate(total, start, value, strides), ever)
+        return found
+
+    def _with_parts(self, node: Node, masked: bool) -> Cotangent | None:
         whole = self.whole.pop(node, None)
         if node not in self.parts:
             return whole
@@ -89,12 +102,19 @@ def pull_back(
             continue
         if prim is slice_:
             sweep.parts[node.args[0]].append((node.params, cotangent))
+        elif prim is window:
+            sweep.windows[node.args[0]].append((node, cotangent))
         elif prim is item:
             results = sweep.results[node.args[0]]
             results[node.params] = _plus(results.get(node.params), cotangent)
         else:
             wanted = [k for k, a in enumerate(node.args) if a in active]
-            for k, pulled in zip(wanted, _pull(node, cotangent, wanted)):
+            if isinstance(prim, HigherOrder):
+                so_far = {k: sweep.pop(node.args[k]) if prim.accumulates(node, k) else None for k in wanted}
+                found: Sequence[Cotangent | None] = prim.pull_onto(node, cotangent, so_far)
+            else:
+                found = _pull(node, cotangent, wanted)
+            for k, pulled in zip(wanted, found):
                 if pulled:
                     pulled.value.site = pulled.value.site or node.site
                     sweep.add(node.args[k], pulled)
@@ -122,8 +142,22 @@ def _cotangents(outputs: Sequence[Node], seeds: Sequence[Node], sources: Sequenc
     return [_or_zero(c and c.value, x) for c, x in zip(pulled, sources)]
 
 
+def with_residuals(program: Program, sources: Sequence[Node]) -> Program:
+    """Have the loops also give what reverse mode reads, so that they need not run a second time for it."""
+    if not any(map(higher_order, program.nodes)):
+        return program
+    active = set(between(sources, program.outputs))
+
+    def extended(old: Node, new: Node) -> Sequence[Node] | None:
+        prim = higher_order(new)
+        return prim.with_residuals(new) if prim and old in active else None
+
+    return replacing_results(program, extended)
+
+
 def gradient(program: Program, n_x: int) -> Program:
     """`inputs -> (*gradient, *outputs)`, of the first output with respect to the first `n_x` inputs."""
+    program = with_residuals(program, program.inputs[:n_x])
     y = program.outputs[0]
     found = _cotangents([y], [full((), 1, y.dtype)], program.inputs[:n_x])
     return Program(program.inputs, (*found, *program.outputs))
@@ -131,6 +165,7 @@ def gradient(program: Program, n_x: int) -> Program:
 
 def vjp(program: Program, n_x: int, n_y: int) -> Program:
     """`(*inputs, *cotangents of the first n_y outputs) -> (*cotangents of x, *outputs)`."""
+    program = with_residuals(program, program.inputs[:n_x])
     seeds = [placeholder(y.shape, y.dtype) for y in program.outputs[:n_y]]
     found = _cotangents(program.outputs, seeds, program.inputs[:n_x])
     return Program((*program.inputs, *seeds), (*found, *program.outputs))

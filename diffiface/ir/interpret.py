@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from .core import Node, Program, ancestors, constant, placeholder
+from .in_place import Order, in_place_order
 
 #: Gives the function that computes a node from the values of its arguments.
 Lowering: TypeAlias = Callable[[Node], Callable[..., Any]]
@@ -24,17 +25,20 @@ def _last_uses(nodes: Iterable[Node], kept: Iterable[Node]) -> dict[Node, Node |
 def interpreter(program: Program, lower: Lowering = on_numpy) -> Callable[..., list[Any]]:
     """A function from the values of the inputs to those of the outputs. Constants are made once, here."""
     slots = {node: k for k, node in enumerate(program.inputs)}
-    last = _last_uses(program.nodes, program.outputs)
+    nodes, overwritten = in_place_order(program) if lower is on_numpy else Order(program.nodes, {})
+    last = _last_uses(nodes, program.outputs)
     initial: list[Any] = []
     steps: list[tuple[int, Callable[..., Any], list[int], list[int]]] = []
-    for node in program.nodes:
+    for node in nodes:
         if node.prim is placeholder:
             continue
         slots[node] = len(slots)
         initial.append(lower(node)() if node.prim is constant else None)
         if node.prim is not constant:
             dead = [slots[a] for a in node.args if a.shape and last[a] is node]
-            steps.append((slots[node], lower(node), [slots[a] for a in node.args], dead))
+            is_in_place = node in overwritten
+            function = node.prim.evaluator_in_place(node, overwritten[node]) if is_in_place else lower(node)
+            steps.append((slots[node], function, [slots[a] for a in node.args], dead))
     outputs = [slots[node] for node in program.outputs]
 
     def run(*inputs: Any) -> list[Any]:

@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from .core import Node, Program, Site
-from .scan import scan
-
-
-def every_node(program: Program) -> Iterator[Node]:
-    """Those in the bodies of loops too."""
-    for node in program.nodes:
-        yield node
-        if node.prim is scan:
-            yield from every_node(node.params.body)
+from .higher_order import programs_in
 
 
 def sites_of(program: Program) -> dict[Node, Site]:
     """A node that a rule or a pass made on the way has no site, and takes that of a node that uses it."""
     found: dict[Node, Site] = {}
     for node in reversed(program.nodes):
-        if node.prim is scan:
-            found |= sites_of(node.params.body)
+        for inner in programs_in(node):
+            found |= sites_of(inner)
         if node.args and (site := node.site or found.get(node)):
             found[node] = site
             found.update({a: site for a in node.args if a.args})

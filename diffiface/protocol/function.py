@@ -44,6 +44,10 @@ class Function:
     #: Whether the backend's own library is differentiating the code that asks. Inputs, and values that `call`
     #: has captured, may then carry derivatives, which the results must carry on.
     nested: bool = False
+    #: Whether the program has merged branches, stores at a run-time index or loops that stop by themselves.
+    has_control_flow: bool = False
+    #: Whether the program is a derivative already, of which only the value is wanted.
+    derived: bool = False
 
     @property
     def x_forms(self) -> list[Form]:

@@ -1,4 +1,4 @@
-"""What became of a function: its loops, its guards, its program, and what runs where."""
+"""What became of a function: its loops, its branches, its guards, its program, and what runs where."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..ir.core import Node, Program
+from ..ir.core import Node, Program, uniform
+from ..ir.higher_order import every_node
 from ..ir.loops.graph import FEWEST
-from ..ir.scan import scan, trim_loops
-from ..ir.sites import every_node, sites_of
+from ..ir.scan import scan
+from ..ir.sites import sites_of
+from ..ir.transforms.bounds import bounded
 from ..ir.transforms.simplify import simplify
+from ..ir.transforms.trim import trim
 from ..protocol.stages import Line, columns, lines_of, places, source
 from ..runtime.specialization import Specialization
 from ..trace import Trace
@@ -35,27 +38,37 @@ def _by_line(nodes: Iterable[Node]) -> tuple[Counter[Line], set[Line]]:
     return counts, repeating
 
 
-def _loops(recorded: Program, program: Program) -> list[Sequence[str]]:
-    (before, repeated), (after, unrolled) = _by_line(recorded.nodes), _by_line(program.nodes)
-    turns = {
+def _loops(trace: Trace, program: Program) -> list[Sequence[str]]:
+    """Return a row for each loop that was tried, and for each line that was found to repeat."""
+    (before, repeated), (after, unrolled) = _by_line(trace.program.nodes), _by_line(program.nodes)
+    lengths = {
         line: node.params.length
         for node in every_node(program)
-        if node.prim is scan
+        if node.prim is scan and not node.params.is_dynamic
         for line in lines_of(sites_of(node.params.body).values())
     }
-    rows: list[Sequence[str]] = []
-    for line in sorted(repeated):
+    fates = {(file, line): fate for (_, file, line), fate in trace.loops.items()}
+    for line in repeated - fates.keys():
         if line in unrolled and 2 * after[line] > before[line]:
             fate = "left unrolled"
         else:
-            fate = f"a loop of {turns[line]:,} turns" if line in turns else "array operations"
-        rows.append([places([line]), f"{_counted(before[line], 'operation')}: {fate}", source(line)])
-    return rows
+            fate = f"a loop of {lengths[line]:,} iterations" if line in lengths else "array operations"
+        fates[line] = f"{_counted(before[line], 'operation')}: {fate}"
+    return [[places([line]), source(line), fates[line]] for line in sorted(fates)]
 
 
-def _guards(trace: Trace) -> list[Sequence[str]]:
-    counts = _by_line(trace.guards)[0]
-    return [[places([line]), _counted(counts[line], "check"), source(line)] for line in sorted(counts)]
+def _merged(trace: Trace) -> list[Sequence[str]]:
+    lines = sorted({(file, line) for _, file, line in trace.merged if source((file, line))})
+    return [[places([line]), source(line)] for line in lines]
+
+
+def _guards(trace: Trace, for_errors: bool) -> list[Sequence[str]]:
+    conditions = [c for c in trace.conditions if not uniform(c.holds) and c.is_for_error == for_errors]
+    counts = Counter((line, c.reason) for c in conditions for line in lines_of([c.site]))
+    return [
+        [places([line]), _counted(count, "check"), source(line), *[f"It {reason}."] * (not for_errors)]
+        for (line, reason), count in sorted(counts.items())
+    ]
 
 
 def _section(title: str, rows: Sequence[Sequence[str]], most: int = _MOST_ROWS) -> list[str]:
@@ -69,18 +82,18 @@ def explanation(spec: Specialization, leaves: Sequence[Any], operators: Sequence
         how = f"is {backend.name} code, and goes to that library untouched"
         return [f"The function {how if backend.wraps_library else 'is only called, on plain arrays'}."]
     trace = spec.recorded.record(leaves)
-    program = trim_loops(simplify(trace.recovered))
+    program = trim(simplify(bounded(trace.recovered)))
     left = sum(bool(node.args) for node in every_node(program))
     statements = [[line] for line in str(program).splitlines()]
     text = [
         f"It was recorded as {_counted(trace.length, 'operation')}, and simplified to {left:,}.",
-        *[
-            "No guard can tell where this path holds, as when an operation raises. "
-            "So each call records it anew."
-        ]
-        * (trace.path is None),
-        *_section("Loops", _loops(trace.program, program)),
-        *_section("Guards", _guards(trace)),
+        *[f"Each call records it anew, since {trace.uncacheable}."] * bool(trace.uncacheable),
+        *[f"Its branches are guards and its loops are unrolled, since it {trace.without_flow}."]
+        * bool(trace.without_flow),
+        *_section("Loops", _loops(trace, program)),
+        *_section("Merged branches", _merged(trace)),
+        *_section("Guards", _guards(trace, False)),
+        *_section("Checks for errors and overflow", _guards(trace, True)),
         *_section("Program (its last result tells whether the guards hold)", statements, _MOST_STATEMENTS),
     ]
     for operator in operators:

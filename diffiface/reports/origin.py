@@ -9,9 +9,11 @@ import numpy as np
 
 from ..ir import derivatives
 from ..ir.core import TUPLE, Node, Program, Site
-from ..ir.interpret import evaluate
+from ..ir.interpret import evaluate, interpreter
 from ..ir.primitives.elementwise import Elementwise, where
+from ..ir.scan import Loop, scan
 from ..ir.sites import sites_of
+from ..ir.transforms.bounds import bounded
 from ..runtime.results import count, y_of
 from ..runtime.specialization import Specialization
 
@@ -40,8 +42,24 @@ def _first(program: Program, n_results: int, leaves: Sequence[Any]) -> Site | No
     step = next(((y, flaws[0]) for y in program.outputs[:n_results] if len(flaws := _flaws(values[y]))), None)
     sites, site = sites_of(program), None
     while step:
-        site, step = sites.get(step[0], site), _cause(*step, values)
+        node, site, step = step[0], sites.get(step[0], site), _cause(*step, values)
+        if step is None and node.prim is scan:
+            return _within(node, [values[a] for a in node.args]) or site
     return site
+
+
+def _within(node: Node, args: Sequence[np.ndarray]) -> Site | None:
+    """Return the cause in the first iteration of a loop that gives something which is not finite."""
+    loop: Loop = node.params
+    body, (consts, carry, xs) = interpreter(loop.body), loop.split(args)
+    for k in range(loop.length)[: args[0] if loop.counted else None][:: -1 if loop.reverse else 1]:
+        inputs = [*consts, *carry, *[array[k] for array in xs]]
+        with np.errstate(all="ignore"):
+            found = body(*inputs)
+        if any(len(_flaws(value)) for value in found):
+            return _first(loop.body, len(found), inputs)
+        carry = found[: loop.n_carry]
+    return None
 
 
 def origin(spec: Specialization, leaves: Sequence[Any], second: bool) -> Site | None:
@@ -49,8 +67,9 @@ def origin(spec: Specialization, leaves: Sequence[Any], second: bool) -> Site | 
     if spec.is_native:
         return None
     trace, n_x = spec.recorded.record(leaves), spec.signature.n_x
+    program = bounded(trace.program)
     if second:
-        return _first(derivatives.hvp(trace.program, n_x), n_x, leaves)
+        return _first(derivatives.hvp(program, n_x), n_x, leaves)
     n_y = count(y_of(trace.out_tree, spec.request.has_aux))
-    backwards = _first(derivatives.vjp(trace.program, n_x, n_y), n_x, leaves)
-    return backwards or _first(derivatives.jvp(trace.program, n_x, n_y), n_y, leaves)
+    backwards = _first(derivatives.vjp(program, n_x, n_y), n_x, leaves)
+    return backwards or _first(derivatives.jvp(program, n_x, n_y), n_y, leaves)

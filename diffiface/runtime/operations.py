@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..ir.transforms.checkpointing import footprint
 from ..protocol import Backend, Function, Product, Run, fallbacks
 from ..trees.tree import Branch, Tree
 from .results import seeds_in
@@ -79,11 +80,13 @@ def product_for(operator: str, mode: str | None, rows: int, columns: int) -> Pro
     return "jvp" if mode == "forward" or (mode is None and columns <= rows) else "vjp"
 
 
-def _chunk(function: Function) -> int:
+def _chunk(function: Function, operator: str) -> int:
     """How many directions fit into the memory that is set aside for them."""
     sizes = fallbacks.size_of(function.x_forms) + fallbacks.size_of(function.y_forms)
     program = function.program
     entries = sum(node.size for node in program.nodes if node.args) if program else _NATIVE_ARRAYS * sizes
+    if program and operator == "hessian":  # for which loops store residuals in each direction
+        entries += footprint(program) // 8
     return max(1, _CHUNK_BYTES // (8 * max(entries + sizes, 1)))
 
 
@@ -94,7 +97,7 @@ def _dense(backend: Backend, function: Function, operator: str, mode: str | None
     product = product_for(operator, mode, rows, columns)
     as_columns = product == "jvp"
     total = columns if as_columns else rows
-    count = math.ceil(total / math.ceil(total / _chunk(function))) if total else 1
+    count = math.ceil(total / math.ceil(total / _chunk(function, operator))) if total else 1
     block = backend.block(function, product, count, as_columns)
     colours, starts = (
         np.arange(total, dtype=np.int64),
@@ -181,7 +184,8 @@ class Operation:
             return _dense(backend, function, name, self.mode)
         from ..sparse.assembly import sparse_matrix  # loads SciPy
 
-        return sparse_matrix(backend, function, name == "hessian", self.sparse, self.mode, _chunk(function))
+        chunk = _chunk(function, name)
+        return sparse_matrix(backend, function, name == "hessian", self.sparse, self.mode, chunk)
 
     def _seeded(self, product: Run, function: Function, y: Tree) -> Run:
         (name, like), native = SEEDS[self.name], function.native_results

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._util import collector
 from .._util.cleanup import interruptible, isolated
+from ..ir.transforms.bounds import bounded, extents_of, holds_without_bounds
 from ..protocol import Backend, Function, Run
 from ..trace import Trace
+from ..trace.limit import most_iterations
 from ..trees.tree import Tree
 from .operations import Operation, any_seed, warm_up
 from .results import count, y_of
@@ -24,6 +27,8 @@ class _Path(NamedTuple):
     run: Run
     result: Tree
     guarded: bool
+    #: For a path with loops that stop by themselves: what it takes to compile it with greater bounds.
+    unbounded: Trace | None
 
 
 class TraceCache:
@@ -38,11 +43,12 @@ class TraceCache:
 
     def function(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> tuple[Function, Tree]:
         """Build the flat function that a backend gets, and return it with the tree of y."""
-        program = trace.recovered if reused or trace.length > _SHORT else trace.program
+        program = bounded(trace.recovered if reused or trace.length > _SHORT else trace.program)
         y = y_of(trace.out_tree, self.has_aux)
         forms = [(node.shape, node.dtype) for node in program.outputs[: count(y)]]
         known = {} if reused else trace.values
-        return Function(leaves, self.record.n_x, len(forms), reused, program, known, y_forms=forms), y
+        function = Function(leaves, self.record.n_x, len(forms), reused, program, known, y_forms=forms)
+        return replace(function, has_control_flow=trace.has_control_flow), y
 
     @isolated
     def _build(self, trace: Trace, leaves: Sequence[Any], reused: bool) -> Run:
@@ -56,8 +62,10 @@ class TraceCache:
         if trace.path is not None:
             run = self._build(trace, leaves, reused=True)
             warm_up(run(*leaves, *any_seed(self.operation.name)))
-            path = _Path(trace.path, run, trace.out_tree, bool(trace.guards))
-            self.compiled = [path, *self.compiled[: _KEPT - 1]]
+            unbounded = trace.bare() if extents_of(trace.recovered) else None
+            path = _Path(trace.path, run, trace.out_tree, trace.is_guarded, unbounded)
+            others = [other for other in self.compiled if other.identity != trace.path]
+            self.compiled = [path, *others[: _KEPT - 1]]
 
     def latest(self) -> Run | None:
         """Return the compiled path that a call tries first."""
@@ -73,7 +81,7 @@ class TraceCache:
         """The results, and how to build the function's own from those that follow the derivative."""
         compiled = self.compiled
         for path in compiled:
-            _, run, result, guarded = path
+            _, run, result, guarded, _ = path
             try:
                 # A path that may turn out wrong must not write into `out`.
                 into = out and not guarded and getattr(run, "into", None)
@@ -89,7 +97,19 @@ class TraceCache:
                 return results, result
             if self.misses > _KEPT:
                 break  # the function keeps branching anew, so trying every path would only add to the cost
+        for path in compiled[: 1 if self.misses else None]:
+            if path.unbounded and self._has_outgrown(path.unbounded, leaves):
+                self.compile(path.unbounded, leaves)
+                if (results := self.compiled[0].run(*leaves, *seed))[-1]:
+                    return results, path.result
         return self._record_again(leaves, seed)
+
+    def _has_outgrown(self, trace: Trace, leaves: Sequence[Any]) -> bool:
+        """Tell whether a path holds but for the bounds of its loops, which then learn how far to grow."""
+        try:
+            return holds_without_bounds(trace.recovered, leaves, most_iterations(self.record.limit))
+        except Exception:  # beyond a failed guard anything may happen
+            return False
 
     def _record_again(self, leaves: Sequence[Any], seed: Sequence[Any]) -> tuple[Sequence[Any], Tree]:
         trace = self.record(leaves)
@@ -99,6 +119,8 @@ class TraceCache:
         is_new = not is_compiled and trace.path is not None and trace.path not in self.verify.impure
         recurs = is_new and trace.path in self.seen
         trace = self.verify(trace, leaves, recurs, first=False)
+        if not self.verify.impure:  # which has had its own warning
+            self.verify.recurring.note(trace, is_new=not (is_compiled or recurs))
         if recurs:
             self.compile(trace, leaves)
         elif is_new:

@@ -15,12 +15,14 @@ from ..errors import UntraceableError, warn
 from ..ir.core import BOOL, FLOAT32, FLOAT64, constant
 from ..ir.interpret import evaluate
 from ..ir.primitives import elementwise
+from ..ir.transforms.bounds import bounded
 from ..trace.accesses import CARRIED, READ
 from ..trace.recording import WAY_OUT
 from ..trace.run import Recorder, Trace, quietly
 from ..trace.visits import Via
 from ..trace.walk import Walk
 from ..trees.tree import Branch, Setting, Tree
+from .recurring import Recurring
 from .watch import Watch
 from .watch.probes import Probes
 from .watch.selection import probes_of
@@ -37,6 +39,7 @@ class Verifier:
     watch: Watch
     #: The paths on which the function draws from a stream, so that they are never compiled.
     impure: set[int | None] = field(default_factory=set)
+    recurring: Recurring = field(default_factory=Recurring)
 
     def __call__(self, trace: Trace, leaves: Sequence[Any], reused: bool, first: bool = True) -> Trace:
         """Return the trace, without its path if it must not be compiled.
@@ -44,6 +47,15 @@ class Verifier:
         A recording that is not `reused` may stand for one random draw. One that is not the `first` may lie
         at the end of a fit, where all that is left of the result is rounding.
         """
+        try:
+            return self._checked(trace, leaves, reused, first)
+        except UntraceableError:
+            if not trace.has_flow:
+                raise
+        # With guards and unrolled loops the function sees NumPy's own numbers, and takes only its own path.
+        return self._checked(quietly(partial(self.record, leaves, with_flow=False)), leaves, reused, first)
+
+    def _checked(self, trace: Trace, leaves: Sequence[Any], reused: bool, first: bool) -> Trace:
         if not (reused or _is_worth_a_call(trace, first)):
             self.watch.absorb(trace.leftovers.places)
             return trace
@@ -85,7 +97,7 @@ class Verifier:
         if not all_agree(_numbers(arrays, out_tree), [np.asarray(value) for value in plain]):
             if reused:
                 raise _unsteady(what)
-        elif first or not all_agree(plain, recorded, scale=_largest_value(trace)):
+        elif (first and not trace.loops) or not all_agree(plain, recorded, scale=_largest_value(trace)):
             raise _mismatch(trace, what, streams)
 
     def _warn_of_draws(self, trace: Trace, source: str) -> None:
@@ -114,7 +126,8 @@ class Verifier:
         moved = [leaf + _NEARBY if k < self.record.n_x else leaf for k, leaf in enumerate(leaves)]
         with np.errstate(all="ignore"):
             (*ours, holds), (*theirs, also_holds) = (
-                evaluate(t.program.outputs, dict(zip(t.program.inputs, moved))) for t in (trace, other)
+                evaluate(bounded(t.program).outputs, dict(zip(t.program.inputs, moved)))
+                for t in (trace, other)
             )
         if holds and also_holds and not all_agree(ours, theirs, FLOAT32):
             raise _mismatch(trace, "", [])

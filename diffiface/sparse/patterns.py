@@ -11,6 +11,8 @@ import numpy as np
 
 from ..ir import derivatives
 from ..ir.core import TUPLE, Node, Primitive, Program, constant, item, placeholder
+from ..ir.higher_order import higher_order
+from ..ir.primitives import windows as w
 from ..ir.primitives.elementwise import Elementwise, multiply, where
 from ..ir.primitives.linalg import Lapack, LinearInLast
 from ..ir.primitives.products import matmul
@@ -26,11 +28,11 @@ from ..ir.primitives.structure import (
     take,
     transpose,
 )
-from ..ir.scan import Loop, scan, trim_loops
 from ..ir.transforms.simplify import simplify
+from ..ir.transforms.trim import trim
 from .graph import Graph, Pattern, Sets, pattern_of, rows_of
 
-_MOVES = {reshape, transpose, broadcast, slice_, concat, take}
+_MOVES = {reshape, transpose, broadcast, slice_, concat, take, w.window}
 _MOST_TERMS = 2 * 10**7  # of a product with a constant matrix, beyond which its zeros are not used
 
 
@@ -47,7 +49,7 @@ Rule: TypeAlias = Callable[[Graph, Node, Sequence[Fact]], Any]
 
 
 def jacobian_pattern(program: Program, n_x: int, n_y: int) -> Pattern:
-    program = trim_loops(simplify(Program(program.inputs, program.outputs[:n_y])))
+    program = trim(simplify(Program(program.inputs, program.outputs[:n_y])))
     given, start = [_NOTHING] * len(program.inputs), 1
     for k, x in enumerate(program.inputs[:n_x]):
         given[k] = Fact(np.arange(start, start + x.size).reshape(x.shape)[()])
@@ -84,8 +86,8 @@ def _fact(graph: Graph, node: Node, args: Sequence[Any]) -> Any:
     prim = node.prim
     if prim is item:
         return args[0][node.params]
-    if prim is scan:
-        return _scan(graph, node, args)
+    if holder := higher_order(node):
+        return holder.interpret(node, args, _Facts(graph))
     active = any([a.sets is not None for a in args]) and derivatives.carries_derivative(node)
     if node.dtype is TUPLE:
         forms = prim.results(node)
@@ -102,23 +104,26 @@ def _fact(graph: Graph, node: Node, args: Sequence[Any]) -> Any:
     return _NOTHING
 
 
-def _scan(graph: Graph, node: Node, args: Sequence[Fact]) -> list[Fact]:
-    loop: Loop = node.params
-    fixed, state, arrays = loop.split(args)
-    turns: list[Sequence[Fact]] = [()] * loop.length
-    for turn in loop.turns:
-        rows = [Fact(*[None if part is None else part[turn] for part in array]) for array in arrays]
-        found = _walk(graph, loop.body, [*fixed, *state, *rows])
-        state, turns[turn] = found[: loop.n_state], found[loop.n_state :]
-    outputs = loop.body.outputs[loop.n_state :]
-    return [*state, *[_stacked([turn[k] for turn in turns], y) for k, y in enumerate(outputs)]]
+class _Facts(NamedTuple):
+    """What a primitive that holds programs needs to work the facts of its results out."""
 
+    graph: Graph
 
-def _stacked(rows: Sequence[Fact], node: Node) -> Fact:
-    if any(row.sets is not None for row in rows):
-        return Fact(np.array([_sets(row, node) for row in rows]))
-    known = rows and all(row.value is not None for row in rows)
-    return Fact(value=np.array([row.value for row in rows])) if known else _NOTHING
+    def run(self, program: Program, inputs: Sequence[Fact]) -> list[Fact]:
+        return _walk(self.graph, program, inputs)
+
+    def row(self, array: Fact, index: int) -> Fact:
+        return Fact(*[None if part is None else part[index] for part in array])
+
+    def stack(self, rows: Sequence[Fact], form: Node) -> Fact:
+        if any(row.sets is not None for row in rows):
+            return Fact(np.array([_sets(row, form) for row in rows]))
+        known = rows and all(row.value is not None for row in rows)
+        return Fact(value=np.array([row.value for row in rows])) if known else _NOTHING
+
+    def join(self, facts: Sequence[Fact]) -> Fact:
+        parts = [fact.sets for fact in facts if fact.sets is not None]
+        return Fact(functools.reduce(self.graph.union, parts)) if parts else _NOTHING
 
 
 def _elementwise(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
@@ -158,6 +163,29 @@ def _scatter_add(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
     if rows.value is None:
         return np.broadcast_to(graph.reduce(x.sets, range(node.args[1].ndim)), node.shape)
     return graph.collect(np.arange(node.size).reshape(node.shape)[rows.value], x.sets, node.shape)
+
+
+def _places(node: Node, start: Fact) -> np.ndarray:
+    return np.asarray(np.add.outer(start.value, w.pattern_of(w.shape_of(node), node.params)))
+
+
+def _window(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
+    x, start = args
+    if start.value is None:
+        return np.broadcast_to(graph.reduce(x.sets, range(x.sets.ndim)), node.shape)[()]
+    return x.sets.flat[_places(node, start)]
+
+
+def _store(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
+    x, start, value = args
+    old, new = _sets(x, node), _sets(value, node.args[2])
+    if start.value is None:
+        return graph.union(old, np.broadcast_to(graph.reduce(new, range(new.ndim)), node.shape))
+    if node.args[1].shape:
+        return graph.union(old, graph.collect(_places(node, start), new, node.shape))
+    found, places = old.copy(), _places(node, start)
+    found.flat[places] = new if node.prim is w.update else graph.union(old.flat[places], new)
+    return found
 
 
 def _matmul(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
@@ -209,4 +237,5 @@ def _rule(prim: Primitive) -> Rule:
     if prim in (cumsum, cumprod):
         return lambda graph, node, args: graph.accumulate(args[0].sets, node.params)
     rules: dict[Primitive, Rule] = {embed: _embed, take: _take, scatter_add: _scatter_add, matmul: _matmul}
+    rules |= {w.window: _window, w.update: _store, w.accumulate: _store}
     return rules.get(prim, _move if prim in _MOVES else _everything)

@@ -131,8 +131,12 @@ def _aux(subject: Subject) -> None:
 
 def _branches(subject: Subject) -> None:
     prep = subject.prepare(lambda x: np.sum(x**2) if x[1] > 0 else np.sum(np.sin(x)), START)
-    for x in POINT, START, POINT, POINT, START:  # a path is compiled when it recurs
+    for x in POINT, START, POINT, POINT, START:
         subject.same(prep.gradient(x), 2 * x if x[1] > 0 else np.cos(x))
+    if subject.backend.records:  # a shape needs a guard, and a path is compiled when it recurs
+        prep = subject.prepare(lambda x: np.sum(x**2) * len(x[x > 1.3]), START)
+        for x in POINT, START, POINT, POINT, START:
+            subject.same(prep.gradient(x), 2 * x * np.sum(x > 1.3))
 
 
 def _loop(subject: Subject) -> None:

@@ -1,6 +1,6 @@
 """Recording: running an instrumented copy of the user's function on tracers, which leaves a program."""
 
-from . import assignment, indexing, methods
+from . import assignment, flow, indexing, methods
 from .hooks import as_array, call, invoke
 from .recording import NativeCode
 from .run import Recorder, Trace
@@ -12,6 +12,7 @@ __all__ = [
     "as_array",
     "assignment",
     "call",
+    "flow",
     "indexing",
     "invoke",
     "methods",

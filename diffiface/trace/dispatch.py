@@ -11,7 +11,7 @@ import functools
 import importlib
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -22,6 +22,7 @@ from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
 from ..ir.primitives import elementwise as e
 from ..ir.transforms.simplify import stabilised
 from .callers import OURS
+from .python_numbers import follow_python, is_beyond_numpy, require_fit, require_floats, tamed
 from .recording import BROKEN, WAY_OUT, Recording, Undefined, Unsupported
 from .shortcut import UNSTABLE, shortcut
 from .tracer import HANDLERS
@@ -34,6 +35,7 @@ from .values import (
     recording_of,
     replace_tracers,
     require_real,
+    static,
     tracers_in,
     values_of,
 )
@@ -73,8 +75,13 @@ _ON_BOOLEANS = {
     **dict.fromkeys([e.multiply, e.minimum, e.bitwise_and], e.logical_and),
     e.bitwise_xor: e.not_equal,
 }
+_WRITING_FUNCTIONS = {"copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis"}
+_WRITING_METHODS = {"fill", "put", "sort", "partition", "__setitem__"}
+_IN_PLACE = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
+_IN_PLACE |= {"and", "or", "xor", "lshift", "rshift"}
+#: The ends of the names of functions that treat integers otherwise than floats of the same value.
+_BY_DTYPE = "_like", "reciprocal"
 _PYTHON_DTYPES = {float: FLOAT64, int: INT, bool: BOOL}
-_PYTHON_RAISES = {e.divide, e.power, e.remainder, e.floor_divide}
 
 
 def implements(*functions: Any, exact: bool = False) -> Callable[[F], F]:
@@ -123,13 +130,18 @@ def _elementwise(recording: Recording, prim: Any, compute: Callable[..., Any], o
     values = [o.value if type(o) in TRACERS else o for o in given]
     value = compute(*values)
     python = type(value) in _PYTHON_DTYPES or type(value) is complex
+    if python and is_beyond_numpy(recording, value, given):
+        return compute(*static(given))
     shape, dtype = ((), np.dtype(type(value))) if python else (value.shape, value.dtype)
+    operation = prim
     if dtype is not FLOAT64:
         if prim.dtype is BOOL:
             dtype = _comparison_dtype(values)
         require_real(dtype)
         if dtype == BOOL:
             prim = _ON_BOOLEANS.get(prim, prim)
+        elif dtype.kind in "iu" and dtype != INT:
+            require_fit(recording, given, dtype)
     args = [
         conform(o.node, shape, dtype) if type(o) in TRACERS else recording.scalar(o, shape, dtype)
         for o in given
@@ -140,8 +152,8 @@ def _elementwise(recording: Recording, prim: Any, compute: Callable[..., Any], o
     result = derive(recording, node, value, *given)
     if result.node.args:
         recording.watch_errors(node, value)
-        if python and prim in _PYTHON_RAISES and dtype == FLOAT64:
-            recording.pin_regular(node, value)
+        if python or recording.loose:
+            follow_python(recording, operation, result, given, is_operator=not isinstance(compute, np.ufunc))
     return result
 
 
@@ -215,6 +227,31 @@ def _by_name(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, di
         name: value for name, value in options.items() if value is not _NOT_GIVEN and "overwrite" not in name
     }
     return args, kept
+
+
+def written_by(function: object, args: Sequence[object], options: Mapping[str, object]) -> list[np.ndarray]:
+    """Return the plain arrays that a library's function, or a method of an array, may write into."""
+    name, owner = str(getattr(function, "__name__", "")), getattr(function, "__self__", None)
+    out = options.get("out")
+    found = list(out) if type(out) is tuple else [out]
+    overwrites = any(
+        value is True for key, value in options.items() if "overwrite" in key or key == "inplace"
+    )
+    if overwrites or (name, options.get("copy")) == ("nan_to_num", False):
+        found += args
+    elif isinstance(owner, np.ndarray):
+        found += [owner] * (name in _WRITING_METHODS or (name.startswith("__i") and name[3:-2] in _IN_PLACE))
+        if type(namesake := getattr(np, name, None)) is DISPATCHER:
+            found += args[_first_writer(namesake) - 1 :][:1]
+    elif isinstance(function, np.ufunc):
+        found += args[function.nin :]
+    elif isinstance(owner, np.ufunc):
+        found += args[:1] if name == "at" else args[3 + (name == "reduceat") :]
+    elif name in _WRITING_FUNCTIONS:
+        found += [*args[:1], *options.values()][:1]
+    elif type(function) in (DISPATCHER, FunctionType) and len(args) > 1:
+        found += args[_first_writer(function) :][:1]
+    return [array for array in found if issubclass(type(array), np.ndarray)]  # type: ignore[misc]
 
 
 def _has_complex(operands: Any) -> bool:
@@ -295,7 +332,7 @@ def guarded(recording: Recording, function: Any, record: Callable[..., Any], arg
     except Unsupported as why:
         return _unfollowed(recording, function, args, options, why)
     except (ArithmeticError, IndexError, ValueError, Warning):
-        recording.uncacheable = True  # if the function catches this, no guard tells where it is raised
+        recording.cannot_guard()
         raise
 
 
@@ -309,7 +346,12 @@ def call_function(recording: Recording, function: Any, args: Any, options: dict[
         if (out := options.pop("out", None)) is not None:
             compute = functools.partial(call_function, recording, function, args, options)
             return HANDLERS["into"](recording, out, compute, True, "unsafe")
-    return guarded(recording, function, lambda: _defined(recording, function, args, options), args, options)
+    if recording.loose and args and is_traced(args[0]) and name_of(function).endswith(_BY_DTYPE):
+        require_floats(recording, args[0])
+    record = functools.partial(
+        tamed, recording, lambda given: _defined(recording, function, given, options), args
+    )
+    return guarded(recording, function, record, args, options)
 
 
 def call_operator(recording: Recording, ufunc: Any, compute: Callable[..., Any], operands: Any) -> Any:
@@ -323,7 +365,10 @@ def call_operator(recording: Recording, ufunc: Any, compute: Callable[..., Any],
     if (ufunc is np.equal or ufunc is np.not_equal) and any(o is None or type(o) is str for o in operands):
         return compute(*values_of(operands))
     prim = ELEMENTWISE[ufunc]
-    return guarded(recording, ufunc, lambda: _elementwise(recording, prim, compute, operands), operands, {})
+    record = functools.partial(
+        tamed, recording, functools.partial(_elementwise, recording, prim, compute), operands
+    )
+    return guarded(recording, ufunc, record, operands, {})
 
 
 def _loop_operands(recording: Recording, ufunc: Any, inputs: Any, options: dict[str, Any]) -> list[Any]:

@@ -7,14 +7,18 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from ..ir.core import INT, Node, constant
+from ..ir.core import INT, Node, constant, full
 from ..ir.interpret import evaluate
-from ..ir.primitives import elementwise as e
 from ..ir.primitives.picking import pick_rows
-from ..ir.primitives.reductions import all_
 from ..ir.primitives.structure import reshape, slice_, take, transpose
+from ..ir.primitives.windows import window
 from .dispatch import guarded
+from .memory import address_of
+from .recording import Recording
+from .run_time_index import Located, is_traced_integer, is_worth_following, located, position_of, strides_of
+from .slots import view_at
 from .tracer import HANDLERS, ArrayTracer, Tracer
 from .values import (
     conform,
@@ -23,13 +27,13 @@ from .values import (
     is_traced,
     lift,
     rearrange,
+    replace_tracers,
     static,
     trace,
     tracers_in,
     values_of,
 )
 
-_MOST_FOLLOWED = 256  # entries
 _FIXED = {int, type(None)}
 
 
@@ -72,26 +76,35 @@ def _positions(x: Tracer, entry: Any, length: int) -> Node:
     if not is_traced(entry):
         entry = np.asarray(entry, INT)
         return constant(np.where(entry < 0, entry + length, entry))
-    node = e.cast(lift(x.recording, entry).node, INT)
-    x.recording.guard(all_((node >= -length) & (node < length)))
-    return e.where(node < 0, node + length, node)
+    return position_of(x.recording, entry, length)
 
 
 def _advanced(x: Tracer, entries: list[Any], adjacent: bool) -> Node:
     picked = [k for k, entry in enumerate(entries) if type(entry) is not slice]
     others = [k for k in range(x.ndim) if k not in picked]
-    node = slice_(
-        x.node, tuple(range(n)[entries[k]] if k in others else range(n) for k, n in enumerate(x.shape))
-    )
-    node = transpose(node, picked + others)
-    node = reshape(node, (math.prod(node.shape[: len(picked)]), *node.shape[len(picked) :]))
+    ranges = tuple(range(n)[entries[k]] if k in others else range(n) for k, n in enumerate(x.shape))
     positions = [_positions(x, entries[k], x.shape[k]) for k in picked]
     fixed = not holds_tracers(entries)
     shape = np.broadcast_shapes(*[p.shape for p in positions])
-    rows = conform(positions[0], shape, INT)
-    for k, position in zip(picked[1:], positions[1:]):
-        rows = rows * x.shape[k] + conform(position, shape, INT)
-    node = pick_rows(node, evaluate([rows], {})[0]) if fixed else take(node, rows)
+    positions = [conform(position, shape, INT) for position in positions]
+    if not fixed and x.recording.journal.in_loop and all(ranges) and 0 not in shape:  # so that it costs O(1)
+        strides = [math.prod(x.shape[k + 1 :]) for k in range(x.ndim)]
+        starts = full(shape, sum(min(ranges[k][0], ranges[k][-1]) * strides[k] for k in others), INT)
+        starts = sum([position * strides[k] for k, position in zip(picked, positions)], starts)
+        node = window(
+            x.node,
+            starts,
+            tuple(len(ranges[k]) for k in others),
+            [ranges[k].step * strides[k] for k in others],
+        )
+        x.recording.has_control_flow = True
+    else:
+        node = transpose(slice_(x.node, ranges), picked + others)
+        node = reshape(node, (math.prod(node.shape[: len(picked)]), *node.shape[len(picked) :]))
+        rows = positions[0]
+        for k, position in zip(picked[1:], positions[1:]):
+            rows = rows * x.shape[k] + position
+        node = pick_rows(node, evaluate([rows], {})[0]) if fixed else take(node, rows)
     block, ahead = len(shape), picked[0] if adjacent else 0
     return transpose(node, [*range(block, block + ahead), *range(block), *range(block + ahead, node.ndim)])
 
@@ -101,7 +114,7 @@ def _read(x: Tracer, key: Any) -> Any:
         value, (rows, *others) = np.asarray(x.value)[key], map(range, x.shape)
         return derive(x.recording, slice_(x.node, (rows[key], *others)), value, x)
     key = tuple([_settled(x, entry) for entry in (key if isinstance(key, tuple) else (key,))])
-    value = np.asarray(x.value)[values_of(key)]
+    value = np.asarray(x.value)[sample_of(x.recording, key)]
     parsed = _per_axis(key, x.ndim)
     if parsed is None:
         return rearrange(x, lambda a: np.asarray(a)[key])
@@ -110,38 +123,72 @@ def _read(x: Tracer, key: Any) -> Any:
         node = slice_(x.node, tuple([range(n)[entry] for n, entry in zip(x.shape, entries)]))
     else:
         node = _advanced(x, entries, adjacent)
-    indices = list(tracers_in(key))
-    result = derive(x.recording, reshape(node, value.shape), value, x, *indices)
-    if indices and type(result) is ArrayTracer and result.memory:
-        result.memory.indices += indices
-    return result
+    if type(value) is np.ndarray and value.base is not None and np.may_share_memory(value, x.value):
+        static(key)  # a view has to stay where it is
+    return derive(x.recording, reshape(node, value.shape), value, x, *tracers_in(key))
 
 
-def _read_written(x: ArrayTracer, key: Any) -> Any:
+def sample_of(recording: Recording, key: Any) -> Any:
+    """Return a key with plain values. In an arm that is not taken, those at hand may well be out of range."""
+    if recording.journal.is_taken:
+        return values_of(key)
+    return replace_tracers(key, lambda t: t.value * 0 if t.dtype.kind in "iu" else t.value)
+
+
+def _read_written(x: ArrayTracer, key: Any, shift: Node | None = None) -> Any:
     """It costs as much as the entries that it reads, however large the array is."""
-    value, origins = x.value[key], x.origins[key]
+    value, origins, memory, shift = x.value[key], x.origins[key], x.fresh_memory(), shift or x.shift
     if type(value) is np.ndarray and np.may_share_memory(value, x.value):
-        return x.written_view(value, origins)
-    node, active = x.shared().read(value, origins)
+        view = x.written_view(value, origins)
+        view.shift = shift
+        return view
+    if not (shift or memory.is_buffer):
+        node, active = memory.read(value, origins)
+    elif (entry := view_at(x.value, key)) is not None:
+        node, active = x.read(entry, np.asarray(origins), shift)
+    else:
+        return _read(x, key)
     return trace(x.recording, node, value, active)
 
 
-def _is_basic(key: Any) -> bool:
-    return not any(tracer.shape for tracer in tracers_in(key))
-
-
-def pins(x: Tracer, key: Any) -> bool:
-    """Whether single traced indices are better guarded, since following them costs the whole array."""
-    return x.size > _MOST_FOLLOWED and _is_basic(key)
+def _read_located(x: ArrayTracer, found: Located) -> Any:
+    shift = found.shift(strides_of(x.value), x.shift)
+    if x.memory and x.memory.version:
+        return _read_written(x, found.key, shift)
+    strides = tuple(math.prod(x.shape[k + 1 :]) for k in range(x.ndim))
+    layout = as_strided(np.empty(1, np.uint8), x.shape, strides)  # of the node. It is never read.
+    part, value = view_at(layout, found.key), x.value[found.key]
+    if part is None or not part.size:
+        return _read(x, found.key)
+    start = found.shift(strides) + (address_of(part, lowest=True) - address_of(layout))
+    result = trace(x.recording, window(x.node, start, part.shape, part.strides), value, x.active)
+    if type(result) is ArrayTracer:
+        result.memory, result.base, result.shift = x.shared(), x.owner(), shift
+    return result
 
 
 def _index(x: Tracer, key: Any) -> Any:
-    if type(x) is ArrayTracer and x.memory and x.memory.version:
-        if not holds_tracers(key):
-            return _read_written(x, key)
-        if pins(x, key) or (_is_basic(key) and np.ndim(x.value[values_of(key)])):  # the latter is a view
-            return _read_written(x, static(key))
-    return _read(x, key)
+    if type(x) is not ArrayTracer:
+        return _read(x, key)
+    is_written = bool(x.memory and x.memory.version)
+    if holds_tracers(key):
+        if (
+            is_written
+            and not is_worth_following(x.recording, x.size)
+            and not any(t.shape for t in tracers_in(key))
+        ):
+            key = static(key)
+        elif found := located(x.recording, x.shape, key):
+            return _read_located(x, found)
+        elif not any(t.shape or is_traced_integer(t) for t in tracers_in(key)) or _has_traced_slice(key):
+            key = tuple([_settled(x, entry) for entry in (key if isinstance(key, tuple) else (key,))])
+    return _read_written(x, key) if is_written and not holds_tracers(key) else _read(x, key)
+
+
+def _has_traced_slice(key: Any) -> bool:
+    return any(
+        type(entry) is slice and holds_tracers(entry) for entry in (key if type(key) is tuple else [key])
+    )
 
 
 def getitem(x: Tracer, key: Any) -> Any:

@@ -7,24 +7,28 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import TypeVar
 
 from .callers import Namespace
 from .rewrite import CELL_MARK, PLACEHOLDER, rewrite
 from .source import COMPREHENSIONS, Source, find_source, is_class_body
+from .structure import OPERAND_MARK, PLAN_MARK, Plan, restructure
 
 F = TypeVar("F", bound=Callable[..., object])
 
 #: What instrumented code calls. The package `hooks` fills it.
 HOOKS = ModuleType("diffiface hooks")
 
+_COPY = "an instrumented copy"
+
 #: On a later Python, code without source runs as it is, and only NumPy's dispatch sees what it does.
 _LAST_KNOWN_BYTECODE = 3, 14
 
-#: By the `id` of a code object: its copy, or `None` if it runs as it is.
-_copies: dict[int, CodeType | None] = {}
+#: By the `id` of a code object, and by whether its control flow is rewritten too: its copy, or `None` if it
+#: runs as it is.
+_copies: dict[tuple[int, bool], CodeType | None] = {}
 
 
 def hook(function: F) -> F:
@@ -33,27 +37,36 @@ def hook(function: F) -> F:
     return function
 
 
-def _linked(code: CodeType, source: Source) -> CodeType:
-    """Put the hooks, and the originals of nested functions, among the constants."""
+def _linked(code: CodeType, source: Source, plans: Sequence[Plan]) -> CodeType:
+    """Put the hooks, the plans and the originals of nested functions among the constants."""
 
     def link(constant: object) -> object:
         if type(constant) is CodeType and CELL_MARK not in constant.co_varnames:
             if constant.co_name in COMPREHENSIONS:
-                return _linked(constant, source)
+                return _linked(constant, source, plans)
+            if OPERAND_MARK in constant.co_varnames:
+                return _linked(constant, source, plans).replace(
+                    co_name=code.co_name, co_qualname=code.co_qualname
+                )
             original = source.nested[constant]
             return (_from_bytecode(original) or original) if is_class_body(original) else original
+        if type(constant) is str and constant.startswith(PLAN_MARK):
+            return plans[int(constant.removeprefix(PLAN_MARK))]
         return HOOKS if type(constant) is str and constant == PLACEHOLDER else constant
 
     return code.replace(co_consts=tuple(map(link, code.co_consts)))
 
 
-def _copy_of(code: CodeType, namespace: Namespace) -> CodeType | None:
+def _copy_of(code: CodeType, namespace: Namespace, with_flow: bool) -> CodeType | None:
     try:
         if code.co_name != "<module>" and (source := find_source(code, namespace)):
-            rewrite(source)
-            return _linked(source.compile(), source)
-    except RecursionError:  # a generated formula can nest more deeply than Python can walk
-        pass
+            plans = restructure(source) if with_flow else []
+            if not with_flow:
+                rewrite(source)
+            return _linked(source.compile(), source, plans)
+    except (RecursionError, SyntaxError):  # expressions or blocks nest more deeply than Python allows
+        if with_flow:
+            return instrumented_code(code, namespace)
     return _from_bytecode(code)
 
 
@@ -65,23 +78,30 @@ def _from_bytecode(code: CodeType) -> CodeType | None:
     return with_hooks(code, HOOKS)
 
 
-def instrumented_code(code: CodeType, namespace: Namespace) -> CodeType | None:
+def instrumented_code(code: CodeType, namespace: Namespace, with_flow: bool = False) -> CodeType | None:
     """Return the instrumented copy of a code object. It is made once, and dropped with the original."""
     try:
-        return _copies[id(code)]
+        return _copies[id(code), with_flow]
     except KeyError:
-        copy = _copy_of(code, namespace)
-        weakref.finalize(code, _copies.pop, id(code), None).atexit = False
-        return _copies.setdefault(id(code), copy)
+        copy = _copy_of(code, namespace, with_flow)
+        weakref.finalize(code, _copies.pop, (id(code), with_flow), None).atexit = False
+        return _copies.setdefault((id(code), with_flow), copy)
 
 
-def instrumented(function: FunctionType) -> FunctionType | None:
+def instrumented(function: FunctionType, with_flow: bool = False) -> FunctionType | None:
     """Return a function that does what this one does through the hooks, if one can be made."""
     code = function.__code__
     if code.co_name in COMPREHENSIONS:  # it is part of instrumented code already
         return function
-    if (copy := instrumented_code(code, function.__globals__)) is None:
+    if (copy := instrumented_code(code, function.__globals__, with_flow)) is None:
         return None
     made = FunctionType(copy, function.__globals__, None, function.__defaults__, function.__closure__)
-    made.__kwdefaults__ = function.__kwdefaults__
+    made.__kwdefaults__, made.__module__ = function.__kwdefaults__, _COPY
     return made
+
+
+def is_copy(function: object) -> bool:
+    """Tell whether a function is one that `instrumented` has made."""
+    return type(function) is FunctionType and (
+        function.__module__ is _COPY or function.__code__.co_name in COMPREHENSIONS
+    )

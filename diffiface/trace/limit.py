@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import dis
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral
@@ -11,7 +12,9 @@ from types import FrameType
 
 from ..errors import InputError, UntraceableError
 
-LIMIT = contextvars.ContextVar("operation_limit", default=10_000_000)
+_DEFAULT = 10_000_000
+
+LIMIT = contextvars.ContextVar("operation_limit", default=_DEFAULT)
 
 
 class TooLong(UntraceableError):
@@ -23,6 +26,8 @@ def operation_limit(operations: int) -> Iterator[None]:
     """How many operations a recording may have, for what is prepared or called once within the block.
 
     The default is ten million, which take about 3 GB while recording. A preparation keeps its limit.
+    A loop that is recorded once counts once. But a limit below the default is also the most iterations that
+    a `while` may run, so that one which never ends is an error.
 
     >>> import diffiface as di
     >>> with di.operation_limit(50_000_000):
@@ -36,6 +41,10 @@ def operation_limit(operations: int) -> Iterator[None]:
         yield
     finally:
         LIMIT.reset(token)
+
+
+def most_iterations(limit: int) -> int:
+    return limit if limit < _DEFAULT else sys.maxsize
 
 
 def _loop_line(frame: FrameType) -> int | None:
@@ -54,8 +63,12 @@ def too_long(limit: int, frames: Sequence[FrameType]) -> TooLong:
     loops = [f"{frame.f_code.co_filename}:{line}" for frame in frames if (line := _loop_line(frame))]
     inner = f" (and within it that at {loops[0]})" if len(loops) > 1 else ""
     where = f"{frames[0].f_code.co_filename}:{frames[0].f_lineno}" if frames else "The function"
+    return past_the_limit(f"The loop at {loops[-1]}{inner}" if loops else where, limit)
+
+
+def past_the_limit(what: str, limit: int) -> TooLong:
     return TooLong(
-        f"{f'The loop at {loops[-1]}{inner}' if loops else where} takes the recording past {limit:,} "
+        f"{what} takes the recording past {limit:,} "
         "operations. Check that it ends, write it with array operations, or allow more within "
         "`with di.operation_limit(n):`."
     )

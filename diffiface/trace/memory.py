@@ -11,6 +11,7 @@ from __future__ import annotations
 import bisect
 import itertools
 import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,6 +38,10 @@ def address_of(array: Array, lowest: bool = False) -> int:
 Mask: TypeAlias = "np.ndarray | bool"
 
 
+#: Names the branch or the loop that is the cause of something.
+Cause: TypeAlias = tuple[str, str, int]
+
+
 class Shadow(NamedTuple):
     """What stands in for the memory of a plain array. `shadows.py` makes and finds these."""
 
@@ -52,11 +57,31 @@ class Shadow(NamedTuple):
 class Memory:
     """The values of an array and its views, with the origin of each."""
 
-    def __init__(self, node: Node, value: Array, active: bool) -> None:
+    def __init__(self, node: Node, value: Array, active: bool, birth: int = 0) -> None:
+        #: When it was made, by the clock of the journal.
+        self.birth = birth
         #: Counts the writes.
         self.version = 0
-        #: Traced indices that chose a view of this memory. A write has to pin them.
-        self.indices: list[Any] = []
+        #: The memories that it may be one and the same as, since a branch or a loop has chosen between
+        #: them. A write makes those `stale`, and a read of one that is stale has that choice guarded instead.
+        self.twins: list[tuple[weakref.ref[Memory], Cause]] = []
+        self.stale: Cause | None = None
+        #: The same for memory that may not even be written to.
+        self.frozen: Cause | None = None
+        #: The cause for which it stands for an array with another layout, whose views would be other ones.
+        self.relaid: Cause | None = None
+        #: The node for all of it while it still held what the plain array did, if that has been replaced, and
+        #: whether x or args decide which entries have been stored into since. `inherited.py` uses these.
+        self.old: Node | None = None
+        self.varies = False
+        self.find_kept: Callable[[], Array] | None = None
+        #: The plain array of which it is a copy, made to take a row of that at a traced index.
+        self.original: weakref.ref[Array] | None = None
+        #: Whether a loop carries it, so that small parts of it are read and written as windows.
+        self.is_buffer = False
+        #: The shape of the node that stands for all of it.
+        self.shape: tuple[int, ...] = value.shape if value.flags.c_contiguous else (-1,)
+        self._whole: tuple[int, Node, bool] | None = None
         #: Copies that were handed over plain in place of this memory, and which a write does not reach.
         self.lent: list[weakref.ref[Array]] = []
         #: The real array whose shadow this is, if any.
@@ -75,25 +100,46 @@ class Memory:
         memory = cls(full((), 0, array.dtype), array, False)
         memory.unfreeze()
         memory._first = memory._first[0], memory.values, False
-        memory._origins[:] = np.arange(_CONSTANT - 1, _CONSTANT - 1 - memory.values.size, -1)
+        memory.origins[:] = np.arange(_CONSTANT - 1, _CONSTANT - 1 - memory.values.size, -1)
         memory.version, memory.shadowed_at, memory._was_read = 1, site, np.zeros(memory.values.size, bool)
         return memory
 
     def fate_of_entries(self, view: Array) -> list[Array]:
         """Return masks over a view of the values: traced now, and read before any write."""
         was_read = np.zeros(self.values.size, bool) if self._was_read is None else self._was_read
-        masks = self._origins >= 0, was_read
+        masks = (self.origins >= 0) & ~(self.find_kept() if self.find_kept else np.False_), was_read
         offset, strides = address_of(view) - self._new, [stride // view.itemsize for stride in view.strides]
         return [np.ndarray(view.shape, bool, mask, offset // view.itemsize, strides) for mask in masks]
+
+    def is_as_it_came(self, origins: Array) -> bool:
+        """Tell whether some entries still hold what the plain array held before it got its shadow."""
+        return bool(np.any(origins < _CONSTANT))
 
     def is_borrowed(self) -> bool:
         """Tell whether anyone still holds a copy that was lent, or a view of one."""
         held, self.lent = any(copy() is not None for copy in self.lent), []
         return held
 
-    def origins_of(self, node: Node, active: bool) -> Any:
+    def whole(self) -> tuple[Node, bool]:
+        """Return the node for all the memory, once it has been written to, and whether it is active."""
+        if not self._whole or self._whole[0] != self.version:
+            self._whole = (
+                self.version,
+                *self.read(self.values.reshape(self.shape), self.origins.reshape(self.shape)),
+            )
+        return self._whole[1:]
+
+    def replace(self, node: Node, active: bool) -> None:
+        """Say what all the memory holds now. The values are for the caller to write."""
+        if self.old is None and self.is_as_it_came(self.origins):
+            self.old = self.whole()[0]
+        self.origins[:] = np.ravel(self.origins_of(node, active, as_piece=True))
+        self.version += 1
+        self._whole = self.version, node, active
+
+    def origins_of(self, node: Node, active: bool, as_piece: bool = False) -> Any:
         """The numbers for the entries of a node that is about to be written."""
-        if node.prim is constant:
+        if node.prim is constant and not as_piece:
             return _CONSTANT
         start = self._starts[-1]
         self._pieces.append((node, active))
@@ -104,8 +150,8 @@ class Memory:
         """Before the first write: move to a copy, since earlier nodes and the caller keep the old values."""
         node, first, active = self._first
         low, high = byte_bounds(first)
-        self.values = np.empty((high - low) // first.itemsize, first.dtype)
-        self._origins = np.empty(self.values.size, INT)
+        self.values = np.zeros((high - low) // first.itemsize, first.dtype)
+        self.origins = np.full(self.values.size, _CONSTANT, INT)
         self._old, self._new = low, address_of(self.values)
         values, origins = self.locate(first.view(), writable=True)
         values[...], origins[...] = first, self.origins_of(node, active)
@@ -123,7 +169,7 @@ class Memory:
         values = np.ndarray(view.shape, view.dtype, self.values, offset, view.strides)
         values.flags.writeable = writable or view.flags.writeable
         strides = [stride // view.itemsize * 8 for stride in view.strides]
-        return values, np.ndarray(view.shape, INT, self._origins, offset // view.itemsize * 8, strides)
+        return values, np.ndarray(view.shape, INT, self.origins, offset // view.itemsize * 8, strides)
 
     def read(self, values: Any, origins: Any) -> tuple[Node, bool]:
         """A node for some entries, and whether it carries a derivative."""

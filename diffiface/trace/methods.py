@@ -12,7 +12,9 @@ import numpy as np
 from .._util.libraries import tolerant
 from ..trees import foreign
 from .dispatch import ELEMENTWISE, call_function, call_operator, call_ufunc
+from .instrument import HOOKS
 from .objects import as_objects
+from .python_numbers import require_one_answer
 from .shadows import real_array
 from .shortcut import shortcut
 from .tracer import HANDLERS, ArrayTracer, Tracer
@@ -22,6 +24,7 @@ _METHODS = (
     "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat "
     "round searchsorted squeeze std sum swapaxes take trace var argpartition"
 )
+_OF_INTEGERS = {"invert", "lshift", "rshift"}
 _TORCH_KEYWORDS = {"dim", "keepdim", "dims"}
 
 
@@ -46,7 +49,9 @@ class _OnAll:
         if self.dtype.kind == "c":
             return entry
         if self.dtype.kind != "f":
-            return entry.plain("").item()
+            if self.dtype.kind == "b":
+                return HANDLERS["flag"](entry)
+            return HOOKS.call(int, entry)() if self.recording.open else entry.plain("").item()
         return call_function(self.recording, float, (entry,), {})
 
     def tolist(self: Any) -> Any:
@@ -109,6 +114,8 @@ class _OnAll:
         return self.copy("K")
 
     def __divmod__(self: Any, other: Any) -> Any:
+        if type(self.value) is int:
+            return self // other, self % other
         return np.divmod(self, other)
 
     def __rdivmod__(self: Any, other: Any) -> Any:
@@ -200,6 +207,14 @@ def repeats(name: str, own: object, other: object) -> bool:
     return name == "mul" and not isinstance(own, np.ndarray) and isinstance(other, Sequence)
 
 
+def _on_python_integer(name: str, own: Tracer, others: tuple[object, ...]) -> object:
+    """Apply an operator in which Python's integers and flags differ from NumPy's, or else return `None`."""
+    require_one_answer(own.recording, own, lambda kind: kind in (int, bool))
+    if type(own.value) not in (int, bool):
+        return None
+    return -1 - own if name == "invert" else getattr(operator, name)(own.plain(""), *others)  # type: ignore[operator]
+
+
 def _define_operators(name: str, ufunc: np.ufunc, *, arithmetic: bool = False) -> None:
     # The value comes from the operator, not the ufunc: they differ on Python floats and in `x ** 2`.
     compute = getattr(operator, f"__{name}__")
@@ -211,6 +226,8 @@ def _define_operators(name: str, ufunc: np.ufunc, *, arithmetic: bool = False) -
             return found
         if other and repeats(name, self, other[0]):
             return NotImplemented
+        if name in _OF_INTEGERS and (found := _on_python_integer(name, self, other)) is not None:
+            return found
         if other and type(other[0]) not in OPERANDS and _is_foreign(other[0]):
             return HANDLERS["operator"](self.recording, name, self, other[0])
         return call_operator(self.recording, ufunc, compute, (self, *other))
@@ -220,6 +237,8 @@ def _define_operators(name: str, ufunc: np.ufunc, *, arithmetic: bool = False) -
             return found
         if repeats(name, self, other):
             return NotImplemented
+        if name in _OF_INTEGERS and type(other) is int and type(self.value) is int:
+            return compute(other, self.plain(""))
         if type(other) not in OPERANDS and _is_foreign(other):
             return HANDLERS["operator"](self.recording, f"r{name}", self, other)
         return call_operator(self.recording, ufunc, compute, (other, self))

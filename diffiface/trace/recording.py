@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import contextvars
+import functools
 import math
 import re
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from types import CodeType, FrameType
-from typing import Any, NoReturn, TypeVar
+from types import CodeType, FrameType, MappingProxyType
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
 from .._util import collector
 from ..errors import UntraceableError
-from ..ir.core import BOOL, DType, Node, Shape, Site, constant, full
+from ..ir.core import BOOL, DType, Node, Shape, Site, constant, descendants, full
 from ..ir.primitives import elementwise as e
 from ..ir.primitives.reductions import all_
+from ..ir.ranges import Ranges
 from .accesses import Accesses
-from .callers import NUMPY, OURS, is_library
+from .callers import NUMPY, OURS, Owner, is_library
+from .journal import Abandon, Journal, Key, Restart, Slot
 from .limit import too_long
-from .memory import Shadow
+from .memory import Memory, Shadow
 
 T = TypeVar("T")
 
@@ -43,6 +47,12 @@ _INNER = re.compile(r"<|\b_(?!_)\w*$")  # the name of a nested or a private func
 _KEPT_BYTES = 2**30
 _FREE_CONSTANTS = 1000
 _OPERATION_BYTES = 300
+_MOST_COPIED = 2 * 10**7  # entries that reads and stores at traced indices may cost outside of loops
+_DECIDES = (
+    "decides on a traced value in a library, a generator, an `assert` or code whose source is not found"
+)
+_NEEDS_VALUE = "needs the value of a traced number or mask, as a shape, a key, a text or for compiled code"
+_MAY_RAISE = "raises or overflows at some points"
 _SMALL = 512  # entries up to which a constant is recognised by all of its bytes
 
 
@@ -70,11 +80,97 @@ class Undefined(Unsupported):
     """Raised for a use that a definition leaves to the library's own Python, which is then followed."""
 
 
+class Condition(NamedTuple):
+    """What a guard is about, for reports."""
+
+    site: Site | None
+    outcome: Hashable
+    #: Why there has to be a guard. It continues a sentence about the line.
+    reason: str
+    #: The guard itself, and the conditions of the arms that it stands in.
+    holds: Node
+    path: tuple[Node, ...]
+
+    @property
+    def identity(self) -> Hashable:
+        return self.site and self.site.offset, self.outcome
+
+    @property
+    def is_for_error(self) -> bool:
+        """Whether it fails only where the plain call raises, or leaves the range of the numbers."""
+        return self.reason == _MAY_RAISE
+
+    def node(self) -> Node:
+        """Return what is true wherever the guard holds, or is not reached."""
+        return functools.reduce(lambda holds, taken: ~taken | holds, self.path, self.holds)
+
+
+class Loose(NamedTuple):
+    """What is known of a merged number whose type depends on the path."""
+
+    key: Key
+    kinds: frozenset[type]
+
+
+class Original(NamedTuple):
+    slot: Slot
+    merged: object
+    state: object
+
+
+class Growing(Protocol):
+    """A list whose length differs from one iteration, or from one point, to the next."""
+
+    #: Whether the loop that appends to it is still being recorded.
+    is_open: bool
+
+    def item(self, key: object) -> object:
+        """Return an item, or `NotImplemented` if the real list is to be asked."""
+
+    def length(self) -> object: ...
+
+
 class Recording:
     """The operations, guards and accesses of one run."""
 
-    def __init__(self, limit: int) -> None:
-        self.limit, self.accesses = limit, Accesses()
+    def __init__(self, limit: int, avoided: Mapping[Key | None, str] = MappingProxyType({})) -> None:
+        self.limit, self.accesses, self.journal, self.ranges = limit, Accesses(), Journal(), Ranges()
+        #: The branches that are to be guards and the loops that are to be unrolled, with the reasons.
+        self.avoided = dict(avoided)
+        #: The only thread in which branches are merged and loops are recorded once, if there is one.
+        self.flow_thread = None if None in avoided else threading.get_ident()
+        #: Whether any of that has been done or tried, and whether the program has branches or windows.
+        self.has_flow = self.has_control_flow = False
+        #: The loops that were recorded once, each with a note of what became of it.
+        self.loops: dict[Key, str] = {}
+        #: How often a loop has been recorded once.
+        self.n_loops = 0
+        #: The short loops in which nothing was traced, so that recording them once would gain nothing.
+        self.constant_loops: set[Key] = set()
+        #: The lengths with which each short loop has been tried.
+        self.lengths: defaultdict[Key, set[int]] = defaultdict(set)
+        #: For a loop in which a guard has failed, what that is about.
+        self.cuts: dict[Key, Abandon] = {}
+        #: The branches that were merged, each with the costs of those of its arms that run only if taken.
+        self.merged: defaultdict[Key, set[float]] = defaultdict(set)
+        self.loose: dict[Node, Loose] = {}
+        #: The inputs of the loops whose bodies are being recorded.
+        self.carried: list[Node] = []
+        #: Guards that are needed only if the list that goes with each is read.
+        self.deferred: list[tuple[list[object], Condition]] = []
+        #: The places and the arrays in which a branch or a loop may keep what an earlier call left there.
+        self.inherited: list[tuple[Slot | Memory, Key]] = []
+        #: By the identity of its slot, what a merged value has replaced although the plain call would not.
+        self.originals: dict[Hashable, Original] = {}
+        #: The lists of which the body of a loop has read the length. Unless it appends, that is all of them.
+        self.measured: set[int] = set()
+        #: The inputs that count the iterations of loops.
+        self.counters: set[Node] = set()
+        #: By its `id`, what gives the items and the length of each list whose length is not fixed.
+        self.growing: dict[int, Growing] = {}
+        #: How often each loop has failed to be recorded once, less how often it has been.
+        self.failures: Counter[Key] = Counter()
+        self.copies_left = _MOST_COPIED
         #: The operations so far, and the bytes of values that may still be kept.
         self.count, self.room = 0, _KEPT_BYTES
         self._checkpoint = min(limit, collector.LONG)
@@ -88,10 +184,12 @@ class Recording:
         self.values: dict[Node, Any] = {}
         #: Boolean scalars that are true wherever the function takes the same path.
         self.guards: list[Node] = []
-        #: Tells this path from others. It decides only what is worth compiling, never an answer.
-        self.path = 0
-        #: Whether the path depends on something that no guard can check.
-        self.uncacheable = False
+        #: An arm has only its own guards. These are those around it, and the conditions under which it runs.
+        self.premises: list[list[Node]] = []
+        #: They tell this path from others. That decides only what is worth compiling, never an answer.
+        self.conditions: list[Condition] = []
+        #: If the path depends on something that no guard can check, a clause that says what.
+        self.uncacheable = ""
         #: Whether a traced value was converted or stored in a way that NumPy's dispatch does not see.
         self.bypassed_dispatch = False
         #: Whether a traced array was written to.
@@ -118,10 +216,12 @@ class Recording:
         self.caches: dict[int, tuple[object, dict[Hashable, object]]] = {}
         self._paused_for = ""
         self._copies = 0
-        self._pinned: set[Node] = set()
+        #: The nodes whose values are fixed, in the order of their guards.
+        self.pinned: dict[Node, None] = {}
         self._scalars: dict[Hashable, Node] = {}
         self._arrays: dict[Hashable, Node] = {}
         self._sites: dict[tuple[int, int], Site] = {}
+        self._lines: dict[int, int] = {}
         self._is_ours: dict[str, bool] = {}
         self._checked: FrameType | None = None
         self._context: contextvars.Context | None = None
@@ -134,11 +234,14 @@ class Recording:
         """Do something with the hooks on, also where a tracer has got into another thread."""
         if CURRENT.get() is self:
             return work()
+        if self.journal.regions and threading.get_ident() != self.flow_thread:
+            self.failure = Restart(None, "runs in several threads")
         (context := contextvars.copy_context()).run(CURRENT.set, self)
         return context.run(work)
 
     def close(self) -> None:
-        self.open, self.caches = False, {}
+        self.open, self.caches, self.loose, self.carried = False, {}, {}, []
+        self.journal, self.ranges, self.pinned, self.growing = Journal(), Ranges(), {}, {}
         collector.resume(self)
         self.root = self._checked = self._context = None
 
@@ -230,6 +333,8 @@ class Recording:
     @contextmanager
     def paused(self, step: str) -> Iterator[None]:
         """While a step with its own derivative runs on plain values."""
+        if not self.journal.is_taken:
+            self.abandon(f"calls {step}")
         self._paused_for, self._checked, token = step, None, CURRENT.set(None)
         within = WITHIN.set(None)
         try:
@@ -245,6 +350,49 @@ class Recording:
         own = [f for f in frames if not is_library(f.f_code.co_filename)] or frames
         self.fail(NativeCode(library, Site(own[0].f_code, own[0].f_lasti) if own else None))
 
+    # Branches and loops
+
+    @property
+    def follows_flow(self) -> bool:
+        return self.flow_thread == threading.get_ident() and not self.solver
+
+    def is_called_by_user(self) -> bool:
+        """Tell whether the running code may get a traced integer or flag. A library would check its type."""
+        owner = self.accesses.owner(self.caller().f_globals)
+        return self.follows_flow and owner in (Owner.USER, Owner.PACKAGE)
+
+    def looseness(self, tracer: object) -> Loose | None:
+        """Return what is known of the type of a traced number, if that depends on the path."""
+        row = getattr(tracer, "row", None)
+        return self.loose.get(row[0] if row else tracer.node)  # type: ignore[attr-defined]
+
+    def key(self, kind: str) -> Key:
+        site = self.site()
+        return (kind, site.code.co_filename, self.caller_line(site)) if site else (kind, "", 0)
+
+    def site_of(self, error: BaseException) -> Site | None:
+        """Return the innermost instruction that an exception has left, other than ours and NumPy's."""
+        found, entry = None, error.__traceback__
+        while entry:
+            if not entry.tb_frame.f_code.co_filename.startswith(_OURS):
+                found = Site(entry.tb_frame.f_code, entry.tb_lasti)
+            entry = entry.tb_next
+        return found
+
+    def caller_line(self, site: Site) -> int:
+        return self._lines.get(id(site)) or self._lines.setdefault(id(site), site.line)
+
+    def abandon(self, reason: str, may_pass: bool = False) -> NoReturn:
+        self.journal.abandon(Abandon(reason, self.site(), may_pass=may_pass))
+
+    def irreversible(self, reason: str) -> None:
+        """Call this before something is done that a branch or a loop could not undo."""
+        if self.journal.regions:
+            self.journal.irreversible(Abandon(reason, self.site()))
+
+    def restart(self, key: Key | None, reason: str) -> NoReturn:
+        self.fail(Restart(key, reason))
+
     # Operations
 
     def note(self, node: Node, value: Any, depth: int = 2) -> None:
@@ -258,7 +406,8 @@ class Recording:
             self.room -= value.nbytes if value.base is None else 0
             if self.room < 0:
                 return
-        self.values[node] = value
+        if self.journal.is_real or node not in self.values:  # a value that is only tried may be made up
+            self.values[node] = value
 
     def _grown(self) -> None:
         if self.count > self.limit:
@@ -292,35 +441,60 @@ class Recording:
 
     # Guards
 
-    def guard(self, holds: Node, outcome: Hashable = None) -> None:
-        holds.site = site = self.site()
+    def guard(
+        self, holds: Node, outcome: Hashable = None, reason: str = _MAY_RAISE, site: Site | None = None
+    ) -> None:
+        site = site or self.site()
+        holds.site = holds.site or site
         self.guards.append(holds)
-        self.path = hash((self.path, site and site.offset, outcome))
+        self.conditions.append(Condition(site, outcome, reason, holds, self.path()))
 
-    def pin(self, node: Node, value: Any) -> None:
+    def cannot_guard(self, what: str = "raises an exception that the function catches") -> None:
+        """Note that no guard can tell where the function does what it does now."""
+        self.uncacheable = self.uncacheable or f"{self.site() or 'it'} {what}"
+
+    def path(self) -> tuple[Node, ...]:
+        """Return the conditions of the open arms, within the innermost loop that is being recorded."""
+        return tuple([guards[0] for guards in self.premises[len(self.premises) % 2 + 1 :: 2]])
+
+    def pin(self, node: Node, value: Any, reason: str = "") -> None:
         """Guard that a node keeps the value that it has now."""
-        if node.prim is constant or node in self._pinned:
+        if node.prim is constant or node in self.pinned:
             return
-        self._pinned.add(node)
-        if node.dtype == BOOL and not node.shape:
-            return self.guard(node if value else ~node, bool(value))
+        is_decision = node.dtype == BOOL and not node.shape
+        if not (is_decision or self.journal.is_real or self._is_steady(node)):
+            self.abandon(_NEEDS_VALUE)
+        self.pinned[node] = None
+        if is_decision:
+            return self.guard(node if value else ~node, bool(value), reason or _DECIDES)
         value = np.array(value, node.dtype)
         same = e.equal(node, constant(value))
         if (value != value).any():
             same = same | (e.not_equal(node, node) & constant(value != value))
-        self.guard(all_(same), value.tobytes())
+        self.guard(all_(same), value.tobytes(), reason or _NEEDS_VALUE)
+
+    def _is_steady(self, node: Node) -> bool:
+        """Tell whether the value at hand may well be the one that a node has whenever its region runs."""
+        first = next(region for region in self.journal.regions if not region.is_real)
+        if node.number < first.start or not self.journal.is_taken:
+            return self.journal.is_taken  # or else it may be a size that the condition is there to avoid
+        return node.dtype == BOOL or not (node in self.carried or descendants(self.carried, [node]))
 
     def pin_regular(self, node: Node, value: Any, tiny: bool = False) -> None:
         """Guard which entries are finite (and, with `tiny`, not tiny), for an operation that may raise."""
         size, seen = e.absolute(node), np.abs(value)
-        self.pin(size < math.inf, seen < math.inf)
+        if self.journal.is_taken:
+            self.pin(size < math.inf, seen < math.inf, _MAY_RAISE)
+        else:
+            self.guard(all_(size < math.inf))
         if tiny:
             least = np.finfo(node.dtype).smallest_normal
-            self.pin(size < least, seen < least)
+            self.pin(size < least, seen < least, _MAY_RAISE)
 
     def require_finite(self, node: Node, value: Any) -> None:
         """For a primitive that gives NaN where NumPy raises."""
-        self.uncacheable = self.uncacheable or not np.isfinite(value).all()
+        if self.journal.is_taken and not np.isfinite(value).all():
+            self.cannot_guard("meets a value that is not finite")
         self.guard(all_(e.absolute(node) < math.inf))
 
     def watch_errors(self, node: Node, value: Any) -> None:
@@ -335,6 +509,11 @@ class Recording:
             self._raises = {kind: True for kind, action in np.geterr().items() if action == "raise"}
         if self._raises and node.dtype.kind == "f":
             self.pin_regular(node, value, "under" in self._raises)
+
+
+def hush_numpy() -> None:
+    """Have NumPy ignore, in this context, the errors that it would only report."""
+    np.seterr(**{kind: "ignore" for kind, how in np.geterr().items() if how != "raise"})  # type: ignore[arg-type]
 
 
 def describe(lines: Sequence[tuple[FrameType, int]]) -> str:

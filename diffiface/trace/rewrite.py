@@ -11,7 +11,8 @@
 | `if a`, `for v in a`| `if truth(a)`, `for v in iterable(a)`                     |
 
 Variables, statements and positions stay as they are, so tracebacks and debuggers show the user's own lines.
-A function that is defined inside is left alone, and is rewritten when it is called.
+A function that is defined inside is left alone, and is rewritten when it is called. This is all that happens
+to a library's code. In the user's own, `structure.py` also rewrites the branches and loops.
 """
 
 from __future__ import annotations
@@ -80,7 +81,9 @@ def _named(name: str, at: ast.expr | ast.stmt) -> ast.expr:
     return _placed(ast.Attribute(start, name, _LOAD), start)
 
 
-def _hook(name: str, at: ast.expr | ast.stmt, *args: ast.expr | str | tuple[str, ...] | Pattern) -> ast.Call:
+def hook_call(
+    name: str, at: ast.expr | ast.stmt, *args: ast.expr | str | bool | tuple[str, ...] | Pattern
+) -> ast.Call:
     given = [a if isinstance(a, ast.expr) else _placed(ast.Constant(a), at) for a in args]  # type: ignore[arg-type]
     call = ast.Call(_named(name, at), given, [])
     _placed(call, at)
@@ -95,14 +98,18 @@ def _at_the_name(node: ast.expr, attribute: ast.expr) -> ast.expr:
     return node
 
 
-def _is_constant(node: ast.expr) -> bool:
+def is_constant(node: ast.expr) -> bool:
     return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
 
 
-def _pattern(target: ast.expr) -> Pattern:
+def _is_none(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value is None
+
+
+def pattern_of(target: ast.expr) -> Pattern:
     if not isinstance(target, ast.Tuple | ast.List):
         return None
-    return tuple(... if isinstance(part, ast.Starred) else _pattern(part) for part in target.elts)
+    return tuple(... if isinstance(part, ast.Starred) else pattern_of(part) for part in target.elts)
 
 
 def _is_same_place(a: ast.expr, b: ast.expr) -> bool:
@@ -111,11 +118,14 @@ def _is_same_place(a: ast.expr, b: ast.expr) -> bool:
     return isinstance(a, ast.Name) and isinstance(b, ast.Name) and a.id == b.id
 
 
-class _Rewriter(ast.NodeTransformer):
+class Rewriter(ast.NodeTransformer):
+    """Puts the hooks into the tree of one function."""
+
     def __init__(self, code: CodeType, class_name: str) -> None:
         self.locals, self.cells = {*code.co_varnames, *code.co_cellvars}, set(code.co_freevars)
         self.prefix = "_" + class_name.lstrip("_") if class_name.strip("_") else ""
-        #: The notes of stores to outer variables, which follow the statement that makes them.
+        #: What has to precede the current statement, and the notes of stores that follow it.
+        self.preceding: list[ast.stmt] = []
         self.pending: list[ast.expr] = []
 
     def expression(self, node: ast.expr) -> ast.expr:
@@ -133,12 +143,12 @@ class _Rewriter(ast.NodeTransformer):
     def note(self, access: str, node: ast.Name) -> ast.expr:
         """Return the call that logs an access to a global or to a closure variable."""
         if self.scope_of(node) == "global":
-            return _hook(f"{access}_global", node, self.mangled(node.id))
+            return hook_call(f"{access}_global", node, self.mangled(node.id))
         # Variables of one name may be many. Only a function that shares the cell can tell which this is.
         cell = ast.parse(f"(lambda {CELL_MARK}: {node.id}).__closure__[0]", mode="eval").body
         for part in ast.walk(cell):
             ast.copy_location(part, node)
-        return _hook(f"{access}_cell", node, cell)
+        return hook_call(f"{access}_cell", node, cell)
 
     def visit_Constant(self, node: ast.Constant) -> ast.expr:
         return node
@@ -148,50 +158,66 @@ class _Rewriter(ast.NodeTransformer):
             return node
         if isinstance(node.ctx, ast.Load):
             return _placed(ast.BoolOp(ast.Or(), [self.note("read", node), node]), node)
-        self.pending.append(self.note("write", node))
+        self.stores("write", node)
         return node
 
-    def visit(self, node: ast.AST) -> ast.AST | list[ast.AST]:
-        found: ast.AST = super().visit(node)
-        if not (self.pending and isinstance(node, ast.stmt)):
-            return found
-        notes, self.pending = self.pending, []
-        return [found, *[ast.copy_location(ast.Expr(note), node) for note in notes]]
+    def stores(self, access: str, node: ast.Name) -> None:
+        """Have an outer variable saved before the statement, and the store into it noted afterwards."""
+        self.preceding.append(ast.copy_location(ast.Expr(self.note("save", node)), node))
+        self.pending.append(self.note(access, node))
+
+    def visit(self, node: ast.AST) -> ast.AST | list[ast.stmt]:
+        return self.statement(node) if isinstance(node, ast.stmt) else cast(ast.AST, super().visit(node))
+
+    def statement(self, node: ast.stmt) -> list[ast.stmt]:
+        outer, self.preceding, self.pending = (self.preceding, self.pending), [], []
+        found = super().visit(node)
+        notes = [ast.copy_location(ast.Expr(note), node) for note in self.pending]
+        statements = [*self.preceding, *(found if isinstance(found, list) else [found]), *notes]
+        self.preceding, self.pending = outer
+        return statements
+
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.stmt:
+        modules = (
+            [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or ""]
+        )
+        self.preceding.append(ast.copy_location(ast.Expr(hook_call("importing", node, tuple(modules))), node))
+        return node
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.stmt:
         module = "." * node.level + (node.module or "")
-        self.pending += [_hook("read_imported", node, module, alias.name) for alias in node.names]
-        return node
+        self.pending += [hook_call("read_imported", node, module, alias.name) for alias in node.names]
+        return self.visit_Import(node)
 
     # Attributes and items
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         holder, name = self.expression(node.value), self.mangled(node.attr)
         if isinstance(node.ctx, ast.Load):
-            return _hook("attribute", _at_the_name(node, node), holder, name)
+            return hook_call("attribute", _at_the_name(node, node), holder, name)
         return _placed(
-            ast.Subscript(_hook("attributes", node, holder), _placed(ast.Constant(name), node), node.ctx),
+            ast.Subscript(hook_call("attributes", node, holder), _placed(ast.Constant(name), node), node.ctx),
             node,
         )
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         holder, key = self.expression(node.value), self.expression(node.slice)
         if isinstance(node.ctx, ast.Load):
-            return _hook("item", node, holder, key)
-        return _placed(ast.Subscript(_hook("items", node, holder), key, node.ctx), node)
+            return hook_call("item", node, holder, key)
+        return _placed(ast.Subscript(hook_call("items", node, holder), key, node.ctx), node)
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         target, value = node.targets[0], node.value
         if len(node.targets) == 1 and isinstance(value, ast.BinOp) and _is_same_place(target, value.left):
             return self.update(node, target, _OPERATORS[type(value.op)], value.right)
-        patterns = [pattern for pattern in map(_pattern, node.targets) if pattern is not None]
+        patterns = [pattern for pattern in map(pattern_of, node.targets) if pattern is not None]
         node.value = self.expression(value)
         is_literal = isinstance(value, ast.Tuple) and not any(any(pattern) for pattern in patterns)
         if patterns and not is_literal:
             node.value = (
-                _hook("unpacked", value, node.value, patterns[0])
+                hook_call("unpacked", value, node.value, patterns[0])
                 if len(node.targets) == 1
-                else _hook("used", value, node.value)
+                else hook_call("used", value, node.value)
             )
         node.targets = [self.expression(target) for target in node.targets]
         return node
@@ -202,19 +228,19 @@ class _Rewriter(ast.NodeTransformer):
     def update(self, node: ast.stmt, target: ast.expr, operator: str, operand: ast.expr) -> ast.stmt:
         """Rewrite `n += 1` or `n = n + 1`. Its read is not noted, so that a mere count is not watched."""
         if isinstance(target, ast.Name):
-            value = _hook(
+            value = hook_call(
                 operator, node, _placed(ast.Name(target.id, _LOAD), target), self.expression(operand)
             )
             if self.scope_of(target):
-                self.pending.append(self.note("update", target))
+                self.stores("update", target)
             return ast.copy_location(ast.Assign([target], value), node)
         assert isinstance(target, ast.Attribute | ast.Subscript)
         holder = self.expression(target.value)
         if isinstance(target, ast.Attribute):
-            slot = _hook("attribute_slot", target, holder, self.mangled(target.attr))
+            slot = hook_call("attribute_slot", target, holder, self.mangled(target.attr))
         else:
-            slot = _hook("item_slot", target, holder, self.expression(target.slice))
-        update = _hook("update", node, slot, _named(operator, node), self.expression(operand))
+            slot = hook_call("item_slot", target, holder, self.expression(target.slice))
+        update = hook_call("update", node, slot, _named(operator, node), self.expression(operand))
         return ast.copy_location(ast.Expr(update), node)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
@@ -226,50 +252,53 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         _at_the_name(node, node.func)
-        call = _hook("call", node, self.expression(node.func), *map(self.expression, node.args))
+        call = hook_call("call", node, self.expression(node.func), *map(self.expression, node.args))
         for keyword in node.keywords:
             value = self.expression(keyword.value)
-            keyword.value = value if keyword.arg else _hook("mapping", value, value)
+            keyword.value = value if keyword.arg else hook_call("mapping", value, value)
         call.keywords = node.keywords
         return _placed(ast.Call(call, [], []), node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        if _is_constant(node.left) and _is_constant(node.right):
+        if is_constant(node.left) and is_constant(node.right):
             return node
-        return _hook(_OPERATORS[type(node.op)], node, self.expression(node.left), self.expression(node.right))
+        return hook_call(
+            _OPERATORS[type(node.op)], node, self.expression(node.left), self.expression(node.right)
+        )
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         if isinstance(node.op, ast.Not):
             node.operand = self.condition(node.operand)
             return node
-        if _is_constant(node):
+        if is_constant(node):
             return node
-        return _hook(_OPERATORS[type(node.op)], node, self.expression(node.operand))
+        return hook_call(_OPERATORS[type(node.op)], node, self.expression(node.operand))
+
+    def operator_name(self, operator: ast.AST) -> str:
+        return _OPERATORS[type(operator)]
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         operands = [self.expression(operand) for operand in (node.left, *node.comparators)]
         if len(node.ops) > 1:
             wrapper = "compared" if all(isinstance(op, _ORDERINGS) for op in node.ops) else "used"
-            operands = [_hook(wrapper, operand, operand) for operand in operands]
-        elif not (isinstance(node.ops[0], ast.Is | ast.IsNot) and any(map(_is_constant, operands))):
-            return _hook(_OPERATORS[type(node.ops[0])], node, *operands)
+            operands = [hook_call(wrapper, operand, operand) for operand in operands]
+        elif not (isinstance(node.ops[0], ast.Is | ast.IsNot) and any(map(_is_none, operands))):
+            return hook_call(_OPERATORS[type(node.ops[0])], node, *operands)
         node.left, *node.comparators = operands
         return node
 
     # What Python's own machinery consumes
 
     def used(self, node: ast.expr) -> ast.expr:
-        return node if _is_constant(node) else _hook("used", node, self.expression(node))
+        return node if is_constant(node) else hook_call("used", node, self.expression(node))
 
     def condition(self, node: ast.expr) -> ast.expr:
-        """Rewrite an expression of which only the truth matters. All branches and loops pass here."""
+        """Rewrite an expression of which only the truth matters, and which a guard is to fix."""
         if isinstance(node, ast.BoolOp):
             node.values = list(map(self.condition, node.values))
             return node
-        is_test = isinstance(node, ast.Compare) and not isinstance(node.ops[-1], _ORDERINGS)
-        is_negation = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
-        is_bool = is_test or is_negation or _is_constant(node)
-        return self.expression(node) if is_bool else _hook("truth", node, self.expression(node))
+        is_bool = is_constant(node) or (isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not))
+        return self.expression(node) if is_bool else hook_call("truth", node, self.expression(node))
 
     def branch(self, node: ast.If | ast.While | ast.IfExp | ast.Assert) -> ast.AST:
         test, node.test = self.condition(node.test), ast.Constant(None)
@@ -284,7 +313,7 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def iterable(self, node: ast.expr, target: ast.expr) -> ast.expr:
-        return _hook("iterable", node, node, _pattern(target))
+        return hook_call("iterable", node, node, pattern_of(target))
 
     def visit_For(self, node: ast.For) -> ast.stmt:
         self.generic_visit(node)
@@ -302,14 +331,14 @@ class _Rewriter(ast.NodeTransformer):
             loop.iter = source if loop.is_async else self.iterable(source, loop.target)
             loop.target, loop.ifs = self.expression(loop.target), list(map(self.condition, loop.ifs))
         self.locals, node.generators = outer, loops
-        return node
+        return hook_call("made", node, node)
 
     visit_ListComp = visit_SetComp = visit_DictComp = visit_GeneratorExp = comprehend
 
     def spread(self, node: ast.Starred | ast.YieldFrom) -> ast.expr:
         node.value = self.expression(node.value)
         if isinstance(getattr(node, "ctx", _LOAD), ast.Load):
-            node.value = _hook("iterable", node, node.value)
+            node.value = hook_call("iterable", node, node.value)
         return node
 
     visit_Starred = visit_YieldFrom = spread
@@ -317,17 +346,26 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Dict(self, node: ast.Dict) -> ast.expr:
         self.generic_visit(node)
         node.values = [
-            value if key else _hook("mapping", value, value) for key, value in zip(node.keys, node.values)
+            value if key else hook_call("mapping", value, value) for key, value in zip(node.keys, node.values)
         ]
-        return node
+        return hook_call("made", node, node)
+
+    def display(self, node: ast.List | ast.Set) -> ast.expr:
+        self.generic_visit(node)
+        return hook_call("made", node, node) if isinstance(getattr(node, "ctx", _LOAD), ast.Load) else node
+
+    visit_List = visit_Set = display
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
-        node.value = _hook("shown", node.value, self.expression(node.value))
+        node.value = hook_call("shown", node.value, self.expression(node.value))
         return node
 
-    def visit_withitem(self, node: ast.withitem) -> ast.AST:
+    def visit_With(self, node: ast.With) -> ast.AST:
+        return self.generic_visit(node)
+
+    def visit_withitem(self, node: ast.withitem) -> ast.withitem:
         self.generic_visit(node)
-        node.context_expr = _hook("entered", node.context_expr, node.context_expr)
+        node.context_expr = hook_call("entered", node.context_expr, node.context_expr)
         return node
 
     def visit_Match(self, node: ast.Match) -> ast.stmt:
@@ -335,12 +373,13 @@ class _Rewriter(ast.NodeTransformer):
         names = tuple(
             name for part in patterns if isinstance(part, ast.MatchClass) for name in part.kwd_attrs
         )
-        node.subject = _hook("matched", node.subject, self.expression(node.subject), names)
+        node.subject = hook_call("matched", node.subject, self.expression(node.subject), names)
         for case in node.cases:
-            pattern, case.pattern = case.pattern, ast.MatchAs()
-            self.generic_visit(case)
-            case.pattern = pattern
+            case.guard, case.body = case.guard and self.condition(case.guard), self.case_body(case.body)
         return node
+
+    def case_body(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        return [new for node in body for new in self.statement(node)]
 
     # What is defined inside
 
@@ -357,6 +396,7 @@ class _Rewriter(ast.NodeTransformer):
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
         """Note the outer variables that a class names. Its body gets its hooks as bytecode."""
         bodies = [part for part in node.body if not isinstance(part, ast.FunctionDef)]
+        self.preceding.append(ast.copy_location(ast.Expr(hook_call("defining", node)), node))
         for name in [n for part in (*node.bases, *bodies) for n in ast.walk(part) if isinstance(n, ast.Name)]:
             if isinstance(name.ctx, ast.Load) and self.scope_of(name):
                 self.pending.append(self.note("read", name))
@@ -366,10 +406,20 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
 
+def note_keywords(tree: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+    """Have a function say that the dict of its further keywords is new."""
+    if rest := tree.args.kwarg:
+        at = tree.body[0]
+        tree.body.insert(
+            0, ast.copy_location(ast.Expr(hook_call("made", at, _placed(ast.Name(rest.arg, _LOAD), at))), at)
+        )
+
+
 def rewrite(source: Source) -> None:
     """Put the hooks into the source's tree."""
-    tree, rewriter = source.tree, _Rewriter(source.code, source.class_name)
+    tree, rewriter = source.tree, Rewriter(source.code, source.class_name)
     if isinstance(tree, ast.Lambda):
         tree.body = rewriter.expression(tree.body)
     else:
         tree.body = rewriter.generic_visit(ast.Module(tree.body, [])).body  # type: ignore[attr-defined]
+        note_keywords(tree)

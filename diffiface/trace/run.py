@@ -8,7 +8,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any, TypeVar
 
@@ -18,19 +18,35 @@ from .._util.cleanup import in_forked_child, isolated, undoing
 from ..errors import REPEATING, InputError, UntraceableError
 from ..ir.core import BOOL, FLOAT64, Node, Program, full, placeholder
 from ..ir.loops import recover_loops
-from ..ir.primitives.elementwise import cast, logical_and
-from ..ir.scan import Loop
+from ..ir.primitives import elementwise as e
+from ..ir.scan import SURVEYING, Loop
+from ..ir.transforms.trim import trim
 from .accesses import Accesses
 from .dispatch import load_definitions
+from .inherited import note_kept, require_nothing_inherited, restore_originals
+from .journal import Key, Restart
 from .leftovers import Leftovers, knows_caches, refuse_cached_results
-from .limit import LIMIT
+from .limit import LIMIT, TooLong, most_iterations
+from .muting import unmute
 from .native import introduce_to_jax, native_library
-from .recording import CURRENT, WAY_OUT, WITHIN, NativeCode, Recording, Unsupported, describe
-from .shadows import release
+from .recording import (
+    CURRENT,
+    WAY_OUT,
+    WITHIN,
+    Condition,
+    NativeCode,
+    Recording,
+    Unsupported,
+    describe,
+    hush_numpy,
+)
+from .shadows import release, require_unchanged
 from .values import known_values, lift, trace
 from .walk import Walk
 
 T = TypeVar("T")
+
+_DISAGREES = "gives other numbers than a plain call if its branches and loops are merged"
 
 
 @dataclass
@@ -43,9 +59,13 @@ class Trace:
     out_tree: Any
     #: What the function saw, by node.
     values: dict[Node, Any]
-    guards: list[Node]
+    #: What its guards are about, and whether it has any.
+    conditions: list[Condition]
+    is_guarded: bool
     #: Tells paths apart, or is `None` for one that is good for this call only.
     path: int | None
+    #: Why that is so, if the recording can tell.
+    uncacheable: str
     #: In operations.
     length: int
     accesses: Accesses
@@ -56,6 +76,14 @@ class Trace:
     #: Whether even a one-off call is compared with a plain one, and whether each later recording is too.
     needs_verify: bool
     is_exposed: bool
+    #: Whether it was recorded with branches merged or loops recorded once, and whether the program has them.
+    has_flow: bool
+    has_control_flow: bool
+    #: What became of each loop that was tried, and the branches that were merged.
+    loops: dict[Key, str]
+    merged: set[Key]
+    #: Why nothing was merged or recorded once, if that is so.
+    without_flow: str
     roots: Sequence[tuple[str, object]] = ()
     leftovers: Leftovers = field(default_factory=Leftovers)
 
@@ -64,10 +92,24 @@ class Trace:
         """All that the function has touched, and that outlives it."""
         return Walk(self.accesses, self.roots)
 
+    def bare(self) -> Trace:
+        """Return only what it takes to compile the path again, so that the rest can be freed."""
+        kept = replace(
+            self,
+            program=self.recovered,
+            values={},
+            conditions=[],
+            accesses=Accesses(),
+            roots=(),
+            leftovers=Leftovers(),
+        )
+        kept.recovered = self.recovered
+        return kept
+
     @cached_property
     def recovered(self) -> Program:
         """The program with its loops found."""
-        return recover_loops(self.program)
+        return recover_loops(trim(self.program))
 
 
 def _unlock_properties() -> None:
@@ -88,7 +130,7 @@ def private(leaf: Any) -> Any:
 
 def hush() -> None:
     """Keep a further call of the function from repeating NumPy's warnings and our own, in this context."""
-    np.seterr(**{kind: "ignore" for kind, action in np.geterr().items() if action == "warn"})  # type: ignore[arg-type]
+    hush_numpy()
     REPEATING.set(True)
 
 
@@ -110,9 +152,27 @@ class Recorder:
     n_y: int | Callable[[Any], int]
     limit: int = field(default_factory=LIMIT.get)
 
-    def __call__(self, leaves: Sequence[Any]) -> Trace:
+    #: The branches and loops that have turned out to need guards, with the reasons. `None` stands for all.
+    avoided: dict[Key | None, str] = field(default_factory=dict)
+
+    def __call__(self, leaves: Sequence[Any], with_flow: bool = True) -> Trace:
+        """Record the function. It runs once, unless a merged branch or loop turns out to need a guard."""
+        if isinstance(outer := WITHIN.get(), Recording):
+            outer.irreversible("takes a derivative of plain values")
+        avoided = self.avoided if with_flow else {**self.avoided, None: _DISAGREES}
+        while True:
+            try:
+                return self._once(leaves, avoided)
+            except Restart as restart:
+                key = None if restart.key in avoided else restart.key
+                # What fails at one point for a reason of its own must not slow all others down.
+                avoided = avoided if key else dict(avoided)
+                avoided[key] = restart.reason
+
+    def _once(self, leaves: Sequence[Any], avoided: dict[Key | None, str]) -> Trace:
         """Run the function once. However that ends, the user's objects hold plain values afterwards."""
-        recording = Recording(self.limit)
+        recording = Recording(self.limit, avoided)
+        inherited, stale = recording.inherited, recording.journal.stale
         accesses, shadows, alive = recording.accesses, recording.released, weakref.ref(recording)
         failure = walk = None
         try:
@@ -120,12 +180,15 @@ class Recorder:
         except Exception as error:
             failure, cause = error, recording.mismatch_error
             is_suspect = recording.is_exposed or recording.bypassed_dispatch
+            had_flow = None not in avoided and (
+                recording.has_flow or isinstance(error, NameError | RecursionError)
+            )
         finally:
             # The second round finishes the first, should an interrupt have stopped that.
             try:
                 _end(recording)
                 del recording
-                if alive() or shadows or knows_caches():  # a tracer keeps its recording alive
+                if alive() or shadows or inherited or knows_caches():  # a tracer keeps its recording alive
                     walk = Walk(accesses, self.roots)
                 leftovers = Leftovers(walk, shadows)
             except BaseException:
@@ -135,10 +198,14 @@ class Recorder:
                 raise
         if failure:
             try:
+                if had_flow and not isinstance(failure, InputError | TooLong):
+                    self.plainly(leaves)  # which raises if the error is the function's own
+                    raise Restart(None, f"fails with {type(failure).__name__} if its branches are merged")
                 raise self._explained(failure, cause, is_suspect, leaves)
             finally:
                 failure = None  # which would make a cycle with this frame
         if walk:
+            require_nothing_inherited(walk, found.program, inherited, stale)
             refuse_cached_results(walk)
             found.walk = walk
         found.roots, found.leftovers = self.roots, leftovers
@@ -153,6 +220,7 @@ class Recorder:
         context = copy_context()
         context.run(WITHIN.set, recording)
         context.run(CURRENT.set, recording)
+        context.run(SURVEYING.set, most_iterations(self.limit))
         try:
             *results, out_tree = context.run(self.call, *given)
             lifted = [context.run(lift, recording, result) for result in results]
@@ -164,25 +232,39 @@ class Recorder:
             raise recording.failure
         outputs = [result.node for result in lifted]
         recording.values |= known_values(lifted) if recording.room < 0 and lifted else {}
+        _finish_flow(recording)
+        note_kept(recording, dict(zip(inputs, leaves)))
         _end(recording)
         _require_unchanged(recording)
         n_y = self.n_y(out_tree) if callable(self.n_y) else self.n_y
-        outputs[:n_y] = [y if y.dtype.kind == "f" else cast(y, FLOAT64) for y in outputs[:n_y]]
-        holds = reduce(logical_and, recording.guards) if recording.guards else full((), True, BOOL)
+        outputs[:n_y] = [y if y.dtype.kind == "f" else e.cast(y, FLOAT64) for y in outputs[:n_y]]
+        holds = reduce(e.logical_and, recording.guards) if recording.guards else full((), True, BOOL)
         # A tracer that was kept must not keep all the others.
         values, guards, recording.values, recording.guards = recording.values, recording.guards, {}, []
+        program = Program(inputs, (*outputs, holds))
+        if recording.loops and any(node.prim is placeholder and node not in inputs for node in program.nodes):
+            raise Restart(None, "keeps a value from inside a loop where that cannot be followed")
+        path = hash(tuple([condition.identity for condition in recording.conditions]))
+        is_recorded_once = any(fate.startswith("recorded") for fate in recording.loops.values())
         return Trace(
-            Program(inputs, (*outputs, holds)),
+            program,
             out_tree,
             values,
-            guards,
-            None if recording.uncacheable else recording.path,
+            recording.conditions,
+            bool(guards),
+            None if recording.uncacheable else path,
+            recording.uncacheable,
             recording.count,
             recording.accesses,
             recording.mismatch_error,
             recording.bypassed_dispatch,
-            recording.bypassed_dispatch or recording.has_written or recording.is_exposed,
-            recording.is_exposed,
+            recording.bypassed_dispatch or recording.has_written or recording.is_exposed or is_recorded_once,
+            recording.is_exposed or is_recorded_once,
+            recording.has_flow,
+            recording.has_control_flow,
+            recording.loops,
+            set(recording.merged),
+            recording.avoided.get(None, ""),
         )
 
     def plainly(self, leaves: Sequence[Any], leftovers: Leftovers | None = None) -> Sequence[Any]:
@@ -227,7 +309,28 @@ def _input(recording: Recording, node: Node, leaf: Any, active: bool) -> object:
     return trace(recording, node, value, active)
 
 
+def _finish_flow(recording: Recording) -> None:
+    """Add the guards that have turned out to be needed, and check what could only be checked now."""
+    accesses = recording.accesses
+    accesses.contents |= recording.measured
+    for holder, condition in recording.deferred:
+        if id(holder) in accesses.contents or id(holder) in accesses.reachable:
+            recording.guards.append(condition.node())
+            recording.conditions.append(condition)
+    for copied in recording.journal.copied:
+        require_unchanged(recording, copied)
+    if recording.journal.regions or recording.premises:
+        raise Restart(None, "leaves a branch in a way that cannot be followed")
+    recording.deferred = []
+
+
 def _end(recording: Recording) -> None:
+    for region in reversed(recording.journal.regions):  # an interrupt has left them open
+        for slot, state in reversed(region.saved.values()) if not region.is_real else ():
+            slot.undo(state)
+    if not recording.journal.is_taken:
+        unmute()
+    restore_originals(recording)
     release(recording)
     recording.close()
 

@@ -17,10 +17,14 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ir.core import FLOAT32, FLOAT64, full
+from ..ir.core import BOOL, FLOAT32, FLOAT64, INT, full
+from .journal import Copied
 from .memory import Mask, Memory, Shadow, address_of
 from .recording import Recording
-from .tracer import ArrayTracer
+from .tracer import ALIASED, ArrayTracer
+
+#: The dtypes that a branch or a loop can hold.
+STATE_DTYPES = FLOAT64, FLOAT32, INT, np.dtype(np.int32), BOOL
 
 _MAKE_PLAIN = "Make it a float array of its own, as np.zeros does."
 
@@ -79,7 +83,7 @@ def _register(
     whole.memory = memory
     memory.root = weakref.ref(root, lambda _: shadows.pop(key, None))
     shadows[key] = Shadow(memory.root, start, whole, fields)
-    _fill(root, shadows[key], np.nan)
+    _poison(root, shadows[key])
 
 
 def _numbers_in(root: np.ndarray, like: np.ndarray) -> np.ndarray:
@@ -94,6 +98,12 @@ def _fill(root: np.ndarray, shadow: Shadow, values: np.ndarray | float) -> None:
     root.flags.writeable = was_writeable
 
 
+def _poison(root: np.ndarray, shadow: Shadow) -> None:
+    """Integers have no NaN, so they get one that is no index and no count. Flags are left as they are."""
+    if (dtype := shadow.whole.dtype) != BOOL:
+        _fill(root, shadow, np.nan if dtype.kind == "f" else np.iinfo(dtype).min)
+
+
 def _float_fields(root: np.ndarray, like: np.ndarray) -> NDArray[np.bool_] | None:
     """Return which floats in the memory of an array of records belong to fields of that dtype."""
     if not (root.dtype.names and root.flags.forc) or root.dtype.hasobject or root.itemsize % like.itemsize:
@@ -104,12 +114,18 @@ def _float_fields(root: np.ndarray, like: np.ndarray) -> NDArray[np.bool_] | Non
     return np.asarray(_numbers_in(marked, like) == 1)
 
 
-def writable(recording: Recording, array: np.ndarray) -> ArrayTracer | None:
-    """Return the tracer through which a float array takes traced values, or `None` for another dtype."""
+def writable(recording: Recording, array: np.ndarray, any_dtype: bool = False) -> ArrayTracer | None:
+    """Return the tracer through which a plain array takes traced values, or `None` if its dtype has none.
+
+    Integers and flags have one only in a branch or a loop, or in the user's own code.
+    """
     if recording.shadows and (tracer := tracer_of(recording, array)) is not None:
         return tracer
     if array.dtype not in (FLOAT32, FLOAT64):
-        return None
+        is_simple = array.dtype in STATE_DTYPES and root_of(array).dtype == array.dtype
+        if not (is_simple and (any_dtype or recording.journal.regions or recording.is_called_by_user())):
+            return None
+        recording.has_flow = True
     if not array.flags.writeable:
         raise ValueError("assignment destination is read-only")
     root = root_of(array)
@@ -121,8 +137,26 @@ def writable(recording: Recording, array: np.ndarray) -> ArrayTracer | None:
     numbers = _numbers_in(root, array)
     recording.bypassed_dispatch = True
     memory = Memory.of_plain(numbers, recording.site())
+    memory.birth = recording.journal.birth(root)
+    _adopt_twins(recording, root, memory)
     _register(recording, root, memory, numbers, fields)
     return tracer_of(recording, array)
+
+
+def _adopt_twins(recording: Recording, root: np.ndarray, memory: Memory) -> None:
+    """Hand the twins of a plain array over to its shadow."""
+    journal = recording.journal
+    for copied in [copied for copied in journal.copied if copied.root is root]:
+        require_unchanged(recording, copied)
+        if twin := copied.twin():
+            memory.twins.append((copied.twin, copied.key))
+            twin.twins.append((weakref.ref(memory), copied.key))
+    journal.copied = [copied for copied in journal.copied if copied.root is not root]
+
+
+def require_unchanged(recording: Recording, copied: Copied) -> None:
+    if as_base_class(copied.root).tobytes() != copied.numbers.tobytes():
+        recording.restart(copied.key, ALIASED)
 
 
 def real_array(tracer: ArrayTracer) -> np.ndarray:
@@ -130,6 +164,8 @@ def real_array(tracer: ArrayTracer) -> np.ndarray:
     if type(tracer) is not ArrayTracer or tracer.dtype not in (FLOAT32, FLOAT64) or not tracer.size:
         return np.asarray(tracer.plain("needs a traced value as a real array"))
     memory = tracer.start_writing()
+    if tracer.shift:
+        tracer.recording.pin(tracer.shift, 0)
     if (found := existing_array(tracer)) is None:
         root = np.empty_like(memory.values)
         _register(tracer.recording, root, memory, root, True)
@@ -174,4 +210,4 @@ def revealing(recording: Recording, show: Callable[[], str]) -> str:
         return show()
     finally:
         for root, shadow in shadows:
-            _fill(root, shadow, np.nan)
+            _poison(root, shadow)

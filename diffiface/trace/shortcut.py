@@ -29,6 +29,7 @@ def shortcut(own: Any, prim: Any, compute: Callable[..., Any], operands: Any) ->
         or not (prim.differentiable and own.active)
         or type(own.value) is float
         or recording.solver
+        or (recording.loose and any(type(o) is Tracer and recording.looseness(o) for o in operands))
     ):
         return None
     values = []
@@ -47,7 +48,7 @@ def shortcut(own: Any, prim: Any, compute: Callable[..., Any], operands: Any) ->
     try:
         value = compute(*values)
     except (ArithmeticError, ValueError, Warning):
-        recording.uncacheable = True
+        recording.cannot_guard()
         raise
     shape, args = value.shape, []
     for operand in operands:

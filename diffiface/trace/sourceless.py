@@ -46,9 +46,9 @@ _CONSUMERS = {
 _VARIABLES = {
     "LOAD_GLOBAL": "read_global",
     "LOAD_NAME": "read_global",
-    "STORE_GLOBAL": "write_global",
+    "STORE_GLOBAL": "save_global write_global",
     "LOAD_DEREF": "read_cell",
-    "STORE_DEREF": "write_cell",
+    "STORE_DEREF": "save_cell write_cell",
 }
 _LOAD_CELL = "LOAD_CLOSURE" if _VERSION < (3, 13) else "LOAD_FAST"
 
@@ -132,8 +132,10 @@ class _Rewriter:
         elif op in _CONSUMERS:
             yield from (*self.apply(_CONSUMERS[op], 1), step)
         elif op in _VARIABLES and (isinstance(name, str | FreeVar)):
-            yield Instr(_LOAD_CELL, name) if isinstance(name, FreeVar) else Instr("LOAD_CONST", name)
-            yield from (*self.apply(_VARIABLES[op], 1), Instr("POP_TOP"), step)
+            for hook in _VARIABLES[op].split():
+                yield Instr(_LOAD_CELL, name) if isinstance(name, FreeVar) else Instr("LOAD_CONST", name)
+                yield from (*self.apply(hook, 1), Instr("POP_TOP"))
+            yield step
         elif (
             op == "LOAD_CONST"
             and type(arg) is CodeType

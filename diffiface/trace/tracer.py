@@ -16,15 +16,22 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..ir.core import DType, Node, Shape, Site, constant
-from .memory import Memory
+from ..ir.core import INT, DType, Node, Shape, Site, constant, full
+from ..ir.primitives.structure import slice_
+from ..ir.primitives.windows import is_distinct, window
+from .memory import Memory, address_of
 from .recording import Recording
 from .text import Text, printing_lines, prints_with_percent
 
 #: How operations reach their definitions. The modules above fill it, so that this one needs none of them.
 HANDLERS: dict[str, Callable[..., Any]] = {}
 
+ALIASED = "chooses between arrays or other objects, of which one is changed in place later"
+TYPE_MATTERS = "leaves a number whose type depends on the path, and that type matters later"
+COPIED = "chooses between objects whose identity matters later"
+
 _MOST_OBJECTS = 200_000
+_SMALL_PART = 4  # of a buffer, up to which reading or writing it by itself beats doing so for the whole
 
 
 class ForeignAttribute(AttributeError):
@@ -36,7 +43,10 @@ class ForeignAttribute(AttributeError):
 class Tracer:
     """A traced scalar, and the base of `ArrayTracer`."""
 
-    __slots__ = ("active", "node", "recording", "value")
+    __slots__ = ("active", "node", "recording", "row", "value")
+    #: For an item of a list that a loop has filled: the node of all items, and its position. It has no `node`
+    #: until that is needed.
+    row: tuple[Node, int]
     __array_priority__ = __pandas_priority__ = 10_000
     __iter__: Any = None
 
@@ -78,6 +88,8 @@ class Tracer:
         site = recording.site()
         if self.active:
             recording.refuse(f"{what}, so its derivative would be lost")
+        if recording.loose and (loose := recording.looseness(self)) and int in loose.kinds:
+            recording.restart(loose.key, TYPE_MATTERS)
         recording.pin(self.node, self.value)
         if type(self.value) is not np.ndarray:
             return self.value
@@ -141,7 +153,8 @@ class Tracer:
     def __hash__(self) -> int:
         value = self.plain("uses a traced value as the key of a dict, a set or a cache")
         # A guard now fixes its value. As a constant it may outlive the recording, as may what is made of it.
-        self.node = constant(np.array(value, self.dtype))
+        if not self.recording.premises:  # in an arm, the guard holds only where that is taken
+            self.node = constant(np.array(value, self.dtype))
         return hash(value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -220,6 +233,10 @@ class Tracer:
 
     def __getattr__(self, name: str) -> Any:
         """Reached for what `methods.py` does not define."""
+        if name == "node":
+            array, position = self.row
+            self.node = Node(slice_, (array,), (position,), (), array.dtype, array.site)
+            return self.node
         if name.startswith("_") or name in Tracer.__slots__:
             raise AttributeError(name)
         if not hasattr(self.value, name):
@@ -237,7 +254,7 @@ class Tracer:
 class ArrayTracer(Tracer):
     """A traced array. Once its memory has been written to, its node is made anew when it is needed."""
 
-    __slots__ = ("_active", "_node", "_origins", "_value", "_version", "base", "memory")
+    __slots__ = ("_active", "_node", "_origins", "_value", "_version", "base", "birth", "memory", "shift")
     __hash__: Any = None
 
     def __init__(self, recording: Recording, node: Node, value: Any, active: bool) -> None:
@@ -246,11 +263,14 @@ class ArrayTracer(Tracer):
         self.memory: Memory | None = None
         #: The array that this one is a view of, as in NumPy.
         self.base: ArrayTracer | None = None
+        #: For a view at a traced index: how many entries further on it lies than the value at hand does.
+        self.shift: Node | None = None
+        self.birth = recording.journal.clock
         self._origins: Any = None
         self._version = 0
 
     def shared(self) -> Memory:
-        self.memory = self.memory or Memory(self._node, self._value, self._active)
+        self.memory = self.memory or Memory(self._node, self._value, self._active, self.birth)
         return self.memory
 
     def owner(self) -> ArrayTracer:
@@ -260,8 +280,6 @@ class ArrayTracer(Tracer):
         """Return the memory, made ready for its first write."""
         memory = self.shared()
         if not memory.version:
-            for index in memory.indices:
-                index.plain("")
             memory.unfreeze()
             memory.version, self.recording.has_written = 1, True
         return memory
@@ -269,15 +287,42 @@ class ArrayTracer(Tracer):
     def written_view(self, value: Any, origins: Any = None) -> ArrayTracer:
         """A view of memory that has been written to. It needs no node until it is read."""
         view = ArrayTracer(self.recording, self._node, value, False)
-        view.memory, view.base, view._origins = self.memory, self.owner(), origins
+        view.memory, view.base, view._origins, view.shift = self.memory, self.owner(), origins, self.shift
         return view
+
+    def window_of(self, view: np.ndarray, shift: Node | None) -> tuple[Node, tuple[int, ...]] | None:
+        """Return the start and the strides of a view of written memory, if it is to be taken as a window."""
+        memory, strides = self.shared(), tuple([stride // view.itemsize for stride in view.strides])
+        if not (shift or (memory.is_buffer and 0 < _SMALL_PART * view.size <= memory.values.size)):
+            return None
+        if not (view.size and is_distinct(view.shape, strides)):
+            if shift:
+                self.recording.pin(shift, 0)
+            return None
+        self.recording.has_control_flow = True
+        start = full((), (address_of(view, lowest=True) - address_of(memory.values)) // view.itemsize, INT)
+        return start + shift if shift else start, strides
+
+    def read(self, view: np.ndarray, origins: np.ndarray, shift: Node | None) -> tuple[Node, bool]:
+        """Return the node for a view of the memory, which has been written to, and whether it is active."""
+        memory = self.fresh_memory()
+        if (shift or memory.is_buffer) and (found := self.window_of(view, shift)):
+            whole, active = memory.whole()
+            return window(whole, found[0], view.shape, found[1]), active
+        return memory.read(view, origins)
+
+    def fresh_memory(self) -> Memory:
+        memory = self.shared()
+        if memory.stale and self.recording.open:
+            self.recording.restart(memory.stale, ALIASED)
+        return memory
 
     def settle(self, node: Node, active: bool) -> None:
         """Say what the array holds now."""
         self._node, self._active, self._version = node, active, self.shared().version
 
     def _refresh(self, memory: Memory) -> None:
-        self.settle(*memory.read(self.value, self.origins))
+        self.settle(*self.read(self.value, self.origins, self.shift))
         if self.recording.open and self._node.args and self._node not in self.recording.values:
             self.recording.note(self._node, self._value.copy()[()])
 

@@ -5,22 +5,27 @@ from __future__ import annotations
 import numbers
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..ir.core import FLOAT32, FLOAT64, DType, Node, Shape, constant, items
 from ..ir.derivatives import carries_derivative
 from ..ir.interpret import evaluate
-from ..ir.primitives.elementwise import cast
+from ..ir.primitives import elementwise as e
 from ..ir.primitives.picking import pick
-from ..ir.primitives.structure import broadcast_to, stack
+from ..ir.primitives.structure import along, broadcast_to, concat, slice_, stack
 from ..trees import foreign
-from .recording import CURRENT, Nested, Recording, Undefined, Unsupported
+from .recording import CURRENT, Loose, Nested, Recording, Undefined, Unsupported
 from .shadows import load
 from .tracer import HANDLERS, ArrayTracer, Tracer
 
 TRACERS = {Tracer, ArrayTracer}
+
+INTEGERS = int, np.int64, np.int32
+
+_KEEP_INTEGERS = {e.add, e.subtract, e.multiply, e.negative, e.absolute, e.maximum, e.minimum, e.where}
+_MANY = 16  # items
 
 
 class Composite(dict[str, object]):
@@ -118,6 +123,21 @@ def _viewed(value: Any, operands: Iterable[Any]) -> ArrayTracer | None:
     return None
 
 
+def _pass_on_looseness(recording: Recording, node: Node, operands: Sequence[object]) -> None:
+    """Note a result that would be of integers on the paths on which its operands are."""
+    if node in recording.loose or (isinstance(node.prim, e.Elementwise) and node.prim not in _KEEP_INTEGERS):
+        return
+    key = None
+    for operand in operands:
+        loose = recording.looseness(operand) if type(operand) in TRACERS else None
+        if loose and not loose.kinds.isdisjoint(INTEGERS):
+            key = loose.key
+        elif np.asarray(values_of(operand)).dtype.kind == "f":
+            return
+    if key:
+        recording.loose[node] = Loose(key, frozenset([np.int64, node.dtype.type]))
+
+
 def derive(recording: Recording, node: Node, value: Any, *operands: Any, bases: Any = None) -> Any:
     """A tracer for a node that is computed from `operands`, which are tracers or Python numbers.
 
@@ -136,9 +156,11 @@ def derive(recording: Recording, node: Node, value: Any, *operands: Any, bases: 
         node = constant(np.array(value, node.dtype, copy=borrowed or None))
     elif active and node.args:
         active = carries_derivative(node)
+    if recording.loose and node.dtype.kind == "f":
+        _pass_on_looseness(recording, node, operands)
     result = trace(recording, node, value, active)
     if base is not None:
-        result.memory, result.base = base.memory, base.owner()
+        result.memory, result.base, result.shift = base.memory, base.owner(), base.shift
     return result
 
 
@@ -186,11 +208,63 @@ def lift(recording: Recording, value: Any) -> Any:
     return kind(recording, node, value if type(value) is float else node.params, False)
 
 
+def _row_of(item: object) -> tuple[Node, int] | None:
+    """Return the array that an item is a row of, and its position."""
+    if type(item) is Tracer and (row := getattr(item, "row", None)):
+        return cast("tuple[Node, int]", row)
+    if type(item) is ArrayTracer and (node := item.node).prim is slice_ and type(node.params[0]) is int:
+        return (node.args[0], node.params[0]) if node.params[1:] == tuple(map(range, node.shape)) else None
+    return None
+
+
+def _lift_rows(recording: Recording, items: Sequence[Tracer]) -> Tracer | None:
+    """Lift a list that a loop has filled, with a node for each run of its items and not for each item."""
+    if not _row_of(items[len(items) // 2]) or items[len(items) // 2].recording is not recording:
+        return None
+    parts, start = [], 0
+    while start < len(items):
+        array, first = _row_of(items[start]) or (None, 0)
+        stop = start + 1
+        while array and stop < len(items) and _row_of(items[stop]) == (array, first + stop - start):
+            stop += 1
+        if array:
+            node = along(array, 0, range(first, first + stop - start))
+            value = [t.value for t in items[start:stop]]
+            recording.loose |= {node: recording.loose[array]} if array in recording.loose else {}
+            parts.append(trace(recording, node, np.array(value, node.dtype), items[start].active))
+        else:
+            parts.append(_lift_nested(recording, items[start:stop]))
+        start = stop
+    whole = np.concatenate([part.value for part in parts])
+    node = concat([conform(part.node, part.shape, whole.dtype) for part in parts])
+    return cast(Tracer, derive(recording, node, whole, *parts))
+
+
+def rows_of(array: ArrayTracer, are_python: bool = False) -> list[Tracer]:
+    """Return the rows of an array as the items of a list: each by itself, and no view."""
+    recording, node, active = array.recording, array.node, array.active
+    if node.ndim > 1:
+        rest, shape = tuple(map(range, node.shape[1:])), node.shape[1:]
+        return [
+            ArrayTracer(
+                recording, Node(slice_, (node,), (k, *rest), shape, node.dtype, node.site), value, active
+            )
+            for k, value in enumerate(array.value)
+        ]
+    found = []
+    for k, value in enumerate(array.value.tolist() if are_python else array.value):
+        found.append(row := object.__new__(Tracer))
+        row.recording, row.row, row.value, row.active = recording, (node, k), value, active
+    return found
+
+
 def _lift_nested(recording: Recording, items: Any) -> Any:
     if is_traced(items):
         return lift(recording, items)
     if isinstance(items, dict | slice):
         raise Unsupported(f"a {type(items).__name__}")
+    if len(items) >= _MANY and (found := _lift_rows(recording, items)) is not None:
+        return found
     parts = [lift(recording, item) for item in items]
     value = np.array([part.value for part in parts])
     return derive(recording, stack([conform(p.node, p.shape, value.dtype) for p in parts]), value, *parts)
@@ -210,9 +284,14 @@ def static(value: Any) -> Any:
     )
 
 
+def as_flag(value: object) -> bool:
+    """Return `bool(value)` for a function that gives one. In the user's own code it stays traced."""
+    return cast(bool, HANDLERS["flag"](value))
+
+
 def conform(node: Node, shape: Shape, dtype: DType) -> Node:
     if node.dtype != dtype:
-        node = constant(node.params.astype(dtype)) if node.prim is constant else cast(node, dtype)
+        node = constant(node.params.astype(dtype)) if node.prim is constant else e.cast(node, dtype)
     return node if node.shape == shape else broadcast_to(node, shape)
 
 

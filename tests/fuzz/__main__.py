@@ -14,28 +14,35 @@ from multiprocessing.connection import wait
 _EACH = 500  # trials in one process, after which JAX's caches have grown large
 
 
-def work(seeds, jax_every, pipe):
+def work(seeds, options, pipe):
     import conftest  # noqa: F401 (which makes XLA compile sooner)
+    import random_flow
+    from checker import make_backend
 
     from .compare import compare
+
+    def trial(seed):
+        if options.control_flow:
+            return random_flow.compare(seed, make_backend(options.backend or random_flow.backend_for(seed)))
+        return compare(seed, with_jax=seed % options.jax_every == 0)
 
     faulthandler.enable()
     gc.freeze()
     warnings.simplefilter("error")
     for seed in seeds:
         try:
-            pipe.send((compare(seed, with_jax=seed % jax_every == 0), None))
+            pipe.send((trial(seed), None))
         except Exception:
             pipe.send(([], traceback.format_exc(-4)))
 
 
-def outcomes(seeds, jobs, jax_every):
+def outcomes(seeds, options):
     """For each seed, what its trial covered and how it failed."""
     waiting, running = [list(seeds[k : k + _EACH]) for k in range(0, len(seeds), _EACH)], {}
     while waiting or running:
-        while waiting and len(running) < jobs:
+        while waiting and len(running) < options.jobs:
             (ours, theirs), batch = multiprocessing.Pipe(False), waiting.pop(0)
-            process = multiprocessing.Process(target=work, args=(batch, jax_every, theirs), daemon=True)
+            process = multiprocessing.Process(target=work, args=(batch, options, theirs), daemon=True)
             process.start()
             theirs.close()
             running[ours] = process, batch
@@ -58,9 +65,11 @@ def main():
     parser.add_argument("--count", type=int, default=20_000)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--jax-every", type=int, default=1, help="JAX takes two thirds of a trial's time")
+    parser.add_argument("--control-flow", action="store_true", help="try Python with branches and loops")
+    parser.add_argument("--backend", help="with --control-flow, one of those in checker.py for all trials")
     options, counts = parser.parse_args(), Counter()
     seeds = range(options.first, options.first + options.count)
-    for seed, kinds, fault in outcomes(seeds, options.jobs, options.jax_every):
+    for seed, kinds, fault in outcomes(seeds, options):
         counts.update(["trials", *kinds, *["failed"] * bool(fault)])
         if fault:
             print(f"Seed {seed} failed.\n{fault}", flush=True)

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import cases
 import diffiface as di
 from diffiface.ir import derivatives
-from diffiface.ir.core import FLOAT64, PRIMITIVES, Program, constant, placeholder
-from diffiface.ir.primitives import densities, distributions, incomplete, special, structure
+from diffiface.ir.core import FLOAT64, INT, PRIMITIVES, Program, constant, full, placeholder
+from diffiface.ir.primitives import densities, distributions, incomplete, special, structure, windows
 from diffiface.ir.primitives import elementwise as e
 from diffiface.ir.transforms.simplify import simplify
 from programs import recorded, run
@@ -73,6 +73,8 @@ UNRECORDED = {
     "rgamma_derivative": (lambda a: PRIMITIVES["rgamma_derivative"](2, a - 1), 1),
     "pseudo_huber_slope": (lambda *args: PRIMITIVES["pseudo_huber_slope"](*args), 2),
     "scatter_add": (lambda a: structure.scatter_add(a, ROWS, 4), 1),
+    "update": (lambda a, b: windows.update(a, full((), 1, INT), structure.along(b, 0, range(2)), (1,)), 2),
+    "accumulate": (lambda a, b: windows.accumulate(a, ROWS, b, ()), 2),
     "embed": (lambda a, b: structure.embed([a, b], [(range(3),), (range(4, -1, -2),)], (5,)), 2),
 }
 

@@ -11,6 +11,7 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.linalg import aslinearoperator
 
 import diffiface as di
+from agreement import guarded
 from diffiface.optimize import ConstrainedProblem
 
 X = np.array([0.7, -1.3, 2.1])
@@ -85,7 +86,9 @@ def test_a_large_problem_is_never_dense():
 
 def test_another_branch_is_placed_or_refused():
     def g(x):
-        return x[0] * x[1] + x[1] ** 3 if x[0] > 0 else x[1] ** 2 if x[1] < 0 else x[1] * x[2]
+        if guarded(x[0] > 0):
+            return x[0] * x[1] + x[1] ** 3
+        return x[1] ** 2 if guarded(x[1] < 0) else x[1] * x[2]
 
     problem = ConstrainedProblem(np.sum, X, constraints={"type": "eq", "fun": g})
     for _ in range(2):

@@ -11,6 +11,7 @@ from scipy import special
 
 import diffiface as di
 import diffiface_tape
+from agreement import guarded
 from diffiface.runtime import registry
 
 T = np.linspace(0, 1, 150)
@@ -18,14 +19,16 @@ X = np.array([1.0, 2.0, 3.0])
 
 
 def model(p, t):
-    if p[0] < 0:  # guard
+    if guarded(p[0] < 0):
+        return 1e10
+    if p[1] < 0:  # merged
         return 1e10
     u, path, misfit = 1.0, [], 0.0
-    for _ in t:
+    for _ in t:  # loop
         u = u + 0.01 * np.sin(p[1] * u)  # recurrence
         path.append(u)
     for k in range(len(t)):
-        misfit += (path[k] - t[k]) ** 2  # independent
+        misfit += (path[k] - t[k]) ** 2
     kernel = np.exp(-((t[:, None] - t) ** 2) * p[2]) + np.eye(len(t))  # elementwise
     return misfit + t @ np.linalg.solve(kernel, t)  # lapack
 
@@ -42,15 +45,17 @@ def section(text, title):
 def test_explain_names_loops_guards_and_calls_by_line():
     text = di.prepare(model, X, T).explain()
     assert repr(text) == str(text)
-    assert re.search(rf":{line('recurrence')} .* a loop of 150 turns .* np.sin", section(text, "Loops"))
-    assert re.search(rf":{line('independent')} .* array operations", section(text, "Loops"))
-    assert re.search(rf":{line('guard')} +1 check +if p\[0\] < 0", section(text, "Guards"))
+    assert re.search(rf":{line('loop')} +for _ in t.* recorded once, for 150 iter", section(text, "Loops"))
+    assert re.search(rf":{line('merged')} +if p\[1\] < 0", section(text, "Merged branches"))
+    assert re.search(r"agreement.py:\d+ +1 check .* needs the value of a traced", section(text, "Guards"))
     assert "= scan(" in section(text, "Program")
     assert len(section(text, "Program").splitlines()) < 80
     steps = section(text, "Steps of gradient")
     assert re.search(rf"NumPy +lu_factor of 150 x 150 +test_reports.py:{line('lapack')}", steps)
     assert re.search(rf"native +kernel over 150 x 150.* test_reports.py:{line('elementwise')}", steps)
-    assert re.search(rf"native +loop of 150 turns, backwards +test_reports.py:{line('recurrence')}", steps)
+    assert re.search(
+        rf"native +loop of 150 iterations, backwards +test_reports.py:{line('recurrence')}", steps
+    )
 
 
 def test_explain_follows_the_point_that_was_prepared_or_is_given():
@@ -61,6 +66,19 @@ def test_explain_follows_the_point_that_was_prepared_or_is_given():
     assert "Loops: none" in prep.explain(x, T)
     with pytest.raises(di.PrepMismatchError):
         prep.explain(np.ones(4), T)
+
+
+def test_explain_shows_what_was_found_in_an_unrolled_loop():
+    def stepped(x):
+        u, total = x[0], 0.0
+        for t in iter(T):
+            u = np.sin(u * x[1] + t)
+            total += np.cos(x[2] * t)
+        return u + total
+
+    loops = section(di.prepare(stepped, X).explain(), "Loops")
+    assert re.search(r"u = np.sin.* a loop of \d+ iterations", loops)
+    assert re.search(r"total \+=.* array operations", loops)
 
 
 def test_explain_shows_a_loop_that_was_not_recovered():
@@ -99,7 +117,7 @@ def test_profile_charges_time_to_the_line_that_takes_it():
 
     def f(x):
         y = np.sin(x)
-        z = slow(y)
+        z = slow(y) if x[0] > 0 else y
         return np.sum(z * z)
 
     prep = di.prepare(f, X)

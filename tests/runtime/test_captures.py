@@ -429,7 +429,7 @@ def test_what_the_function_does_not_read_costs_no_recording(monkeypatch):
 
 def test_a_name_that_only_a_later_branch_finds_is_watched():
     model = Model()
-    prep = di.prepare(lambda x: np.sum(x) if x[0] > 0 else model.late * np.sum(x), X)
+    prep = di.prepare(lambda x: np.sum(x) if len(x[x > 0]) else model.late * np.sum(x), X)
     model.late = 2.0
     for _ in range(3):
         prep.gradient(-X)

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 
 import diffiface as di
 import optional
+from agreement import guarded
 from diffiface._util import collector
 
 jax = optional.library("jax")
@@ -46,14 +47,25 @@ def stepped(x):
     return np.sum(cube(x)) + np.linalg.det(np.diag(x))
 
 
+def flowing(x):
+    work, total = np.zeros(40), 0.0
+    for k in range(40):
+        if x[k % 3] > 0.5:
+            work[k] = x[k % 3] ** 2
+    while total < 2:
+        total += x[0]
+    return work.sum() + total
+
+
 def branching(x):
-    return np.sum(x**2) * int(x[0])
+    return np.sum(x**2) * guarded(x[0])
 
 
 GRADIENTS = {
     plain: lambda x: np.cos(x) * DATA,
     converting: lambda x: [np.cos(x[0]), -2 * np.sin(x[1]), 1],
     stepped: lambda x: 3 * x**2 + np.prod(x) / x,
+    flowing: lambda x: [7, 26 * x[1], 26 * x[2]],
     branching: lambda x: 2 * x * int(x[0]),
 }
 
@@ -129,7 +141,7 @@ def python_handles_sigint():
 
 
 @pytest.mark.parametrize("counts", [lambda frame: True, tidies], ids=["anywhere", "tidying"])
-@pytest.mark.parametrize("f", [plain, converting, stepped])
+@pytest.mark.parametrize("f", [plain, converting, stepped, flowing])
 def test_preparing(f, counts, monkeypatch):
     monkeypatch.setattr(collector, "LONG", 2)  # so that these short programs pause the collector too
     sweep(lambda: di.prepare(f, X), lambda: assert_allclose(di.gradient(f, X), GRADIENTS[f](X)), counts)
@@ -137,7 +149,7 @@ def test_preparing(f, counts, monkeypatch):
 
 def test_numpy_cannot_lose_an_interrupt_in_a_conversion():
     def f(x):
-        return converting(x) + DATA[np.argmax(x)]
+        return converting(x) + DATA[: np.argmax(x)].sum()
 
     def converts(frame):
         return frame.f_code.co_name in ("__index__", "__float__", "__array__", "plain")
@@ -160,6 +172,7 @@ def test_calling(f, name):
             sweep(lambda: (prep.gradient(strided), prep.jvp(X, DATA)), check)
 
 
+@pytest.mark.filterwarnings("ignore:The function is recorded again and again")
 @pytest.mark.parametrize("name", ["tape", "torch", "autograd"])
 def test_a_call_that_records_and_compiles_a_new_branch(name):
     prep, x = di.prepare(branching, X, backend=name), X.copy()

@@ -11,6 +11,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import diffiface as di
+from agreement import guarded
 from diffiface_tape import host
 
 NAMES = ["tape", "jax", "torch", "autograd", "finite"]
@@ -36,8 +37,9 @@ def test_calls(name):
     assert growth(lambda k: (prep.gradient(X, k / 2), prep.gradient(strided, 1.0, out=out)), 300) < 150
 
 
+@pytest.mark.filterwarnings("ignore:The function is recorded again and again")
 def test_calls_that_each_take_a_new_branch_or_setting():
-    branching = di.prepare(lambda x: np.sum(x**2) * int(x[0]), X)
+    branching = di.prepare(lambda x: np.sum(x**2) * guarded(x[0]), X)
     with_setting = di.prepare(lambda x, text: np.sum(x**2) * len(text), X, "")
     assert growth(lambda k: (branching.gradient(X + k), with_setting.gradient(X, str(k))), 300) < 300
 

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import diffiface as di
+from agreement import guarded
 from checker import central_differences
 
 
@@ -80,7 +81,7 @@ def test_paths_that_recur_are_not_recorded_again(backend):
 
     def f(x):
         calls.append(None)
-        return x**2 if x > 0 else -x
+        return x**2 if guarded(x > 0) else -x
 
     prep = di.prepare(f, 1.0, backend=backend)
     for _ in range(4):
@@ -90,9 +91,10 @@ def test_paths_that_recur_are_not_recorded_again(backend):
 
 
 def test_more_paths_than_are_kept():
-    prep = di.prepare(lambda x: int(x) * x, 0.5)
+    prep = di.prepare(lambda x: guarded(x) * x, 0.5)
     visits = [*np.repeat(np.arange(20), 3), *range(100), *range(20)]
-    assert [prep.gradient(k + 0.5) for k in visits] == visits
+    with pytest.warns(UserWarning, match="recorded again and again"):
+        assert [prep.gradient(k + 0.5) for k in visits] == visits
 
 
 def test_paths_may_return_different_forms(backend):
@@ -105,7 +107,7 @@ def test_paths_may_return_different_forms(backend):
 
 
 def test_out_holds_the_gradient_of_the_path_taken(backend):
-    prep = di.prepare(lambda x: x @ x if x[0] > 0 else 3 * x[1], np.ones(2), backend=backend)
+    prep = di.prepare(lambda x: x @ x if guarded(x[0] > 0) else 3 * x[1], np.ones(2), backend=backend)
     for _ in range(3):
         x = np.array([-1.0, 5])
         assert_array_equal(prep.gradient(x, out=x), [0, 3])

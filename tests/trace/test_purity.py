@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, sparse, stats
 
 import diffiface as di
+from agreement import guarded
 
 X = np.array([0.3, 0.7, 1.1])
 
@@ -288,7 +289,7 @@ def test_stored_values_are_those_of_the_latest_recording():
 
     def f(x, model, scale):
         model.scale, model.matrix = 2 * scale, sparse.diags(x)
-        model.y = x @ x if x[0] > 0 else np.sum(model.matrix @ x**2)
+        model.y = x @ x if guarded(x[0] > 0) else np.sum(model.matrix @ x**2)
         return model.y
 
     prep = di.prepare(f, X, model, 1.0)

@@ -188,7 +188,7 @@ class Function(NamedTuple):
     arguments: Sequence[tuple[Buffer, int]]
 
 
-def emit(kernel: Kernel, module: Module) -> Function:
+def emit(kernel: Kernel, module: Module, may_inline: bool = True) -> Function:
     """Kernels that differ only in where their arrays lie share one function."""
     nest: Nest = kernel.nest
     emitter, points = _Emitter(kernel, nest, Builder(module)), math.prod(kernel.shape)
@@ -197,7 +197,6 @@ def emit(kernel: Kernel, module: Module) -> Function:
     emitter.builder.do("ret void")
     pointers = emitter.memory.pointers
     signature = [f"ptr noalias {name}" for name, _ in pointers.values()] + ["i64 %chunk"] * (nest.chunks > 1)
-    name = module.define(
-        ", ".join(signature), emitter.builder.body(), "noinline" if points > 64 else "alwaysinline"
-    )
+    inlining = "alwaysinline" if may_inline and points <= 64 else "noinline"
+    name = module.define(", ".join(signature), emitter.builder.body(), inlining)
     return Function(name, [(buffer, origin) for buffer, (_, origin) in pointers.items()])

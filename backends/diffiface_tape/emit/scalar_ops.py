@@ -28,6 +28,16 @@ def _sign(a: Value) -> Value:
     return (a > 0).select(1, (a < 0).select(-1, a + 0))
 
 
+def _divmod(a: Value, b: Value) -> tuple[Value, Value]:
+    """Integers, rounded down. The divisors 0 and -1, on which the instruction can trap, never reach it."""
+    is_zero, is_minus_one = b.equals(0), b.equals(-1)
+    divisor = (is_zero | is_minus_one).select(1, b)
+    quotient, rest = a.binary("sdiv", divisor), a.binary("srem", divisor)
+    is_over = _not_equal(rest, 0) & ((rest ^ divisor) < 0)
+    quotient = is_zero.select(0, is_minus_one.select(-a, is_over.select(quotient - 1, quotient)))
+    return quotient, is_over.select(rest + divisor, rest)
+
+
 def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda a, *others: a.intrinsic(name, *others)
 
@@ -40,6 +50,8 @@ _INSTRUCTIONS: dict[str, tuple[str, int, Callable[..., Value]]] = {
     "negative": ("fi", 1, Value.__neg__),
     "square": ("fi", 1, lambda a: a * a),
     "divide": ("f", 9, Value.__truediv__),
+    "floor_divide": ("i", 25, lambda a, b: _divmod(a, b)[0]),
+    "remainder": ("i", 25, lambda a, b: _divmod(a, b)[1]),
     "sqrt": ("f", 12, _intrinsic("sqrt")),
     "absolute": ("fi", 1, lambda a: a.intrinsic("fabs") if a.is_float else (a < 0).select(-a, a)),
     "sign": ("fi", 4, _sign),

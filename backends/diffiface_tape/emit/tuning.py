@@ -40,7 +40,8 @@ def _split(kernel: Kernel, nest: Nest, least: float) -> None:
         for k in nest.order
         if all(k != s.running and (s.target.strides[k] or not s.rows) for s in kernel.stores)
     ]
-    if nest.cycles < least or not axes:
+    may_overlap = any(s.rows and s.rows[0].axes and s.rows[1] == 1 for s in kernel.stores)  # as windows do
+    if nest.cycles < least or may_overlap or not axes:
         return
     axis = max(axes, key=lambda k: min(nest.longest(k).turns, 8))
     shared = [store.target.buffer.size for store in kernel.stores if axis in store.reduced]
@@ -76,6 +77,7 @@ def _compiled(kernel: Kernel, target: Target, least: float = math.inf) -> list[S
 def _use_registers(loop: Repeat) -> None:
     """What only the loop's compiled kernels touch needs no scratch memory."""
     inner = {b for step in (*loop.before, *loop.body) for b in step.writes() if b.home == "scratch"}
+    inner -= set(loop.kept)
     for step in leaves(loop.steps()):
         if isinstance(step, Call) or step.nest is None or step.nest.chunks > 1:
             inner -= {*step.reads(), *step.writes()}

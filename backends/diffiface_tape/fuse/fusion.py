@@ -12,8 +12,10 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from diffiface.ir.core import TUPLE, DType, Node, Program, constant, item, placeholder, uniform
+from diffiface.ir.in_place import in_place_order, predecessor
 from diffiface.ir.primitives import reductions as r
 from diffiface.ir.primitives import structure as s
+from diffiface.ir.primitives import windows as w
 from diffiface.ir.primitives.elementwise import Elementwise
 from diffiface.ir.primitives.products import matmul
 from diffiface.ir.scan import Loop, scan
@@ -28,6 +30,7 @@ from .schedule import Schedule
 _REPEATABLE = 10  # the cost, in additions, up to which computing a value again beats storing it
 _CACHED = 2**17  # entries, beyond which storing and loading cost several times as much
 _INLINABLE = 150  # bounds the size and the depth of an expression
+_SWAPPED = 2048  # bytes of a carry, beyond which it changes places with its next value
 _ADDRESSED, _CONTIGUOUS = 1, 2
 
 
@@ -51,9 +54,17 @@ def _is_piecewise(node: Node) -> bool:
 
 class _Planner:
     def __init__(
-        self, program: Program, inputs: Sequence[View], outputs: Sequence[Buffer | None], constants: Constants
+        self,
+        program: Program,
+        inputs: Sequence[View],
+        outputs: Sequence[Buffer | None],
+        constants: Constants,
+        owned: Sequence[Node] = (),
     ) -> None:
-        self.schedule, self.constants = Schedule(), constants
+        self.program, self.schedule, self.constants = program, Schedule(), constants
+        order, self.overwritten = in_place_order(program, owned)
+        #: The nodes whose memory a later one takes over.
+        self.changing = {node.args[k] for node, own in self.overwritten.items() for k in own}
         self.views = dict(zip(program.inputs, inputs))
         self.costs: dict[Node, int] = {}
         self.exprs: dict[Hashable, Expr] = {}
@@ -71,11 +82,12 @@ class _Planner:
             called = (
                 node.args and node.args[0].prim is not scan and (node.prim is item or not is_native(node))
             )
-            if node.args and not (called and home.home == "row"):  # NumPy is not told which turn it is
+            # NumPy is not told which iteration it is, and a buffer stays where it is.
+            if node.args and not (called and home.home == "row") and not self._stays(node):
                 self.homes.setdefault(node, home)
         for node in reversed(program.nodes):
             self._note_needs(node)
-        for node in program.nodes:
+        for node in order:
             if node.prim is not placeholder and node.prim is not item:
                 self.schedule.node = node
                 self._place(node)
@@ -83,6 +95,10 @@ class _Planner:
         for node, home in wanted:
             if home not in taken and node.size:
                 self.schedule.add(Store(View(home, 0, c_strides(node.shape)), self._all_of(node), node.shape))
+
+    def _stays(self, node: Node) -> bool:
+        """Tell whether a node lies in the memory of an earlier version of itself."""
+        return node in self.overwritten or (node.prim is item and predecessor(node) is not None)
 
     def _note_needs(self, node: Node) -> None:
         """How often the arguments of a node are evaluated, and whether they must lie in memory."""
@@ -94,8 +110,12 @@ class _Planner:
             self.uses[arg] += repeats
             need = _ADDRESSED if not native or node.prim is matmul or (node.prim is s.take and k == 0) else 0
             if node.prim is scan:
-                need = 0 if 0 <= k - node.params.n_fixed < node.params.n_state else _CONTIGUOUS
-            elif regroups(node) or (native and node.prim is matmul and k and min(node.shape[-2:]) >= 4):
+                need = 0 if 0 <= k - node.params.n_consts < node.params.n_carry else _CONTIGUOUS
+            elif (
+                (node.prim is w.window and k == 0)
+                or regroups(node)
+                or (native and node.prim is matmul and k and min(node.shape[-2:]) >= 4)
+            ):
                 need = _CONTIGUOUS
             elif node.prim is s.broadcast or (node.prim in (s.take, s.scatter_add) and arg.size < node.size):
                 need = max(need, _ADDRESSED)
@@ -125,7 +145,7 @@ class _Planner:
         joins = prim is s.embed or prim is s.concat
         if (
             prim in VIEWS
-            or prim is s.take
+            or prim in (s.take, w.window)
             or isinstance(prim, Elementwise)
             or (joins and _is_piecewise(node))
         ):
@@ -135,12 +155,21 @@ class _Planner:
             self.costs[node] = cost
             cheap = _REPEATABLE * (3 if node.size > _CACHED else 1)
             repeated = self.uses[node] > 1 and cost > (cheap if node.shape else 0)
-            if need or repeated or node in self.homes or cost > (3 * cheap if joins else _INLINABLE):
+            is_fleeting = prim is w.window and node.args[0] in self.changing
+            if (
+                need
+                or repeated
+                or is_fleeting
+                or node in self.homes
+                or cost > (3 * cheap if joins else _INLINABLE)
+            ):
                 self._store_parts(node) if prim is s.concat else self._store(node)
         elif joins:
             self._store_parts(node)
         elif prim is s.scatter_add:
             self._scatter(node)
+        elif prim is w.update or prim is w.accumulate:
+            self._update(node)
         elif prim is matmul:
             self._product(node)
         else:
@@ -179,6 +208,9 @@ class _Planner:
             rest = seen_from(view._replace(strides=view.strides[1:]), index[rows.ndim :], loops)
             row = self._at(rows, index[: rows.ndim], loops)
             return self._expr("gather", dtype, (row,), (rest, view.strides[0], source.shape[0]))
+        if prim is w.window:
+            view, (row, stride, count) = self._window(node, self.views[node.args[0]], index, loops)
+            return self._expr("gather", dtype, (row,), (view, stride, count))
         if isinstance(prim, Elementwise):
             return self._expr(prim.name, dtype, tuple([self._at(a, index, loops) for a in node.args]))
         total = zero = self._zero(dtype)
@@ -192,6 +224,19 @@ class _Planner:
                         "add", dtype, (total, self._expr("inside", dtype, (value, zero), met[0]))
                     )
         return total
+
+    def _window(
+        self, node: Node, array: View, index: Index, loops: int
+    ) -> tuple[View, tuple[Expr, int, int]]:
+        """Return the window of an array that starts at its front, and how far the node moves that."""
+        (x, start), shape = node.args[:2], w.shape_of(node)
+        front = View(array.buffer, array.offset + w.origin_of(shape, node.params), node.params)
+        row = self._at(start, index[: start.ndim], loops)
+        return seen_from(front, index[start.ndim :], loops), (
+            row,
+            1,
+            x.size - w.span_of(shape, node.params) + 1,
+        )
 
     # Steps
 
@@ -232,6 +277,17 @@ class _Planner:
         row = self._at(rows, index[: rows.ndim], x.ndim), target.strides[0], node.shape[0]
         self.schedule.add(Store(place, self._all_of(x), x.shape, "add", updates=True, rows=row))
 
+    def _update(self, node: Node) -> None:
+        x, _, value = node.args
+        if node in self.overwritten:
+            self.views[node] = self.views[x]
+        else:
+            self.schedule.add(Store(self._allocate(node), self._all_of(x), x.shape))
+        place, rows = self._window(node, self.views[node], whole(value.shape), value.ndim)
+        adds = node.prim is w.accumulate
+        store = Store(place, self._all_of(value), value.shape, "add" if adds else None, adds, rows)
+        self.schedule.add(store, alone=True)  # so that it comes after all that read the old entries
+
     def _reduce(self, node: Node) -> None:
         x = node.args[0]
         value, running = self._all_of(x), None if isinstance(node.prim, r.Reduction) else node.params
@@ -263,34 +319,79 @@ class _Planner:
         operands = [self.views[a] for a in node.args]
         self.schedule.call(Call(node, operands, [self._allocate(n) if n else None for n in results]))
 
+    def _carry(self, node: Node, k: int, before: Schedule, after: Schedule) -> tuple[View, Buffer | None]:
+        """Return where a loop finds a carry, and where it puts the next, unless it stores into the first."""
+        loop: Loop = node.params
+        init, result = node.args[loop.n_consts + k], self.items.get((node, k))
+        dtype, size, strides = init.dtype, init.size, c_strides(init.shape)
+        first = last = own = View(Buffer(dtype, size), 0, strides)
+        following = None if k in loop.buffers else Buffer(dtype, size)
+        if loop.n_consts + k in self.overwritten.get(node, ()):
+            last = own = self.views[init]
+        elif following and following.nbytes > _SWAPPED and not loop.is_dynamic:
+            pair = View(Buffer(dtype, 2 * size), 0, (size,))
+            own = View(Buffer(dtype, size, "row", owner=pair), 0, strides)
+            following = Buffer(dtype, size, "row", owner=pair)
+            first, last = (
+                View(pair.buffer, i % 2 * size, strides)
+                for i in (loop.iterations.start, loop.iterations.stop)
+            )
+        if size and own is not self.views.get(init):
+            before.add(Store(first, self._all_of(init), init.shape))
+        if result and following is None:
+            self.views[result] = last
+        elif result and size:
+            after.add(Store(self._allocate(result), Expr("load", dtype, (), last), init.shape))
+        return own, following
+
     def _repeat(self, node: Node) -> None:
         loop: Loop = node.params
-        fixed, first, arrays = loop.split(node.args)
-        results = [self.items.get((node, k)) for k in range(len(loop.results))]
-        state, following = ([Buffer(a.dtype, a.size) for a in first] for _ in range(2))
-        inputs = [
-            *[self.views[a] for a in fixed],
-            *[View(b, 0, c_strides(a.shape)) for a, b in zip(first, state)],
-        ]
-        rows = [_row(self.views[a]) for a in arrays]
-        stacks = [_row(self._allocate(n)).buffer if n else None for n in results[loop.n_state :]]
-
+        consts, _, xs = loop.split(node.args)
         before, handover, after = Schedule(), Schedule(), Schedule()
-        for a, view, new, result in zip(first, inputs[len(fixed) :], following, results):
-            if a.size:
-                before.add(Store(view, self._all_of(a), a.shape))
-                handover.add(copying(view.buffer, new))
-                if result:
-                    after.add(copying(self._allocate(result).buffer, view.buffer))
-        planner = _Planner(loop.body, [*inputs, *rows], [*following, *stacks], self.constants)
-        body = planner.schedule.finish({*following, *filter(None, stacks)}) + handover.steps
-        moving = [*[row.buffer for row in rows], *filter(None, stacks)]
-        self.schedule.call(Repeat(loop.turns, moving, before.steps, body, after.steps))
+        pairs = [self._carry(node, k, before, after) for k in range(loop.n_carry)]
+        carry, nexts = [view for view, _ in pairs], [following for _, following in pairs]
+        results = [self.items.get((node, k)) for k in range(loop.n_carry, len(loop.results))]
+        rows = [_row(self.views[a], a) for a in xs]
+        ys = {y: _row(self._allocate(y), y).buffer for y in results if y}
+        inputs = [*[self.views[a] for a in consts], *carry, *rows]
+        outputs = [*nexts, *[ys[y] if y else None for y in results]]
+        body = _Planner(loop.body, inputs, outputs, self.constants, [loop.carry[k] for k in loop.buffers])
+        ends = [own or body.views[y].buffer for own, y in zip(nexts, loop.body.outputs)]
+        alternating: dict[Buffer, int] = {}
+        for view, end in zip(carry, ends):
+            if end.home == "row":
+                alternating |= {view.buffer: 0, end: 1}
+            elif end.size and end is not view.buffer:
+                handover.add(copying(view.buffer, end))
+        repeat = Repeat(
+            loop.iterations,
+            [*[row.buffer for row in rows], *ys.values()],
+            before.steps,
+            body.schedule.finish({*ends, *ys.values()}) + handover.steps,
+            after.steps,
+            [carry[k].buffer for k in loop.buffers],
+            self.views[consts[0]] if loop.counted else None,
+            carry[0].buffer if loop.stops else None,
+            [row for y, row in ys.items() if loop.is_dynamic and self._is_read_whole(y)],
+            alternating,
+        )
+        self.schedule.call(repeat)
+
+    def _is_read_whole(self, ys: Node) -> bool:
+        """Tell whether more is read than the rows that were reached, as a backward loop never does."""
+        users = [node for node in self.program.nodes if ys in node.args]
+        is_residual = all(
+            n.prim is scan and n.params.counted and ys not in n.args[: n.params.n_consts + n.params.n_carry]
+            for n in users
+        )
+        return ys in self.program.outputs or not is_residual
 
 
-def _row(view: View) -> View:
-    each = view._replace(strides=view.strides[:1])
-    return View(Buffer(view.buffer.dtype, view.strides[0], "row", owner=each), 0, view.strides[1:])
+def _row(view: View, array: Node) -> View:
+    size = math.prod(array.shape[1:])
+    return View(
+        Buffer(view.buffer.dtype, size, "row", owner=view._replace(strides=(size,))), 0, view.strides[1:]
+    )
 
 
 def fuse(program: Program, inputs: Sequence[Buffer], outputs: Sequence[Buffer | None]) -> list[Step]:

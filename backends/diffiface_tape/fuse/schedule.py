@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from diffiface.ir.core import Node, Shape
 
-from ..kernels import Buffer, Call, Kernel, Repeat, Step, Store, reachable
+from ..kernels import Buffer, Call, Expr, Kernel, Repeat, Step, Store, reachable
 
 _MOST_STORES = 16  # in a loop, where each is a stream through memory or a set of accumulators
 _MOST_SCALAR_STORES = 200  # LLVM's time grows faster than the length of a block
 _SEARCHED = 64
+_DEEPEST = 100  # beyond which a value goes through memory, since writing its code recurses
 
 
 def _alike(a: Shape, b: Shape) -> bool:
@@ -21,6 +22,7 @@ class Schedule:
         self.steps: list[Step] = []
         self.written: dict[Buffer, int] = {}  # the last step that writes each
         self.node: Node | None = None  # what the next stores compute
+        self._depths: dict[tuple[Expr, Kernel], int] = {}
 
     def call(self, call: Call | Repeat) -> None:
         self.written.update(dict.fromkeys(call.writes(), len(self.steps)))
@@ -38,6 +40,14 @@ class Schedule:
                 earliest = max(earliest, position + (not (scalar or at_hand)))
         return earliest
 
+    def _depth(self, expr: Expr, kernel: Kernel) -> int:
+        """Return how deep an expression is, together with those that its kernel computes for it."""
+        if (expr, kernel) not in self._depths:
+            inner = kernel.computed.get(expr.data) if expr.op == "load" else None
+            parts = [inner] if inner else expr.args
+            self._depths[expr, kernel] = 1 + max([self._depth(part, kernel) for part in parts], default=0)
+        return self._depths[expr, kernel]
+
     def add(self, store: Store, *, whole_value: bool = False, alone: bool = False) -> None:
         """With `whole_value`, the store is the only one to write its buffer, entry for entry."""
         most = _MOST_STORES if store.extent else _MOST_SCALAR_STORES
@@ -53,7 +63,7 @@ class Schedule:
             self.steps.append(kernel)
         kernel.stores.append(store)
         store.node = self.node
-        if whole_value:
+        if whole_value and self._depth(store.value, kernel) <= _DEEPEST:
             kernel.computed[store.target] = store.value
         buffer = store.target.buffer
         self.written[buffer] = max(position, self.written.get(buffer, 0))

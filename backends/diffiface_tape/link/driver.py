@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..emit.assembly import Builder
+from ..emit.assembly import Builder, Value
 from ..emit.kernel import Function, emit
 from ..emit.loops import Nest
 from ..kernels import Buffer, Call, Kernel, Repeat, Step, leaves
@@ -16,10 +17,13 @@ from .cpython import Objects
 
 _WORTH_RELEASING = 20_000  # cycles. Handing the GIL over and back costs more than a shorter run takes.
 
+#: Writes the code for some steps.
+_Writer = Callable[[list[Step]], None]
+
 
 def _cycles(step: Step) -> float:
     if isinstance(step, Repeat):
-        return len(step.turns) * sum(map(_cycles, step.body))
+        return len(step.iterations) * sum(map(_cycles, step.body))
     return 0 if isinstance(step, Call) else step.nest.cycles if step.nest else 20 * len(step.stores)
 
 
@@ -39,6 +43,7 @@ class Driver:
         self.objects, self.builder, self.module = objects, objects.builder, objects.builder.module
         self.addresses, self.scratch, self.call, self.threads = addresses, scratch, call, threads
         self.interpreter = Interpreter(self.module)
+        self.may_inline = True
 
     def address(self, buffer: Buffer, entry: int = 0) -> str:
         offset = entry * buffer.dtype.itemsize
@@ -51,13 +56,7 @@ class Driver:
             self.addresses[buffer] = self.builder.variable(f"[{buffer.nbytes} x i8], align 64")
         return self.objects.at(self.addresses[buffer], offset)
 
-    def run_all(self, groups: Sequence[list[Step]], after_each: Callable[[], None]) -> None:
-        for steps in groups:
-            self._run(steps, holds_gil=True)
-            after_each()
-        self.interpreter.finish()
-
-    def _run(self, steps: list[Step], holds_gil: bool) -> None:
+    def run(self, steps: list[Step], holds_gil: bool = True) -> None:
         for in_python, group in itertools.groupby(steps, _needs_python):
             stretch = list(group)
             release = holds_gil and not in_python and sum(map(_cycles, stretch)) >= _WORTH_RELEASING
@@ -69,23 +68,58 @@ class Driver:
                 elif kind[1]:
                     self.interpreter.run(run, self)
                 else:
+                    inner = functools.partial(self.run, holds_gil=in_python)
                     for step in run:
-                        self._repeat(step, in_python) if kind[0] is Repeat else self._kernel(step)
+                        self.repeat(step, inner) if kind[0] is Repeat else self._kernel(step)
             if state:
                 self.builder.call("void", "PyEval_RestoreThread", f"ptr {state}")
 
-    def _repeat(self, loop: Repeat, holds_gil: bool) -> None:
-        builder = self.builder
-        self._run(loop.before, holds_gil)
-        with builder.loop(loop.turns.start, loop.turns.stop, loop.turns.step) as turn:
-            for row in loop.rows:
-                whole, first, (stride,) = row.owner
-                offset = builder.get(f"mul nsw i64 {turn}, {stride * row.dtype.itemsize}")
-                self.addresses[row] = builder.get(
-                    f"getelementptr i8, ptr {self.address(whole, first)}, i64 {offset}"
-                )
-            self._run(loop.body, holds_gil)
-        self._run(loop.after, holds_gil)
+    def repeat(self, loop: Repeat, run: _Writer) -> None:
+        builder, iterations = self.builder, loop.iterations
+        run(loop.before)
+        if loop.count is None and loop.flag is None:
+            with builder.loop(iterations.start, iterations.stop, iterations.step) as index:
+                self._iteration(loop, index, run)
+        else:
+            self._repeat_dynamically(loop, run)
+        run(loop.after)
+
+    def _repeat_dynamically(self, loop: Repeat, run: _Writer) -> None:
+        builder, length = self.builder, len(loop.iterations)
+
+        def load(kind: str, address: str) -> Value:
+            return Value(builder, kind, 1, builder.get(f"load {kind}, ptr {address}"))
+
+        count = builder.constant("i64", 1, length)
+        if loop.count:
+            count = load("i64", self.address(*loop.count[:2])).intrinsic("umin", length)
+        counter, head, body, after = builder.variable("i64"), builder.name(), builder.name(), builder.name()
+        builder.do(f"store i64 0, ptr {counter}\nbr label %{head}")
+        builder.begin(head)
+        done = load("i64", counter)
+        goes_on = done < count
+        if loop.flag:
+            goes_on = goes_on & load("i8", self.address(loop.flag)).compare("ne", 0)
+        builder.do(f"br {goes_on}, label %{body}, label %{after}")
+        builder.begin(body)
+        with builder.scope():
+            self._iteration(loop, (done if loop.iterations.step > 0 else count - done - 1).name, run)
+            builder.do(f"store {done + 1}, ptr {counter}\nbr label %{head}")
+        builder.begin(after)
+        for row in loop.cleared:
+            rest = (done.like(length) - done) * row.nbytes
+            start = f"ptr {self._row(row, done.name)}"
+            builder.call("void", "llvm.memset.p0.i64", start, "i8 0", str(rest), "i1 false")
+
+    def _row(self, row: Buffer, index: str) -> str:
+        offset = self.builder.get(f"mul nsw i64 {index}, {row.nbytes}")
+        return self.builder.get(f"getelementptr i8, ptr {self.address(*row.owner[:2])}, i64 {offset}")
+
+    def _iteration(self, loop: Repeat, index: str, run: _Writer) -> None:
+        self.addresses.update({row: self._row(row, index) for row in loop.rows})
+        for row, first in loop.alternating.items():
+            self.addresses[row] = self._row(row, ((Value(self.builder, "i64", 1, index) + first) & 1).name)
+        run(loop.body)
 
     def table(self, pointers: Sequence[str]) -> str:
         """An array of pointers on the stack."""
@@ -98,7 +132,7 @@ class Driver:
 
     def _kernel(self, kernel: Kernel) -> None:
         builder, nest = self.builder, kernel.nest
-        function = emit(kernel, self.module)
+        function = emit(kernel, self.module, self.may_inline)
         pointers = [self.address(*argument) for argument in function.arguments]
         if nest.chunks == 1:
             builder.call("void", function.name, *[f"ptr {pointer}" for pointer in pointers])

@@ -19,11 +19,13 @@ from ..emit.assembly import Builder, Module
 from ..emit.tuning import tune
 from ..fuse.fusion import fuse
 from ..fuse.layout import aligned, plan_scratch
-from ..kernels import Buffer, Call, Step
+from ..kernels import Buffer, Call, Repeat, Step
 from . import cpython
 from .calls import numpy_step
 from .driver import Driver
 from .stages import Clock
+
+_MOST_INLINED = 40  # loops. With more in one function, LLVM's time grows faster than their number.
 
 
 class _Entry:
@@ -57,10 +59,12 @@ class _Entry:
         self.results = self._hold(builder.call("ptr", "PyList_New", f"i64 {len(self.outputs)}"))
         self._make_arrays()
         driver = Driver(objects, self.addresses, base, self._call, self.threads)
+        driver.may_inline = sum(isinstance(step, Repeat) for step in self.steps) <= _MOST_INLINED
         if clock:
-            driver.run_all([[], [], *clock.groups], lambda: self._call_back(clock.tick))
+            clock.write(driver, self.steps, self._call_back)
         else:
-            driver.run_all([self.steps], lambda: None)
+            driver.run(self.steps)
+        driver.interpreter.finish()
         for k, (node, buffer) in enumerate(zip(self.program.outputs, self.outputs)):
             if buffer and not node.shape:
                 self._set_result(k, objects.scalar(driver.address(buffer), node.dtype, self._checked))

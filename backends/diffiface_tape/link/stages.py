@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from diffiface.ir.core import Node, Program, ancestors
@@ -17,6 +17,7 @@ from diffiface.protocol.stages import Stage, lines_of
 from ..fuse.indices import VIEWS
 from ..kernels import Call, Kernel, Repeat, Step, leaves
 from ..lower.rewrites import COMBINERS
+from .driver import Driver
 
 
 def _is_interpreted(step: Step) -> bool:
@@ -44,8 +45,9 @@ def _what(group: list[Step]) -> str:
         return f"{step.node.prim.name} of {_size(step.node.args[0].shape)}"
     if isinstance(step, Repeat):
         called = sorted({leaf.node.prim.name for leaf in leaves(group) if isinstance(leaf, Call)})
-        way = ", backwards" * (step.turns.step < 0)
-        return f"loop of {len(step.turns):,} turns{way}" + f", calling {', '.join(called)}" * bool(called)
+        way = ", backwards" * (step.iterations.step < 0)
+        count = f"{'at most ' * bool(step.count or step.flag)}{len(step.iterations):,}"
+        return f"loop of {count} iterations{way}" + f", calling {', '.join(called)}" * bool(called)
     if step.nest is None:
         return f"bytecode for {len(group):,} small kernels"
     names = {n.prim.name for n in _results(group) if n.prim in COMBINERS or n.prim is matmul}
@@ -53,35 +55,55 @@ def _what(group: list[Step]) -> str:
     return f"kernel over {_size(step.shape)}" + f" ({', '.join(notes)})" * bool(notes)
 
 
+def _grouped(steps: list[Step]) -> Iterator[list[Step]]:
+    for interpreted, alike in itertools.groupby(steps, _is_interpreted):
+        stretch = list(alike)
+        yield from [stretch] if interpreted else [[step] for step in stretch]
+
+
 class Clock:
-    """Compiled code calls `tick` twice, which measures the ticking itself, and then after each group."""
+    """Has compiled code note the time after each step. The steps of an arm are timed one by one."""
 
     def __init__(self, program: Program, steps: list[Step]) -> None:
-        self.groups: list[list[Step]] = []
-        for interpreted, alike in itertools.groupby(steps, _is_interpreted):
-            stretch = list(alike)
-            self.groups += [stretch] if interpreted else [[step] for step in stretch]
-        sites, stored = sites_of(program), _results(steps)
-        self.stages = []
-        for group in self.groups:
-            own = _results(group)
-            computed = _computed(own, stored)
-            calls = any(isinstance(leaf, Call) for leaf in leaves(group))
-            runs = "NumPy" if isinstance(group[0], Call) else "both" if calls else "native"
-            self.stages.append(Stage(_what(group), runs, lines_of(map(sites.get, computed))))
-        self._times: list[float] = []
+        self._sites, self._stored = sites_of(program), _results(steps)
+        self.stages: list[Stage] = []
+        self._times: list[tuple[Stage | None, float]] = []
+
+    def _tick(self, stage: Stage | None) -> Callable[[], object]:
         # All of it is built in, since a function written in Python would take longer than a small kernel.
-        self.tick: Callable[[], Any] = functools.partial(
-            next, map(self._times.append, iter(time.perf_counter, None))
-        )
+        times = zip(itertools.repeat(stage), iter(time.perf_counter, None))
+        return functools.partial(next, map(self._times.append, times))
+
+    def _stage(self, group: list[Step]) -> Stage:
+        computed = _computed(_results(group), self._stored)
+        calls = any(isinstance(leaf, Call) for leaf in leaves(group))
+        runs = "NumPy" if isinstance(group[0], Call) else "both" if calls else "native"
+        self.stages.append(Stage(_what(group), runs, lines_of(map(self._sites.get, computed))))
+        return self.stages[-1]
+
+    def write(self, driver: Driver, steps: list[Step], call: Callable[[Callable[[], object]], None]) -> None:
+        """Write the code for the steps. `call` writes a call of a Python function."""
+
+        def run(steps: list[Step]) -> None:
+            for group in _grouped(steps):
+                if isinstance(group[0], Repeat) and len(group[0].iterations) == 1:
+                    driver.repeat(group[0], run)
+                else:
+                    driver.run(group)
+                    call(self._tick(self._stage(group)))
+
+        call(self._tick(None))
+        call(self._tick(None))  # which measures the ticking itself
+        run(steps)
 
     def timing(self, run: Run) -> Run:
         def timed(*inputs: Any) -> Sequence[Any]:
             self._times.clear()
             results = run(*inputs)
-            idle, *spans = [b - a for a, b in itertools.pairwise(self._times)]
-            for stage, span in zip(self.stages, spans):
-                stage.seconds += span - idle
+            idle = self._times[1][1] - self._times[0][1]
+            for (_, start), (stage, end) in itertools.pairwise(self._times):
+                if stage:
+                    stage.seconds += end - start - idle
             return results
 
         return timed

@@ -11,6 +11,7 @@ from diffiface.ir.core import BOOL, FLOAT32, FLOAT64, INT, Node, constant, unifo
 from diffiface.ir.primitives import elementwise as e
 from diffiface.ir.primitives import reductions as r
 from diffiface.ir.primitives import structure as s
+from diffiface.ir.primitives import windows as w
 from diffiface.ir.primitives.products import matmul
 from diffiface.ir.transforms.precision import widened_sum
 
@@ -20,6 +21,7 @@ from .small_matrices import written_out
 
 _DTYPES = (FLOAT64, FLOAT32, INT, np.dtype(np.int32), BOOL)
 _MOVES = {s.reshape, s.transpose, s.broadcast, s.slice_, s.embed, s.concat, s.take, s.scatter_add}
+_MOVES |= {w.window, w.update, w.accumulate}
 #: The elementwise operation with which each reduction or accumulation combines two entries.
 COMBINERS = {
     r.sum_: "add",
@@ -65,6 +67,15 @@ def _power(base: Node, exponent: float) -> Node | None:
     return reduce(e.multiply, factors)
 
 
+def _floored(a: Node, b: Node) -> tuple[Node, Node]:
+    """Return the quotient and the remainder of floats, as NumPy rounds them."""
+    rest = e.fmod(a, b)
+    is_over = e.not_equal(rest, 0) & e.not_equal(rest < 0, b < 0)
+    whole = e.rint((a - rest) / b) - e.cast(is_over, a.dtype)
+    quotient = e.where(e.equal(b, 0), a / b, e.where(e.equal(whole, 0), e.copysign(whole, a / b), whole))
+    return quotient, e.where(e.equal(rest, 0), e.copysign(rest, b), e.where(is_over, rest + b, rest))
+
+
 def _position(node: Node) -> Node:
     x, axis = node.args[0], node.params
     best = s.broadcast((r.max_ if node.prim is r.argmax else r.min_)(x, [axis]), x.shape, [axis])
@@ -78,6 +89,10 @@ def lower(node: Node) -> Node | None:
     prim, args = node.prim, node.args
     if prim is e.power and node.dtype.kind == "f" and (exponent := uniform(args[1])) is not None:
         return _power(args[0], float(exponent))
+    if prim is e.power and uniform(args[1]) in range(1, 7):
+        return reduce(e.multiply, [args[0]] * int(args[1].params))
+    if prim in (e.remainder, e.floor_divide) and node.dtype.kind == "f" and node.size <= _LIBM_ENTRIES:
+        return _floored(*args)[prim is e.remainder]
     if prim is e.sech_squared:  # whose instruction is cheaper than its expansion
         return None
     if prim is e.logaddexp:

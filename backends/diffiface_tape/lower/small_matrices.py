@@ -113,7 +113,9 @@ def written_out(node: Node) -> Node | None:
 def _written_out(node: Node, whole: Node, matrix: Node, *sides: Node) -> Node | None:
     prim, a, n = whole.prim, _entries(matrix), matrix.shape[-1]
     if prim is decompositions.cofactors:
-        return _matrix([[_cofactor(a, i, j) for j in range(n)] for i in range(n)]) if n in (2, 3) else None
+        if n == 1:
+            return full(matrix.shape, 1, matrix.dtype)
+        return _matrix([[_cofactor(a, i, j) for j in range(n)] for i in range(n)]) if n <= 3 else None
     if prim is linalg.cholesky:
         return _cholesky(a)
     if prim is linalg.triangular_solve:

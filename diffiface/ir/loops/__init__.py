@@ -14,9 +14,11 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ..core import Node, Program
+from ..scan import scan
 from .graph import FEWEST, Graph
 from .places import Places
 from .recurrences import Recurrences
+from .sharing import sharing_loops
 from .vectorise import vectorise
 
 _ROUNDS = 4
@@ -43,7 +45,8 @@ def _levels(graph: Graph, nodes: list[Node]) -> tuple[list[list[Node]], int, boo
 
 
 def _cycle(graph: Graph, places: Places, recurrences: Recurrences, nodes: list[Node]) -> None:
-    groups, links, regular = _levels(graph, nodes) if len(nodes) >= FEWEST else ([], 0, False)
+    may_be_wide = len(nodes) >= FEWEST and not any(node.prim is scan for node in nodes)
+    groups, links, regular = _levels(graph, nodes) if may_be_wide else ([], 0, False)
     if not regular:
         runs, cost = recurrences.find(nodes)
         # An array operation takes many times as long to prepare as an operation on scalars.
@@ -54,7 +57,7 @@ def _cycle(graph: Graph, places: Places, recurrences: Recurrences, nodes: list[N
 
 
 def _round(program: Program) -> Program | None:
-    graph = Graph(program)
+    graph = Graph(program := sharing_loops(program))
     if not graph.repeats:
         return None
     places = Places()

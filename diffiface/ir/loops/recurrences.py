@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import TUPLE, Node, Program, constant, full, items, placeholder, uniform
+from ..core import TUPLE, Node, constant, full, placeholder, uniform
 from ..primitives import elementwise as e
-from ..primitives.linalg import Lapack
-from ..primitives.products import matmul
 from ..primitives.structure import broadcast
-from ..scan import Loop, LoopBuilder, scan
+from ..scan import LoopBuilder
+from ..transforms.directions import vmap
+from ..transforms.vectorising import is_worth_batching
 from .graph import FEWEST, Graph
 from .places import Places
 from .vectorise import keep, rebuild
@@ -22,18 +22,6 @@ _LONGEST_BODY = 3000
 _LONGEST_LAG = 8  # turns that a value may be carried for
 _CANDIDATES = 12
 _COST_OF_A_RUN = 20  # in nodes
-_CHEAP = {
-    e.add,
-    e.subtract,
-    e.multiply,
-    e.negative,
-    e.square,
-    e.absolute,
-    e.maximum,
-    e.minimum,
-    e.where,
-    e.cast,
-}
 
 
 class Run(NamedTuple):
@@ -58,16 +46,9 @@ def _periods(tokens: Any) -> list[int]:
     return sorted(int(p) for p in np.argsort(-counts)[:_CANDIDATES] if counts[p] >= FEWEST)
 
 
-def _is_worth_storing(node: Node) -> bool:
-    """Whether reverse mode should read the node's values rather than compute them again."""
-    costly = isinstance(node.prim, e.Elementwise | Lapack) or node.prim is matmul
-    return costly and node.prim not in _CHEAP and node.dtype.kind == "f"
-
-
 class Recurrences:
     def __init__(self, graph: Graph, places: Places) -> None:
         self.graph, self.places = graph, places
-        self._loops: dict[Hashable, Loop] = {}
 
     def _token(self, node: Node) -> Hashable:
         total = self.graph.totals.get(node)
@@ -150,33 +131,10 @@ class Recurrences:
         for run in runs:
             for node in nodes[done : run.start]:
                 keep(self.graph, self.places, node)
-            _Body(self.graph, self.places, nodes[run.start : run.stop], run).finish(self._shared)
+            _Body(self.graph, self.places, nodes[run.start : run.stop], run).finish()
             done = run.stop
         for node in nodes[done:]:
             keep(self.graph, self.places, node)
-
-    def _shared(self, node: Node) -> Node:
-        """Equal loops become one object, so that an outer loop can be found around them."""
-        loop: Loop = node.params
-        key = loop.length, loop.n_fixed, loop.n_state, _structure(loop.body)
-        shared = scan(self._loops.setdefault(key, loop), node.args)
-        shared.site = next((n.site for n in loop.body.nodes if n.site), None)
-        return shared
-
-
-def _structure(body: Program) -> Hashable:
-    numbers = {node: k for k, node in enumerate(dict.fromkeys([*body.inputs, *body.nodes]))}
-    nodes = [
-        (
-            n.prim,
-            n.shape,
-            n.dtype,
-            n.params.tobytes() if n.prim is constant else n.params,
-            *map(numbers.get, n.args),
-        )
-        for n in numbers
-    ]
-    return *nodes, *map(numbers.get, body.outputs)
 
 
 class _Body:
@@ -184,7 +142,7 @@ class _Body:
         self.graph, self.places, self.nodes, self.run = graph, places, nodes, run
         self.loop = LoopBuilder(run.turns)
         self.inside = set(nodes)
-        self.fixed: dict[Node, Node] = {}
+        self.consts: dict[Node, Node] = {}
         #: The state: by the place of a node in the turn and how many turns old it is, and its first value.
         self.state: dict[tuple[int, int], Node] = {}
         self.first: dict[tuple[int, int], Node] = {}
@@ -201,10 +159,9 @@ class _Body:
             return self.loop.row(self.places.stacked(column))
         if uniform(common) is not None:
             return Node(constant, (), common.params, common.shape, common.dtype)
-        if common not in self.fixed:
-            self.fixed[common] = placeholder(common.shape, common.dtype)
-            self.loop.fixed[self.fixed[common]] = common
-        return self.fixed[common]
+        if common not in self.consts:
+            self.consts[common] = self.loop.const(common)
+        return self.consts[common]
 
     def _old(self, place: int, lag: int) -> Node:
         like = self.nodes[place]
@@ -233,7 +190,7 @@ class _Body:
             broadcast(self.loop.row(constant(restarts)), usual.shape, range(usual.ndim)), fresh, usual
         )
 
-    def finish(self, shared: Any) -> None:
+    def finish(self) -> None:
         period, loop, places = self.run.period, self.loop, self.places
         read = Counter(a for node in self.nodes for a in self.graph.operands(node))
         stacked, last = [], []
@@ -241,18 +198,21 @@ class _Body:
             members = self.nodes[place::period]
             if any(self.graph.uses[node] > read[node] for node in members[:-1]):
                 stacked.append(place)
+                loop.ys.append(inner)
             elif self.graph.uses[members[-1]] > read[members[-1]]:
                 last.append(place)
                 self._old(place, 1)
-            if place in stacked[-1:] or _is_worth_storing(inner):
-                loop.stacked.append(inner)
         for (place, age), inner in self.state.items():
             first = self.first.get((place, age))
-            loop.first[inner] = places.one(first) if first else full(inner.shape, 0, inner.dtype)
-            loop.following[inner] = self.inner[place] if age == 1 else self.state[place, age - 1]
-        finals, stacks = loop.finish()
-        results = items(shared(next(iter(stacks.values())).args[0]))
-        for place in stacked:
-            places.put(self.nodes[place::period], results[stacks[self.inner[place]].params])
+            loop.inits[inner] = places.one(first) if first else full(inner.shape, 0, inner.dtype)
+            loop.nexts[inner] = self.inner[place] if age == 1 else self.state[place, age - 1]
+        loop.site = next((node.site for node in self.inner if node.site), None)
+        if not self.state and all(is_worth_batching(node, loop.length) for node in self.inner):
+            loop.open()  # it is only a row of inner loops, which can run side by side
+            finals, stacks = dict[Node, Node](), vmap(loop.ys, loop.xs, loop.length)
+        else:
+            finals, stacks = loop.finish()
+        for place, stack in zip(stacked, stacks):
+            places.put(self.nodes[place::period], stack)
         for place in last:
-            places.own[self.nodes[place - period]] = results[finals[self.state[place, 1]].params]
+            places.own[self.nodes[place - period]] = finals[self.state[place, 1]]

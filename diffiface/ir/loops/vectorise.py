@@ -14,6 +14,7 @@ from ..core import Node, Shape, constant, item
 from ..primitives import elementwise as e
 from ..primitives import structure as s
 from ..primitives.reductions import sum_
+from ..primitives.windows import accumulate, window
 from ..transforms.batching import batch, can_batch, repeated
 from .graph import FEWEST, Graph, Total
 from .places import Places
@@ -58,10 +59,8 @@ def _joins(places: Places, nodes: list[Node]) -> Node:
     first, parts = nodes[0], [a for node in nodes for a in node.args]
     if len({a.shape for a in first.args}) > 1:
         return s.reshape(places.joined(parts), (len(nodes), *first.shape))
-    axis, stacked = (
-        first.params[0],
-        places.at(places.addresses(parts).reshape(len(nodes), -1), parts[0].shape),
-    )
+    axis = first.params[0]
+    stacked = places.at(places.addresses(parts).reshape(len(nodes), -1), parts[0].shape)
     order = [0, *range(2, axis + 2), 1, *range(axis + 2, stacked.ndim)]
     return s.reshape(s.transpose(stacked, order), (len(nodes), *first.shape))
 
@@ -185,7 +184,13 @@ def vectorise(graph: Graph, places: Places, nodes: list[Node], fewest: int) -> N
     prim, rest = nodes[0].prim, []
     for group in _by_form(nodes) if len(nodes) >= fewest and can_batch(prim) else [nodes]:
         sizes = [node.size for node in (group[0], *group[0].args)]
-        if can_batch(prim) and min(sizes) and len(group) >= (fewest if sizes[0] <= _SMALL else 4 * fewest):
+        is_of_buffers = prim in (window, accumulate) and any(n.args[0] is not group[0].args[0] for n in group)
+        if (
+            can_batch(prim)
+            and min(sizes)
+            and not is_of_buffers
+            and len(group) >= (fewest if sizes[0] <= _SMALL else 4 * fewest)
+        ):
             _alike(graph, places, group)
         else:
             rest += group

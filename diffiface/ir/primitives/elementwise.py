@@ -26,6 +26,16 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "divide": operator.truediv,
     "negative": operator.neg,
     "square": lambda a: a * a,
+    "absolute": abs,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_not": operator.invert,
+    "maximum": lambda a, b: a if a >= b or a != a else b,
+    "minimum": lambda a, b: a if a <= b or a != a else b,
 }
 
 
@@ -93,7 +103,8 @@ class _Cast(Elementwise):
 
     def evaluator(self, node: Node) -> Callable[..., Any]:
         dtype = node.dtype
-        return lambda x: x.astype(dtype)
+        is_safe = not node.shape and np.can_cast(node.args[0].dtype, dtype)
+        return dtype.type if is_safe else lambda x: x.astype(dtype)
 
     def pull(self, node: Node, cotangent: Cotangent, index: int) -> Cotangent:
         return Cotangent(cast(cotangent.value, node.args[0].dtype), cotangent.used)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core import INT, Node, Primitive, constant
+from ..core import INT, Node, Primitive, constant, full, uniform
 from ..primitives import decompositions, linalg
 from ..primitives import reductions as r
 from ..primitives import structure as s
+from ..primitives import windows as w
 from ..primitives.elementwise import Elementwise
 from ..primitives.opaque import argsort
 from ..primitives.products import matmul
@@ -45,6 +46,20 @@ def _take(node: Node, n: int, x: Node, rows: Node) -> Node:
 
 def _scatter_add(node: Node, n: int, x: Node, rows: Node) -> Node:
     return s.reshape(s.scatter_add(x, _own_rows(rows, node.shape[0]), n * node.shape[0]), (n, *node.shape))
+
+
+def _window(node: Node, n: int, x: Node, start: Node, *value: Node) -> Node:
+    """Each member has its own array and one start for all, or else the members count as further starts."""
+    size, one_start, one_array = node.args[0].size, _common(start), _common(x)
+    if uniform(start) is not None:
+        one_start = full(start.shape[1:], start.params, INT)
+    if one_start and not one_start.shape:
+        strides = (size, *node.params)
+        return node.prim(x, one_start, *value or [(n, *node.shape)], strides)
+    if one_array and not value:
+        return w.window(one_array, start, w.shape_of(node), node.params)
+    assert node.prim is not w.update
+    return node.prim(x, _own_rows(start, size), *value or [w.shape_of(node)], node.params)
 
 
 def _matmul(node: Node, n: int, a: Node, b: Node) -> Node:
@@ -83,6 +98,7 @@ _RULES: dict[Primitive, Any] = {
     s.concat: lambda node, n, *parts: s.concat(parts, node.params[0] + 1),
     s.take: _take,
     s.scatter_add: _scatter_add,
+    **dict.fromkeys([w.window, w.update, w.accumulate], _window),
     matmul: _matmul,
     argsort: _as_it_is,
     **dict.fromkeys(
@@ -99,7 +115,7 @@ _RULES: dict[Primitive, Any] = {
 
 
 def can_batch(prim: Primitive) -> bool:
-    return prim in _RULES or isinstance(prim, Elementwise)
+    return (prim in _RULES and prim is not w.update) or isinstance(prim, Elementwise)
 
 
 def batch(node: Node, n: int, args: Sequence[Node]) -> Node:

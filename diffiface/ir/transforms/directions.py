@@ -8,10 +8,12 @@ import numpy as np
 
 from .. import derivatives
 from ..core import INT, TUPLE, Node, Program, constant, descendants, item, items, placeholder
+from ..higher_order import higher_order
 from ..primitives import elementwise as e
 from ..primitives import structure as s
 from ..primitives.products import matmul
-from ..scan import Loop, LoopBuilder, scan
+from ..primitives.windows import update
+from ..scan import LoopBuilder
 from .batching import batch, can_batch, repeated
 
 
@@ -22,37 +24,9 @@ def _swapped(x: Node) -> Node:
 def _in_turn(node: Node, n: int, args: Sequence[Node], batched: Sequence[bool]) -> list[Node]:
     """A loop over the batch, for a primitive that has no rule for one."""
     loop = LoopBuilder(n)
-    inner = [loop.row(a) if varies else placeholder(a.shape, a.dtype) for a, varies in zip(args, batched)]
-    loop.fixed = {own: a for own, a, varies in zip(inner, args, batched) if not varies}
-    loop.stacked = items(node.with_args(inner)) if node.dtype is TUPLE else [node.with_args(inner)]
-    return list(loop.finish()[1].values())
-
-
-def _batched_loop(
-    node: Node, n: int, args: Sequence[Node], batched: Sequence[bool]
-) -> list[tuple[Node, bool]]:
-    loop: Loop = node.params
-    body, (_, state, rows) = loop.body, loop.split(loop.body.inputs)
-    varying = {inner for inner, varies in zip(body.inputs, batched) if varies}
-    while True:
-        reached = {*varying, *descendants(varying, body.outputs)}
-        if not (more := {inner for inner, y in zip(state, body.outputs) if y in reached} - varying):
-            break
-        varying |= more
-    wide = {inner: placeholder((n, *inner.shape), inner.dtype) for inner in varying}
-    new = _mapped(body.outputs, wide, n)
-    flags = [inner in varying for inner in state] + [varies for _, varies in new[loop.n_state :]]
-    outputs = [repeated(y, n) if flag and not varies else y for (y, varies), flag in zip(new, flags)]
-    outer = [
-        a if inner not in varying else _swapped(a) if inner in rows else a if varies else repeated(a, n)
-        for inner, a, varies in zip(body.inputs, args, batched)
-    ]
-    body = Program(tuple([wide.get(inner, inner) for inner in body.inputs]), tuple(outputs))
-    results = items(scan(Loop(body, loop.n_fixed, loop.n_state, loop.length, loop.backwards), outer))
-    return [
-        (_swapped(y) if flag and k >= loop.n_state else y, flag)
-        for k, (y, flag) in enumerate(zip(results, flags))
-    ]
+    inner = [loop.row(a) if varies else loop.const(a) for a, varies in zip(args, batched)]
+    loop.ys = items(node.with_args(inner)) if node.dtype is TUPLE else [node.with_args(inner)]
+    return loop.finish()[1]
 
 
 def _mapped(outputs: Sequence[Node], batches: Mapping[Node, Node], n: int) -> list[tuple[Node, bool]]:
@@ -65,16 +39,18 @@ def _mapped(outputs: Sequence[Node], batches: Mapping[Node, Node], n: int) -> li
             new[node] = several[node.args[0]][node.params]
         elif not any(batched):
             new[node] = node.with_args(args), False
-        elif node.prim is scan:
-            several[node] = _batched_loop(node, n, args, batched)
+        elif prim := higher_order(node):
+            several[node] = prim.batched(node, n, list(zip(args, batched)), _mapped)
         elif node.prim is item:
             new[node] = item(args[0], node.params), True
-        elif can_batch(node.prim):
+        elif can_batch(node.prim) or node.prim is update:  # whose start has no derivative
             new[node] = batch(node, n, [a if b else repeated(a, n) for a, b in zip(args, batched)]), True
         elif node.dtype is TUPLE:
             several[node] = [(result, True) for result in _in_turn(node, n, args, batched)]
         else:
             new[node] = _in_turn(node, n, args, batched)[0], True
+        if node in new and new[node][0].args:
+            new[node][0].site = new[node][0].site or node.site
     return [new.get(y, (y, False)) for y in outputs]
 
 

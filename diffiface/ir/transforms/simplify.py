@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..core import TUPLE, Node, Primitive, Program, ancestors, constant, full, placeholder, uniform
+from ..core import BOOL, TUPLE, Node, Primitive, Program, ancestors, constant, full, placeholder, uniform
+from ..higher_order import higher_order, mapping_programs
 from ..primitives import elementwise as e
+from ..primitives import windows as w
 from ..primitives.reductions import Reduction, norm, sum_
 from ..primitives.structure import broadcast, reshape, slice_, transpose
-from ..scan import Loop, scan
 
 Rewrite: TypeAlias = Callable[..., Node | None]
 
@@ -58,20 +58,64 @@ def _power(node: Node, a: Node, b: Node) -> Node | None:
     return a if exponent == 1 else e.square(a) if exponent == 2 else 1 / a if exponent == -1 else None
 
 
+def _given(condition: Node, side: int, node: Node) -> Node:
+    """Return what a node is where a condition picks its first or its second `side`."""
+    inner = node.args[0] if node.prim is e.negative else node
+    if inner.prim is not e.where or inner.args[0] is not condition:
+        return node
+    return inner.args[side] if inner is node else -inner.args[side]
+
+
 def _where(node: Node, condition: Node, a: Node, b: Node) -> Node | None:
     if (always := uniform(condition)) is not None:
         return a if always else b
     if condition.prim is e.logical_not:
         return e.where(condition.args[0], b, a)
-    if a.prim is e.where and a.args[0] is condition:
-        return e.where(condition, a.args[1], b)
+    if (first := _given(condition, 1, a)) is not a or _given(condition, 2, b) is not b:
+        return e.where(condition, first, _given(condition, 2, b))
+    if node.dtype == BOOL and (uniform(a) is not None or uniform(b) is not None):
+        if uniform(a) is not None:
+            return condition | b if uniform(a) else ~condition & b
+        return ~condition | a if uniform(b) else condition & a
     return a if a is b else None
+
+
+def _window(node: Node, x: Node, start: Node) -> Node | None:
+    if uniform(x) is not None:
+        return full(node.shape, x.params, node.dtype)
+    if x.prim is w.update and x.args[1] is start and (x.params, x.args[2].shape) == (node.params, node.shape):
+        return x.args[2]
+    return reshape(x, node.shape) if _is_whole(node) else None
+
+
+def _is_whole(node: Node) -> bool:
+    """Tell whether a window is all of its array, in order."""
+    part = w.part_of(node)
+    return (
+        part.size == node.args[0].size and not node.args[1].shape and w.is_contiguous(part.shape, node.params)
+    )
+
+
+def _update(node: Node, x: Node, start: Node, value: Node) -> Node | None:
+    if (
+        x.prim is w.update
+        and x.args[1] is start
+        and (x.params, x.args[2].shape) == (node.params, value.shape)
+    ):
+        return w.update(x.args[0], start, value, node.params)
+    return reshape(value, node.shape) if _is_whole(node) else None
+
+
+def _accumulate(node: Node, x: Node, start: Node, value: Node) -> Node | None:
+    return x + reshape(value, node.shape) if _is_whole(node) and node.dtype != BOOL else None
 
 
 def _logical(node: Node, a: Node, b: Node) -> Node | None:
     for one, other in (a, b), (b, a):
         if (value := uniform(one)) is not None:
             return other if value == (node.prim is e.logical_and) else one
+        if one.prim is e.logical_not and one.args[0] is other:
+            return full(node.shape, node.prim is e.logical_or, BOOL)
     return a if a is b else None
 
 
@@ -135,6 +179,9 @@ _REWRITES: dict[Primitive, Rewrite] = {
     reshape: _reshape,
     transpose: _transpose,
     slice_: _slice,
+    w.window: _window,
+    w.update: _update,
+    w.accumulate: _accumulate,
 }
 
 
@@ -200,18 +247,19 @@ def simplify(program: Program, lower: Callable[[Node], Node | None] | None = Non
     """`lower` is one more rewrite, which is tried where the general ones find nothing."""
     table: dict[Hashable, Node] = {}
     settled: dict[Node, Node] = {}
-    loops: dict[Loop, Loop] = {}
-    done: set[Loop] = set()
+    #: By the `params` of the nodes that hold programs: those with the programs simplified.
+    simplified: dict[object, object] = {}
 
     def settle(node: Node) -> Node:
         """For a node whose arguments are settled. It recurses only into what a rewrite has just made."""
         if node.prim is placeholder:
             return settled.setdefault(node, node)
-        if node.prim is scan and node.params not in done:
-            if node.params not in loops:
-                loops[node.params] = replace(node.params, body=simplify(node.params.body, lower))
-                done.add(loops[node.params])
-            node = Node(scan, node.args, loops[node.params], (), TUPLE, node.site)
+        if higher_order(node):
+            if node.params not in simplified:
+                params = mapping_programs(node, lambda inner: simplify(inner, lower)).params
+                simplified[node.params] = simplified[params] = params
+            if simplified[node.params] is not node.params:
+                node = Node(node.prim, node.args, simplified[node.params], (), TUPLE, node.site)
         identity = _identity(node)
         if identity not in table:
             better = _rewritten(node) or (lower(node) if lower else None)

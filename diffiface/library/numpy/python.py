@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._util.libraries import np
 from ...trace.dispatch import implements
-from ...trace.values import lift_all
+from ...trace.values import as_flag, lift_all
 
 implements(float)(lambda x: x.reshape(()))
 implements(np.float64, np.float32)(lambda x: x)
@@ -56,9 +56,9 @@ _like("lgamma", _special("gammaln"), raises=True)
 
 implements(math.fsum)(lambda terms: np.sum(lift_all(terms)[0].astype(float)))
 implements(math.dist)(lambda p, q: np.linalg.norm(np.subtract(*lift_all(p, q))))
-implements(math.isnan, exact=True)(lambda x: bool(np.isnan(x)))
-implements(math.isinf, exact=True)(lambda x: bool(np.isinf(x)))
-implements(math.isfinite, exact=True)(lambda x: bool(np.isfinite(x)))
+implements(math.isnan, exact=True)(lambda x: as_flag(np.isnan(x)))
+implements(math.isinf, exact=True)(lambda x: as_flag(np.isinf(x)))
+implements(math.isfinite, exact=True)(lambda x: as_flag(np.isfinite(x)))
 
 
 @implements(math.isclose, exact=True)
@@ -66,4 +66,4 @@ def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
     a, b = _floats(a, b)
     with np.errstate(invalid="ignore"):
         near = abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
-    return bool((a == b) | (near & np.isfinite(a) & np.isfinite(b)))
+    return as_flag((a == b) | (near & np.isfinite(a) & np.isfinite(b)))

@@ -9,7 +9,7 @@ from ..._util.libraries import np
 from ...ir.primitives.elementwise import stop_gradient
 from ...ir.primitives.opaque import opaque
 from ...trace.dispatch import implements
-from ...trace.values import apply, lift_all, require_real, values_of
+from ...trace.values import apply, as_flag, lift_all, require_real, values_of
 
 
 def at_run_time(function: Callable[..., Any], *operands: Any) -> Any:
@@ -40,7 +40,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any =
 
 @implements(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> bool:
-    return bool(np.all(isclose(a, b, rtol, atol, equal_nan)))
+    return as_flag(np.all(isclose(a, b, rtol, atol, equal_nan)))
 
 
 @implements(np.array_equal)
@@ -50,7 +50,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     a1, a2 = lift_all(a1, a2)
     if a1.shape != a2.shape:
         return False
-    return bool(np.all((a1 == a2) | (np.isnan(a1) & np.isnan(a2)) if equal_nan else a1 == a2))
+    return as_flag(np.all((a1 == a2) | (np.isnan(a1) & np.isnan(a2)) if equal_nan else a1 == a2))
 
 
 @implements(np.count_nonzero)

@@ -13,6 +13,7 @@
 | `elementwise.py` | The ufuncs that run Python code for each entry                           |
 | `arrays.py`      | The methods of plain arrays and of their subclasses                      |
 | `printing.py`    | What is printed or formatted                                             |
+| `purity.py`      | Whether a call can be tried in a branch or a loop                        |
 | `python.py`      | Python's built-in functions                                              |
 """
 

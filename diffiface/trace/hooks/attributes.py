@@ -12,17 +12,22 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from .. import slots
 from ..accesses import ABSENT, Flags, note_read, note_write
 from ..assignment import store
 from ..callers import Owner, namespace_of, owner_of_value
 from ..instrument import HOOKS, hook
+from ..labels import Label, mapped
+from ..python_numbers import require_attribute
 from ..recording import CURRENT, Recording
 from ..shadows import as_base_class, real_array, tracer_of, writable
+from ..slots import save_attribute, save_item, save_plain
 from ..tracer import HANDLERS, ArrayTracer, Tracer
 from ..values import TRACERS, holds_tracers
 from .calls import METHODS_BY_NAME, bound, invoke, is_python
 from .compiled import Args, Function, Options, Thunk
 from .operands import ATOMS, Scan, use
+from .purity import is_harmless
 
 _UNCHANGING = ATOMS | {list, tuple, dict, set, slice, np.ufunc}
 #: The attributes of an array that are views of it, and those that give its numbers away.
@@ -63,6 +68,18 @@ _note_variables("update", partial(note_write, updates=True))
 
 
 @hook
+def save_global(name: str) -> None:
+    if (recording := CURRENT.get()) and recording.journal.regions:
+        save_item(recording, sys._getframe(1).f_globals, name)
+
+
+@hook
+def save_cell(cell: CellType) -> None:
+    if (recording := CURRENT.get()) and recording.journal.regions:
+        slots.save_cell(recording, cell)
+
+
+@hook
 def read_imported(module: str, name: str) -> None:
     if recording := CURRENT.get():
         package = sys._getframe(1).f_globals.get("__package__")
@@ -81,6 +98,8 @@ def attribute(holder: object, name: str) -> object:
         return _of_tracer(cast(Tracer, holder), name)
     if kind in _UNCHANGING or (recording := CURRENT.get()) is None:
         return getattr(holder, name)
+    if kind is Label:
+        return mapped(attribute, holder, name)
     if kind is ModuleType:
         note_read(recording.accesses.globals(vars(holder)), name)
         return getattr(holder, name)
@@ -110,6 +129,8 @@ def _of_tracer(tracer: Tracer, name: str) -> object:
     """Give a tracer just the attributes that its value has, so that duck typing takes the same branch."""
     if name == "shape" and type(tracer) is ArrayTracer:
         return tracer.shape
+    if tracer.recording.loose and tracer.recording.open:
+        require_attribute(tracer.recording, tracer, name)
     if not hasattr(tracer.value, name):
         raise tracer.missing(name)
     return _OF_PLAIN_VALUES[name](tracer) if name in _OF_PLAIN_VALUES else getattr(tracer, name)
@@ -133,6 +154,8 @@ def _found(recording: Recording, holder: object, name: str, getter: object) -> o
         note_read(accesses.attributes[id(holder)], name)  # the instance may hide such a descriptor
         if name not in namespace_of(holder):
             return computed()
+    if name == "__dict__":
+        slots.require_original(recording, holder)
     if isinstance(holder, type):
         accesses.member(holder, name)
     elif issubclass(kind, ModuleType):
@@ -192,6 +215,8 @@ class _Attributes:
 
     def __delitem__(self, name: str) -> None:
         if recording := CURRENT.get():
+            if not recording.journal.is_new(self.holder):  # since putting it back would change their order
+                recording.irreversible("deletes an attribute")
             _note_assignment(recording, self.holder, name)
         delattr(self.holder, name)
 
@@ -202,13 +227,18 @@ setattr(HOOKS, "attributes", _Attributes)  # noqa: B010
 def assign(holder: object, name: str, value: object) -> None:
     """Do `holder.name = value`."""
     if (recording := CURRENT.get()) is None or type(holder) in TRACERS:
+        if recording and type(holder) is ArrayTracer and name == "shape":
+            recording.irreversible("sets the shape of an array")
         return setattr(holder, name, value)
+    if type(holder) is Label:
+        holder.unroll()
     setter = bound(recording.accesses.member(type(holder), "__setattr__"), holder)
     invoke(setter, name, value)
 
 
 def _note_assignment(recording: Recording, holder: object, name: str) -> None:
     accesses = recording.accesses
+    save_attribute(recording, holder, name)
     is_module = issubclass(type(holder), ModuleType)
     note_write(accesses.globals(vars(holder)) if is_module else accesses.attributes[id(holder)], name)
     if isinstance(holder, type):
@@ -224,6 +254,8 @@ def _assigned(recording: Recording, setter: Function, holder: object, name: str,
             invoke(bound(method, member), holder, value)
             return
         if isinstance(member, property) and member.fset:
+            if owner_of_value(holder) is Owner.COMPILED and not recording.journal.is_new(holder):
+                recording.irreversible(f"assigns to an attribute of a {type(holder).__name__}")
             invoke(member.fset, holder, value)
             return
         if isinstance(holder, np.ndarray) and name in ("flat", "real"):
@@ -236,6 +268,7 @@ def _assigned(recording: Recording, setter: Function, holder: object, name: str,
 
 def _assign_view(recording: Recording, array: np.ndarray, name: str, value: object) -> None:
     value = Scan(recording)(value)
+    save_plain(recording, array)
     is_traced = holds_tracers(value) or use(recording, array) is not array
     if is_traced and name == "real":
         store(recording, array, ..., value)
@@ -259,6 +292,8 @@ def attribute_slot(holder: object, name: str) -> Slot:
     flags = recording.accesses.attributes[id(holder)]
     before = flags.get(name, 0)
     value, flags[name] = attribute(holder, name), before
+    if not isinstance(recording.accesses.member(type(holder), name), property):
+        save_attribute(recording, holder, name)  # as the log has it now
     note_write(flags, name, updates=True)
     return Slot(_Attributes(holder), name, value)
 
@@ -287,12 +322,15 @@ def entered(manager: object) -> object:
     """Return what a `with` statement uses in a manager's place."""
     recording = CURRENT.get()
     calls_back = type(manager) is ExitStack
-    if recording is None or not (calls_back or owner_of_value(manager) in (Owner.USER, Owner.PACKAGE)):
+    if recording is None:
         return manager
-    methods = [recording.accesses.member(type(manager), name) for name in ("__enter__", "__exit__")]
-    if not all(map(is_python, methods)):
-        return manager
-    return _Entered(*[bound(method, manager) for method in methods])
+    if calls_back or owner_of_value(manager) in (Owner.USER, Owner.PACKAGE):
+        methods = [recording.accesses.member(type(manager), name) for name in ("__enter__", "__exit__")]
+        if all(map(is_python, methods)):
+            return _Entered(*[bound(method, manager) for method in methods])
+    if not is_harmless(manager):
+        recording.irreversible(f"enters a {type(manager).__name__}")
+    return manager
 
 
 # The same through explicit calls, such as `super().__setattr__(name, value)`

@@ -34,6 +34,7 @@ from .caches import cache_clear, wrapper
 from .callbacks import with_callbacks
 from .compiled import Args, Function, Options, Route, Thunk, as_it_is, compiled, unfollowed
 from .operands import ATOMS, Scan, Search, use
+from .purity import tried
 
 #: Routes a call of a compiled method, given the bound method and the object that it belongs to.
 MethodRoute: TypeAlias = Callable[[Recording, Function, object, Args, Options], Thunk]
@@ -60,9 +61,11 @@ _CARRIERS = {
     *["bisect", "contextvars", "heapq", "queue"],
 }
 #: Those that call the functions which they are given. The others of Python's library only keep them.
-_CALLERS = {"concurrent", "multiprocessing", "re", "sched", "threading", "timeit"}
+_CONCURRENT = {"concurrent", "multiprocessing", "threading"}
+_CALLERS = {*_CONCURRENT, "re", "sched", "timeit"}
 #: Those whose functions give another result at each call if they get no seed.
 _UNSTEADY = {"datetime", "numpy.random", "random", "secrets", "time", "uuid"}
+_REDUCTIONS = "diffiface.trace.flow.reductions"
 
 
 @hook
@@ -89,6 +92,8 @@ def callee(function: object) -> object:
 def route(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
     kind = type(function)
     found = SPECIAL.get(id(function)) or BY_TYPE.get(kind) or (_class if issubclass(kind, type) else _object)
+    if recording.journal.regions:
+        return tried(recording, found, function, args, options)
     return found(recording, function, args, options)
 
 
@@ -114,7 +119,9 @@ def is_python(member: object) -> bool:
 def followed(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
     """Route a call to the instrumented copy of a Python function."""
     assert type(function) is FunctionType
-    if (copy := instrumented(function)) is None:
+    is_users = recording.accesses.owner(function.__globals__) in (Owner.USER, Owner.PACKAGE)
+    with_flow = recording.flow_thread is not None and (is_users or function.__module__ == _REDUCTIONS)
+    if (copy := instrumented(function, with_flow)) is None:
         return unfollowed(recording, function, args, options)
     recording.accesses.functions[id(function)] = weakref.ref(function)
     return partial(copy, *args, **options)
@@ -220,6 +227,8 @@ def _by_module(
     """Route a call that is not followed, by what the functions of its module do with their arguments."""
     package = str(module).partition(".")[0].lstrip("_")
     if package in _CALLERS or type(getattr(function, "__self__", None)) is Context:
+        if package in _CONCURRENT:  # whose guards and stores would land in whichever arm is open
+            recording.flow_thread = None
         return with_callbacks(recording, function, args, options)
     if package in _CARRIERS:
         return cast(Thunk, HANDLERS["carried"](recording, function, args, options))
@@ -281,7 +290,7 @@ def _unbound(recording: Recording, method: Function, args: Args, options: Option
     if args and is_traced(args[0]) and isinstance(args[0], method.__objclass__):  # type: ignore[attr-defined]
         return route(recording, HANDLERS["attribute"](args[0], method.__name__), args[1:], options)
     if args and issubclass(type(args[0]), method.__objclass__):  # type: ignore[attr-defined]
-        return _method(recording, bound(method, args[0]), args[1:], options)
+        return route(recording, bound(method, args[0]), args[1:], options)
     return partial(method, *args, **options)
 
 
@@ -344,6 +353,8 @@ def construct(recording: Recording, kind: Function, args: Args, options: Options
 def _instance(recording: Recording, kind: type, args: Args, options: Options) -> object:
     new: Function = kind.__new__
     made = new(kind) if new is object.__new__ else route(recording, new, (kind, *args), options)()
+    if new is object.__new__ and recording.journal.regions:
+        recording.journal.born(made)
     if kind in type(made).__mro__:
         initialise = recording.accesses.member(type(made), "__init__")
         if initialise is not object.__init__:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import operator
+import weakref
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from functools import partial
@@ -14,17 +16,22 @@ import numpy as np
 from ..accesses import ABSENT, note_read, note_write
 from ..assignment import store
 from ..instrument import HOOKS, hook
+from ..labels import Label, mapped
 from ..objects import objects_from
+from ..python_numbers import require_floats
 from ..recording import CURRENT, Recording
 from ..rewrite import Pattern
-from ..shadows import as_base_class, is_shadowed, load, tracer_of, writable
-from ..tracer import ArrayTracer
+from ..run_time_index import is_traced_integer, is_worth_following
+from ..shadows import STATE_DTYPES, as_base_class, is_shadowed, load, root_of, tracer_of, writable
+from ..slots import make_twins, require_original, save_contents, save_item, save_plain, save_tail
+from ..tracer import HANDLERS, ArrayTracer, Tracer
 from ..values import TRACERS, holds_tracers, lift, static, tracers_in
 from .attributes import Slot
 from .calls import METHODS_BY_CLASS, bound, invoke, is_python
 from .compiled import Args, Function, Options, Thunk
 from .functions import as_operand
 from .operands import ATOMS, CONTAINERS, Search, use
+from .purity import consuming, noting_birth
 
 _BASIC_KEYS = {int, slice, type(None), type(...), np.int64}
 #: What iteration passes through, since it holds nothing that is watched or has been looked at already.
@@ -43,10 +50,19 @@ _BY_KEY = {"get", "__getitem__", "__contains__", "setdefault", "pop", "__setitem
 _STORE = {"append", "appendleft", "insert", "add", "clear", "__setitem__", "__delitem__"}
 _MERGE = {"extend", "extendleft", "update", "__iadd__", "__ior__", "__init__"}
 _REMOVE = {"setdefault", "pop", "popleft", "popitem", "remove", "discard", "reverse", "rotate"}
+_COMPARE = {"index", "count", "remove", "__contains__"}
+_APPEND = {"append", "extend", "__iadd__"}
+_CHANGE = _STORE | _MERGE | _REMOVE | {"sort", "move_to_end", "__imul__", "__iand__", "__isub__", "__ixor__"}
+_CHANGE |= {"difference_update", "intersection_update", "symmetric_difference_update"}
 
 
 def _is_basic(key: object) -> bool:
-    return type(key) in _BASIC_KEYS or (type(key) is tuple and _BASIC_KEYS.issuperset(map(type, key)))
+    """Tell whether a key is of plain integers and slices."""
+    if type(key) is slice:
+        return Tracer not in (type(key.start), type(key.stop), type(key.step))
+    return type(key) in _BASIC_KEYS or (
+        type(key) is tuple and all(type(k) is not tuple and _is_basic(k) for k in key)
+    )
 
 
 def _key(recording: Recording, key: object) -> object:
@@ -55,6 +71,7 @@ def _key(recording: Recording, key: object) -> object:
 
 def note_key(recording: Recording, holder: object, key: object, writes: bool = False) -> None:
     """Log an access to one key of a dict. One that cannot be looked up again stands for all of them."""
+    require_original(recording, key)
     if type(key) in ATOMS or (isinstance(key, Hashable) and not holds_tracers(key) and _is_hashable(key)):
         (note_write if writes else note_read)(recording.accesses.items[id(holder)], key)
     else:
@@ -79,16 +96,32 @@ def _field(record: np.void, key: object) -> np.ndarray | None:
 def item(holder: Any, key: Any) -> object:
     """Return `holder[key]`."""
     kind = type(holder)
-    if kind is tuple or kind is str or (kind in TRACERS and type(key) is int):
+    if type(key) is int and (kind is tuple or kind is str or kind in TRACERS):
         return holder[key]
     if (recording := CURRENT.get()) is None:
+        return holder[key]
+    if kind is Label or type(key) is Label:
+        return mapped(item, holder, key)
+    if kind is np.ndarray and holder.dtype.kind in "biuf":
+        return array_item(recording, holder, key)
+    is_foreign = kind not in CONTAINERS and kind not in TRACERS and recording.journal.in_loop
+    if is_foreign and (found := HANDLERS["looked_up"](recording, holder, key)) is not NotImplemented:
+        return found
+    if kind is str or (kind is tuple and type(key) is not Tracer):
         return holder[key]
     if kind is np.ndarray:
         return array_item(recording, holder, key)
     if kind in TRACERS:
         return holder[_key(recording, key)]
-    if kind is list:
+    growing = recording.growing.get(id(holder))
+    if growing and (found := growing.item(key)) is not NotImplemented:
+        return found
+    if kind is list or kind is tuple:
+        if is_traced_integer(key):
+            return HANDLERS["item_at"](recording, holder, key)
         recording.accesses.read_list(holder, key)
+        if type(key) is slice:
+            return HOOKS.made(holder[key])
     elif kind is dict:
         note_key(recording, holder, key)
     elif kind is np.flatiter:
@@ -110,9 +143,31 @@ def array_item(recording: Recording, array: np.ndarray, key: Any) -> object:
     key = as_operand(recording, key)
     if array.dtype.kind in "biuf" and any(t.ndim and t.dtype.kind != "b" for t in tracers_in(key)):
         return lift(recording, array)[key]
+    if array.dtype.kind in "biuf" and _moves(recording, key, array.size):
+        return _at_traced_index(recording, array, key)
     if all(tracer.dtype.kind in "biu" for tracer in tracers_in(key)):
         key = static(key)  # which guards it. NumPy would too, but clears a Ctrl-C that comes in `__index__`
-    return load(recording, array)[key]
+    return noting_birth(recording, partial(operator.getitem, load(recording, array), key))
+
+
+def _moves(recording: Recording, key: object, size: int) -> bool:
+    """Tell whether a key holds traced integers that are to be followed into a plain array."""
+    if not any(map(is_traced_integer, tracers_in(key))) or recording.key("index") in recording.avoided:
+        return False
+    return (not recording.journal.is_real or recording.is_called_by_user()) and is_worth_following(
+        recording, size
+    )
+
+
+def _at_traced_index(recording: Recording, array: np.ndarray, key: object) -> object:
+    recording.has_flow = True
+    found = lift(recording, array)[key]
+    if type(found) is ArrayTracer and found.shift:  # it is a view of a copy, and stands for one of the array
+        if recording.journal.in_loop:
+            found.shared().original = weakref.ref(root_of(array))
+        else:
+            make_twins(recording, found.shared(), root_of(array), recording.key("index"))
+    return found
 
 
 # Writing
@@ -132,14 +187,17 @@ class _Items:
         if (recording := CURRENT.get()) is None:
             holder[key] = value
         elif kind is ArrayTracer:
+            require_floats(recording, holder)
             holder[key if type(key) is int else _key(recording, key)] = as_operand(recording, value)
+        elif kind is list and is_traced_integer(key) and HANDLERS["store_at"](recording, holder, key, value):
+            pass
         elif kind is np.ndarray:
             assign_to_array(recording, holder, key, value)
         elif kind is np.void and (field := _field(holder, key)) is not None:
             assign_to_array(recording, field, ..., value)
         elif kind is np.flatiter:
             key, value = as_operand(recording, (key, value))
-            is_needed = holds_tracers(value) or is_shadowed(recording, holder.base)
+            is_needed = holds_tracers(value) or save_plain(recording, holder.base)
             tracer = writable(recording, holder.base) if is_needed else None
             (holder if tracer is None else tracer.flat)[key] = value
         elif (method := recording.accesses.member(kind, "__setitem__")) is ABSENT or kind in TRACERS:
@@ -164,6 +222,7 @@ def assign_to_array(recording: Recording, array: np.ndarray, key: Any, value: ob
         array, key = array[key], ...
     key = _key(recording, key)
     if array.dtype.kind == "O":
+        save_plain(recording, array)
         recording.accesses.changed.add(id(array))
         target = np.broadcast_to(0, array.shape)[key]
         if type(target) is not np.ndarray:  # one entry, which takes any object
@@ -173,7 +232,10 @@ def assign_to_array(recording: Recording, array: np.ndarray, key: Any, value: ob
             array[static(key)] = objects_from(use(recording, cast(list[object], value)), (-1,))
             return
     value = as_operand(recording, value)
-    if (type(value) not in ATOMS and holds_tracers(value)) or is_shadowed(recording, array):
+    is_traced = (type(value) not in ATOMS and holds_tracers(value)) or save_plain(recording, array)
+    if is_traced or (
+        not _is_basic(key) and array.dtype in STATE_DTYPES and _moves(recording, key, array.size)
+    ):
         return store(recording, array, key, value)
     if key is ... or (type(key) is slice and key == slice(None)):
         recording.accesses.starts_read.setdefault(id(array), False)
@@ -185,6 +247,9 @@ def item_slot(holder: object, key: object) -> Slot:
     recording = CURRENT.get()
     if recording is None or type(holder) not in (dict, list) or type(key) not in ATOMS:
         return Slot(_Items(holder), key, item(holder, key))
+    if id(holder) in recording.growing:
+        return Slot(_Items(holder), key, item(holder, key))
+    save_item(recording, holder, key)
     note_write(recording.accesses.items[id(holder)], key, updates=True)
     return Slot(holder, key, cast("dict[object, object]", holder)[key])
 
@@ -223,10 +288,29 @@ def _merged(holder: object, source: object) -> object:
     return mapping(source) if isinstance(holder, dict) and hasattr(source, "keys") else iterable(source)
 
 
+def _save(recording: Recording, holder: object, method: str, args: Args) -> None:
+    """Have the journal save what a method is about to change."""
+    growing = recording.growing.get(id(holder))
+    if growing and not growing.is_open and method not in _APPEND:
+        recording.accesses.contents.add(id(holder))  # since where it acts depends on the length
+    if _goes_by_key(holder, method, args) and method not in ("pop", "__delitem__"):  # which change the order
+        save_item(recording, holder, args[0])
+    elif method in _APPEND:
+        save_tail(recording, holder)
+    else:
+        save_contents(recording, holder)
+
+
 def _container_method(
     recording: Recording, method: Function, holder: object, args: Args, options: Options
 ) -> Thunk:
     name, accesses = method.__name__, recording.accesses
+    if name in _CHANGE:
+        _save(recording, holder, name, args)
+    if recording.journal.entangled and (name in _COMPARE or isinstance(holder, set | frozenset)):
+        Search(recording, args).require_originals()
+    if name == "__getitem__" and id(holder) in recording.growing:
+        return partial(item, holder, *args)
     if _goes_by_key(holder, name, args):
         if name not in _STORE:
             note_key(recording, holder, args[0])
@@ -261,11 +345,17 @@ METHODS_BY_CLASS.append(((*CONTAINERS, MappingProxyType), _container_method))
 def iterable(value: Any, pattern: Pattern = None) -> Any:
     """Return what to iterate over in a value's place. `pattern` says how each item will be taken apart."""
     kind = type(value)
-    if (recording := CURRENT.get()) is not None and kind not in _ITERATORS and kind not in TRACERS:
-        value = _followed_iteration(recording, value)
+    if (recording := CURRENT.get()) is not None:
+        if recording.journal.regions:
+            consuming(recording, value)
+            value = value.unroll() if kind is Label else value
+        if kind not in _ITERATORS and kind not in TRACERS:
+            value = _followed_iteration(recording, value)
+            is_wrapper = type(value) is GeneratorType and value.gi_code.co_filename == __file__
+            value = HOOKS.made(value) if is_wrapper else value
     if pattern is None or (kind in _YIELD_TUPLES and not any(pattern)):
         return value
-    return map(partial(unpacked, pattern=pattern), value)
+    return HOOKS.made(map(partial(unpacked, pattern=pattern), value))
 
 
 def _followed_iteration(recording: Recording, value: Any) -> object:
@@ -285,6 +375,7 @@ def _followed_iteration(recording: Recording, value: Any) -> object:
     member = partial(recording.accesses.member, kind)
     if is_python(method := member("__iter__")):
         iterator = invoke(bound(method, value))
+        consuming(recording, iterator)
         advance = recording.accesses.member(type(iterator), "__next__")
         return _advancing(bound(advance, iterator)) if is_python(advance) else iterator
     if issubclass(kind, np.ndarray) and value.ndim and is_shadowed(recording, value):

@@ -16,10 +16,11 @@ import numpy as np
 from ..accesses import note_read
 from ..callers import Owner, namespace_of, owner_of
 from ..dispatch import DISPATCHER
+from ..labels import Label
 from ..mentions import mentions_of, parts_named_by
 from ..recording import Recording
 from ..shadows import as_base_class, is_shadowed, load, tracer_of
-from ..tracer import Tracer
+from ..tracer import COPIED, Tracer
 from ..values import TRACERS, Composite, holds_tracers
 
 T = TypeVar("T")
@@ -134,6 +135,8 @@ class Search:
         for value in level:
             if type(value) in TRACERS:
                 self.tracers.append(cast(Tracer, value))
+            elif type(value) is Label:
+                value.unroll()
             elif id(value) not in self._seen and not issubclass(type(value), _INERT):
                 self._seen[id(value)] = value
                 found += self._parts(value)
@@ -175,11 +178,19 @@ class Search:
         mentioned = map(namespace.get, mentions_of(function.__code__).globals)
         return [*cells, *mentioned, function.__defaults__, function.__kwdefaults__]
 
+    def require_originals(self, also_containers: bool = False) -> None:
+        """Have a branch or a loop guarded that has made a copy of one of these objects, or it of another."""
+        for key in self._seen.keys() & self.recording.journal.entangled.keys():
+            value, cause = self.recording.journal.entangled[key]
+            if also_containers or type(value) not in CONTAINERS:
+                self.recording.restart(cause, COPIED)
+
     def note_reads(self) -> None:
         """Note that code which leaves no log gets these values, and may read all that they hold.
 
         All that was met is noted, since what leads to it may not outlive the call.
         """
+        self.require_originals(also_containers=True)
         accesses = self.recording.accesses
         accesses.opaque.update([id(value) for value in self._given if type(value) not in ATOMS])
         accesses.reachable.update(self._seen)
@@ -204,8 +215,9 @@ class Search:
         self.note_reads()
         recording.is_exposed = recording.is_exposed or bool(self.tracers or recording.shadows)
         if may_read_shadow:  # a decision on its NaN would have no guard, so each point is checked by itself
-            recording.uncacheable = True
-            recording.suspect("hands an array that holds traced values to code that cannot be followed")
+            what = "hands an array that holds traced values to code that cannot be followed"
+            recording.cannot_guard(what)
+            recording.suspect(what)
 
     def _compares_by_shadow(self, value: object) -> bool:
         if isinstance(value, np.ndarray):  # a comparison of a larger one has no truth value

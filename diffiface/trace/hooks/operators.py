@@ -13,15 +13,19 @@ import numpy as np
 
 from ..accesses import ABSENT
 from ..instrument import HOOKS, hook
+from ..labels import Label, mapped
 from ..methods import UFUNCS, repeats
+from ..python_numbers import require_floats, require_one_answer
 from ..recording import CURRENT, Recording
 from ..shadows import as_base_class, existing_array, is_shadowed
-from ..tracer import HANDLERS, ArrayTracer, Tracer, text_of
+from ..slots import changing, owners_of, require_original, save_contents, save_plain, save_tail
+from ..tracer import COPIED, HANDLERS, ArrayTracer, Tracer, text_of
 from ..values import TRACERS, is_traced, tracers_in, values_of
 from .calls import bound, invoke, is_python
 from .elementwise import has_own_arithmetic
 from .items import note_key
 from .operands import ATOMS, CONTAINERS, Scan, Search, use
+from .purity import noting_birth
 
 Binary = Callable[[Any, Any], object]
 
@@ -54,13 +58,19 @@ def _define(name: str, in_place: bool = False) -> None:
     compute = _native("i" * in_place + name)
 
     def operate(a: Any, b: Any) -> object:
+        if in_place and type(a) is ArrayTracer and a.recording.loose:
+            require_floats(a.recording, a)
         if (type(a) in SCALARS and type(b) in SCALARS) or (recording := CURRENT.get()) is None:
             return compute(a, b)
         given, b = a, use(recording, b)
+        if in_place and issubclass(type(a), np.ndarray):
+            save_plain(recording, a)
         if not (in_place and type(a) in CONTAINERS):  # `items += more` does not read the list
             a = use(recording, a)
         if _is_numeric(a) and _is_numeric(b):
             found = compute(a, b)
+            if type(found) is np.ndarray and not in_place and recording.journal.regions:
+                recording.journal.born(found)
         else:
             found = _with_objects(recording, name, in_place, a, b)
         # An array that is updated stays the same object, whether or not it now has a shadow.
@@ -89,6 +99,8 @@ def _attempts(recording: Recording, name: str, a: object, b: object) -> list[tup
 def _with_objects(recording: Recording, name: str, in_place: bool, a: object, b: object) -> object:
     """Apply an operator to operands that are more than numbers and plain arrays."""
     member, compute = recording.accesses.member, _native("i" * in_place + name)
+    if label := next(([value] for value in (a, b) if type(value) is Label), None):
+        return label[0].unroll() if in_place and type(a) not in ATOMS else mapped(getattr(HOOKS, name), a, b)
     if type(a) is str and name == "mod":
         b = Scan(recording)(b)
         tracers = list(tracers_in(b))
@@ -113,7 +125,7 @@ def _with_objects(recording: Recording, name: str, in_place: bool, a: object, b:
         if found is not NotImplemented:
             return found
     if name in ("eq", "ne"):
-        return (a is b) == (name == "eq")
+        return _is(a, b) == (name == "eq")
     return _natively(recording, compute, a, b, in_place)
 
 
@@ -125,17 +137,22 @@ def _is_unread(operand: object, compute: Binary) -> bool:
 
 
 def _natively(recording: Recording, compute: Binary, a: object, b: object, in_place: bool) -> object:
-    if in_place and isinstance(a, CONTAINERS):
+    if in_place and isinstance(a, CONTAINERS) and not isinstance(a, tuple | frozenset):
+        (save_tail if compute is operator.iadd else save_contents)(recording, a)
         recording.accesses.changed.add(id(a))
         b = HOOKS.iterable(b) if isinstance(a, list) and compute is operator.iadd else b
-    elif compute is not operator.add and not (_is_unread(a, compute) and _is_unread(b, compute)):
-        found = Search(recording, (a, b))
+    elif _is_unread(a, compute) and _is_unread(b, compute):
+        _require_distinct(recording, a, b)
+    elif compute is not operator.add:
+        (found := Search(recording, (a, b))).require_originals()
         are_builtin = all(isinstance(v, CONTAINERS) or _is_unread(v, compute) for v in (a, b))
         if not are_builtin:
+            if in_place and type(a) not in ATOMS and changing(recording, a):
+                recording.irreversible(f"changes a {type(a).__name__} in place")
             found.hand_over()
         elif found.has_shadow:
             found.hand_to_container()
-    return compute(a, b)
+    return noting_birth(recording, partial(compute, a, b)) if recording.journal.regions else compute(a, b)
 
 
 def _defers_to(other: object, name: str, own: object) -> bool:
@@ -198,7 +215,7 @@ def _define_unary(name: str) -> None:
         if type(a) in SCALARS or (recording := CURRENT.get()) is None:
             return compute(a)
         method = ABSENT if type(a) is np.ndarray else recording.accesses.member(type(a), f"__{name}__")
-        return compute(use(recording, a)) if method is ABSENT else invoke(bound(method, a))
+        return HOOKS.made(compute(use(recording, a))) if method is ABSENT else invoke(bound(method, a))
 
     setattr(HOOKS, name, operate)
 
@@ -212,17 +229,41 @@ for _name in _UNARY:
     _define_unary(_name)
 
 
-def _is(a: object, b: object) -> bool:
+def _require_distinct(recording: Recording, a: object, b: object) -> None:
+    """Have the branch or the loop guarded that may or may not have made two objects one."""
+    if type(a) is type(b):
+        if id(a) in recording.journal.tuples or id(b) in recording.journal.tuples:
+            recording.restart(None, COPIED)
+        require_original(recording, (a, b) if not isinstance(a, tuple) else None)
+    if type(a) in (np.ndarray, ArrayTracer) and type(b) in (np.ndarray, ArrayTracer):
+        others = owners_of(recording, b)[:1]
+        memory = next(iter(owners_of(recording, a)))
+        if any(twin is others[0] for twin in owners_of(recording, a)[1:]) and memory is not others[0]:
+            recording.restart(None, COPIED)
+
+
+def _is(a: object, b: object) -> object:
+    if Label in (type(a), type(b)):
+        return mapped(_is, a, b)
+    if a is not b and (recording := CURRENT.get()) and recording.has_flow:
+        _require_distinct(recording, a, b)
     for own, other in (a, b), (b, a):
         if type(own) is ArrayTracer and type(other) is np.ndarray:
             return existing_array(own) is other
         if type(own) is Tracer and type(other) in (bool, np.bool_):
+            require_one_answer(own.recording, own, lambda kind: kind is type(other))  # noqa: B023
             return type(own.value) is type(other) and bool(own) == other
     return a is b
 
 
-def _in(value: Any, holder: Any) -> bool:
-    if (recording := CURRENT.get()) is None or type(holder) in (str, range):
+def _in(value: Any, holder: Any) -> object:
+    if Label in (type(value), type(holder)):
+        return mapped(_in, value, holder)
+    recording = CURRENT.get()
+    is_followed = recording and type(value) is Tracer and recording.is_called_by_user()
+    if is_followed and (found := HANDLERS["is_among"](recording, value, holder)) is not None:
+        return found
+    if recording is None or type(holder) in (str, range):
         return value in holder
     if type(holder) is dict:
         note_key(recording, holder, value)
@@ -238,7 +279,12 @@ def _in(value: Any, holder: Any) -> bool:
 
 
 vars(HOOKS).update(
-    {"is": _is, "is_not": lambda a, b: not _is(a, b), "in": _in, "not_in": lambda a, b: not _in(a, b)}
+    {
+        "is": _is,
+        "is_not": lambda a, b: HOOKS.negation(_is(a, b)),
+        "in": _in,
+        "not_in": lambda a, b: HOOKS.negation(_in(a, b)),
+    }
 )
 
 
@@ -268,12 +314,22 @@ def used(value: object) -> object:
     return use(recording, value)
 
 
+def _subject(tracer: Tracer) -> object:
+    """Patterns look at the type of a number, and compare with `True` and `False` by identity."""
+    require_one_answer(tracer.recording, tracer, lambda kind: kind)
+    return bool(tracer) if type(tracer.value) is bool else tracer
+
+
 @hook
 def matched(value: object, names: Sequence[str] | None = None) -> object:
     """Return the subject of a `match`, whose patterns read it, and these attributes, without the hooks."""
+    if type(value) is tuple and Tracer in map(type, value):
+        value = tuple([_subject(item) if type(item) is Tracer else item for item in value])
     if type(value) in _NUMERIC or type(value) is str or (recording := CURRENT.get()) is None:
-        return used(value)
+        return _subject(value) if type(value) is Tracer else used(value)
     found = Search(recording, [value])
+    if any(_subject(tracer) is not tracer for tracer in found.tracers) and recording.has_flow:
+        recording.restart(None, "matches an object that holds a traced flag")
     if found.has_shadow and any(_computes(type(part), names) for part in found.objects):
         found.hand_over()
     else:

@@ -17,7 +17,9 @@ import numpy as np
 
 from ..accesses import ABSENT
 from ..instrument import HOOKS, instrumented_code
+from ..python_numbers import require_one_answer
 from ..recording import Recording
+from ..slots import require_original
 from ..tracer import HANDLERS, Tracer
 from ..values import TRACERS, is_traced
 from .attributes import assign, attribute
@@ -65,9 +67,7 @@ def _replaces(*functions: object) -> Callable[[F], F]:
 
 # These look at their caller's frame, or at no more than types.
 _routes(super, locals, dir, breakpoint, sys._getframe, builtins.__build_class__)(as_it_is)
-_routes(
-    isinstance, issubclass, callable, id, range, slice, object, property, staticmethod, classmethod, partial
-)(as_it_is)
+_routes(issubclass, callable, range, slice, object, property, staticmethod, classmethod, partial)(as_it_is)
 _routes(memoryview, bytes, bytearray, open)(compiled)
 _routes(complex)(unfollowed)
 
@@ -76,13 +76,15 @@ def _carried(recording: Recording, function: Function, args: Args, options: Opti
     """Route a call of a built-in function that holds its arguments, or goes through them."""
     owner = function if isinstance(function, type) else getattr(function, "__self__", None)
     name = getattr(function, "__name__", "")
+    if recording.journal.entangled and any(owner is kind for kind in (set, frozenset)):
+        Search(recording, args).require_originals()
     if args and id(function) in _CALL_FIRST:
         args = callee(args[0]), *map(iterable, args[1:])
     elif args and function is itertools.groupby:
         key = args[1] if len(args) > 1 else options.get("key")
         args, options = (iterable(args[0]),), {"key": callee(key)}
     elif args and getattr(function, "__module__", None) in ("_heapq", "_bisect"):
-        if type(args[0]) is list:
+        if type(args[0]) is list and not name.startswith("bisect"):
             recording.accesses.changed.add(id(args[0]))
         args = tuple([use(recording, a) for a in args])
         Search(recording, args).hand_to_container()
@@ -121,8 +123,22 @@ HANDLERS["carried"] = _carried
 @_routes(type)
 def _type(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
     if len(args) == 1 and type(args[0]) in TRACERS:
+        require_one_answer(recording, args[0], lambda kind: kind)
         return partial(type, cast(Tracer, args[0]).value)
     return partial(type, *args, **options)
+
+
+@_routes(id)
+def _id(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
+    require_original(recording, args)
+    return partial(function, *args, **options)
+
+
+@_routes(isinstance)
+def _isinstance(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
+    if len(args) == 2:
+        require_one_answer(recording, args[0], lambda kind: function(kind(), args[1]))
+    return partial(function, *args, **options)
 
 
 @_replaces(getattr)
@@ -138,6 +154,7 @@ def _getattr(holder: object, name: str, default: object = ABSENT, /) -> object:
 @_replaces(hasattr)
 def _hasattr(holder: object, name: str, /) -> bool:
     if is_traced(holder):
+        require_one_answer(cast(Tracer, holder).recording, holder, lambda kind: hasattr(kind, name))
         return hasattr(cast(Tracer, holder).value, name)
     return hasattr(holder, name) if type(holder) is np.ndarray else _getattr(holder, name, HOOKS) is not HOOKS
 
@@ -148,6 +165,7 @@ _replaces(delattr)(lambda holder, name: HOOKS.attributes(holder).__delitem__(nam
 
 @_routes(vars)
 def _vars(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
+    require_original(recording, args)
     return partial(vars, *args) if args else recording.caller().f_locals.copy
 
 
@@ -242,6 +260,8 @@ _replaces(operator.not_)(lambda value: not truth(value))
 _replaces(operator.getitem)(HOOKS.item)
 _replaces(operator.setitem)(lambda holder, key, value: HOOKS.items(holder).__setitem__(key, value))
 _replaces(operator.contains)(lambda holder, value: vars(HOOKS)["in"](value, holder))
+_replaces(operator.is_)(vars(HOOKS)["is"])
+_replaces(operator.is_not)(HOOKS.is_not)
 _replaces(operator.call)(invoke)
 _replaces(pow)(lambda base, exp, mod=None: HOOKS.pow(base, exp) if mod is None else pow(base, exp, mod))
 for _name, _hook in vars(HOOKS).items():

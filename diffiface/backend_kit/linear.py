@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from diffiface.ir.core import Node, Program, placeholder
-from diffiface.ir.transforms import directions
-from diffiface.ir.transforms.simplify import simplify
-from diffiface.protocol import Function, Run
+from ..ir.core import Node, Program, placeholder
+from ..ir.transforms import directions
+from ..protocol import Run
 
 _BLOCK = 16  # directions at a time, where there are so many
 
@@ -38,13 +37,13 @@ class _Product:
         return parts[0] if len(parts) == 1 else [np.concatenate(results) for results in zip(*parts)]
 
 
-def linearized(function: Function, of_gradient: bool, finish: Callable[[Program], Run]) -> Run:
-    assert function.program is not None
-    program = simplify(function.program)
+def linearized(
+    program: Program, n_x: int, n_y: int, of_gradient: bool, finish: Callable[[Program], Run]
+) -> Run:
     n = len(program.inputs)
     sides: list[tuple[Sequence[Node], Sequence[Node]]] = []
     for name in ["hvp"] if of_gradient else ["jvp", "vjp"]:
-        derived, count = directions.product(program, name, function.n_x, function.n_y)
+        derived, count = directions.product(program, name, n_x, n_y)
         sides.append((derived.inputs[n:], derived.outputs[:count]))
     kept = list(dict.fromkeys(node for seeds, ys in sides for node in directions.shared_work(ys, seeds)))
     given = {node: placeholder(node.shape, node.dtype) for node in kept}

@@ -1,0 +1,76 @@
+"""Every operator as a program of its own, derived by the core's rules, for a backend that only runs those."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from numbers import Real
+
+from ..errors import BackendError
+from ..ir import derivatives
+from ..ir.core import Program
+from ..ir.transforms import directions
+from ..ir.transforms.checkpointing import DEFAULT_BUDGET, checkpointed
+from ..ir.transforms.simplify import simplify
+from ..protocol import Backend, Function, Product, Run
+from .linear import linearized
+
+Derive = Callable[..., Program]
+
+
+def require_budget(memory: float | None) -> None:
+    if memory is not None and (isinstance(memory, bool) or not isinstance(memory, Real) or not memory > 0):
+        raise BackendError(f"memory is {memory!r}, but it must be a positive number of bytes, such as 2**28.")
+
+
+class DerivingBackend(Backend):
+    """A subclass supplies `compiled`."""
+
+    #: The bytes that reverse mode may store for loops, if not the default.
+    memory: float | None = None
+
+    def compiled(self, program: Program, reused: bool) -> Run:
+        """Return what computes the outputs of a program from its inputs."""
+        raise NotImplementedError
+
+    def within_budget(self, program: Program) -> Program:
+        return checkpointed(program, self.memory or DEFAULT_BUDGET)
+
+    def derived(self, function: Function, derive: Derive, *options: Hashable) -> Run:
+        assert function.program is not None
+        return self.compiled(
+            derive(self.within_budget(simplify(function.program)), *options), function.reused
+        )
+
+    def value(self, function: Function) -> Run:
+        return self.derived(function, _itself)
+
+    def gradient(self, function: Function) -> Run:
+        return self.derived(function, derivatives.gradient, function.n_x)
+
+    def vjp(self, function: Function) -> Run:
+        return self.derived(function, derivatives.vjp, function.n_x, function.n_y)
+
+    def jvp(self, function: Function) -> Run:
+        return self.derived(function, derivatives.jvp, function.n_x, function.n_y)
+
+    def hvp(self, function: Function) -> Run:
+        return self.derived(function, derivatives.hvp, function.n_x)
+
+    def second(self, function: Function) -> Run:
+        return self.derived(function, derivatives.second, function.n_y)
+
+    def block(self, function: Function, product: Product, count: int, as_columns: bool) -> Run:
+        return self.derived(
+            function, directions.block, product, function.n_x, function.n_y, count, as_columns
+        )
+
+    def linearize(self, function: Function, of_gradient: bool) -> Run:
+        assert function.program is not None
+        program = self.within_budget(simplify(function.program))
+        finish = functools.partial(self.compiled, reused=function.reused)
+        return linearized(program, function.n_x, function.n_y, of_gradient, finish)
+
+
+def _itself(program: Program) -> Program:
+    return program
