@@ -78,6 +78,11 @@ CASES = [
     ),
     case([np.cross, np.linalg.cross], crosses, (2, 3), (3,)),
     case([np.vecdot, np.linalg.vecdot, *NEWER], vector_products, (2, 2, 3), (3,)),
-    case(np.linalg.multi_dot, lambda a, v: np.linalg.multi_dot([v, a.T, a, np.eye(3), v]), (2, 3), (3,)),
+    case(
+        np.linalg.multi_dot,
+        lambda a, v: np.linalg.multi_dot([v, a.T, a, np.eye(3, dtype=v.dtype), v]),
+        (2, 3),
+        (3,),
+    ),
     case(np.linalg.multi_dot, lambda a: np.linalg.multi_dot([a, a.T, a, a.T]), (2, 3)),
 ]
