@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.metadata import version
 
@@ -16,6 +17,11 @@ if "jax" not in optional.ABSENT and version("jax").startswith("0.10."):
 pytest.register_assert_rewrite("checker")
 
 import checker  # noqa: E402
+
+
+def pytest_collection_finish():
+    """Spare each garbage collection the libraries and the thousands of tests, which are never freed."""
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -42,6 +42,8 @@ di.prepare(loss, model, backend=3)  # type: ignore[arg-type]
 
 def test_the_gradient_of_a_dataclass_is_that_dataclass(tmp_path):
     (tmp_path / "user.py").write_text(USER)
+    # No public type comes from torch, which takes mypy longer to read than all the rest.
+    (tmp_path / "mypy.ini").write_text("[mypy]\n[mypy-torch.*]\nfollow_imports = skip\n")
     command = [sys.executable, "-m", "mypy", "--strict", "user.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -169,7 +169,7 @@ def test_a_step_for_another_library(name, library, outer):
     def using(step):
         def f(x):
             for _ in range(2):
-                x, total = step(x, DATA, 2)
+                x, total = step(x, DATA[:2], 2)
             return x * total
 
         return f
@@ -177,7 +177,9 @@ def test_a_step_for_another_library(name, library, outer):
     def step(xp):
         return lambda a, data, power: (xp.sin(a * data), xp.sum(a**power))
 
-    agrees(using(di.differentiate_with(step(library), name)), outer, plain=using(step(np)))
+    f, plain = weighted(using(di.differentiate_with(step(library), name))), weighted(using(step(np)))
+    prep = di.prepare(f, FIRST[:2], backend=outer)  # 'finite' calls the step often for each entry
+    assert_right(prep.value_and_gradient, plain, SECOND[:2])
 
 
 def test_plain_calls():
