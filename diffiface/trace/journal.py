@@ -117,6 +117,8 @@ class Journal:
     def __init__(self) -> None:
         #: Those that are open and not spoilt, outermost first.
         self.regions: list[Region] = []
+        #: The outermost region that is not real, for as long as its changes are in place, open or not.
+        self.tried: Region | None = None
         self.clock = 0
         #: By their `id`, the objects that were made in a region, with the time.
         self.births: dict[int, tuple[object, int]] = {}
@@ -167,6 +169,12 @@ class Journal:
             if birth >= region.clock or slot.identity in region.saved:
                 return
             region.saved[slot.identity] = saved = saved or Saved(slot, slot.get())
+
+    def undo(self, region: Region) -> None:
+        for slot, state in reversed(region.saved.values()):
+            slot.undo(state)
+        if region is self.tried:
+            self.tried = None
 
     def abandon(self, failure: Abandon) -> NoReturn:
         self.regions[-1].failure = self.regions[-1].failure or failure

@@ -325,9 +325,8 @@ def _finish_flow(recording: Recording) -> None:
 
 
 def _end(recording: Recording) -> None:
-    for region in reversed(recording.journal.regions):  # an interrupt has left them open
-        for slot, state in reversed(region.saved.values()) if not region.is_real else ():
-            slot.undo(state)
+    if recording.journal.tried:  # a restart or an interrupt has come before it was undone
+        recording.journal.undo(recording.journal.tried)
     if not recording.journal.is_taken:
         unmute()
     restore_originals(recording)

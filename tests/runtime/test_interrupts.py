@@ -147,6 +147,24 @@ def test_preparing(f, counts, monkeypatch):
     sweep(lambda: di.prepare(f, X), lambda: assert_allclose(di.gradient(f, X), GRADIENTS[f](X)), counts)
 
 
+def test_an_arm_that_is_not_taken_leaves_nothing_behind():
+    log, settings, work = [], {"gain": 1.0}, np.zeros(2)
+
+    def f(x):
+        if x[0] > 1:
+            log.append("high")
+            settings["gain"], work[0] = 2.0, 1.0
+        return np.sum(x**2)
+
+    def check():
+        assert (log, settings, list(work)) == ([], {"gain": 1.0}, [0, 0])
+
+    def is_merging(frame):
+        return frame.f_code.co_filename.endswith(("fork.py", "merging.py", "stretch.py"))
+
+    sweep(lambda: di.gradient(f, X), check, is_merging, 10 * MOMENTS)
+
+
 def test_numpy_cannot_lose_an_interrupt_in_a_conversion():
     def f(x):
         return converting(x) + DATA[: np.argmax(x)].sum()

@@ -43,6 +43,8 @@ class Stretch:
         self._values = len(recording.values), recording.room
         self._finals: list[Saved] = []
         premises = [*recording.premises, recording.guards, [condition]] if condition else [[]]
+        self._is_first_tried = journal.is_real and not is_real
+        self._note_tried()
         journal.regions.append(self.region)
         recording.guards, recording.premises = self.guards, premises
         # What the plain call would not compute warns of nothing.
@@ -51,6 +53,10 @@ class Stretch:
             hush_numpy()
         if not self.region.is_taken:
             mute()
+
+    def _note_tried(self) -> None:
+        if self._is_first_tried:
+            self.recording.journal.tried = self.region
 
     def close(self, error: BaseException | None = None) -> Abandon | None:
         """End the run, and return why it cannot be used, if so. `error` is what has ended it."""
@@ -85,10 +91,10 @@ class Stretch:
         return Abandon(f"cannot be guarded, since {unguarded}") if unguarded else None
 
     def undo(self) -> None:
-        for slot, state in reversed(self.region.saved.values()):
-            slot.undo(state)
+        self.recording.journal.undo(self.region)
 
     def redo(self) -> None:
+        self._note_tried()
         for (slot, state), before in zip(self._finals, self.region.saved.values()):
             if state is not before.state:
                 slot.put(state)

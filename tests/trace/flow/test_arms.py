@@ -52,6 +52,23 @@ def test_an_arm_that_is_not_taken_has_no_effect(tmp_path, capsys, caplog):
     assert not (any(tmp_path.iterdir()) or capsys.readouterr().out or caplog.records)
 
 
+def test_an_arm_that_is_not_taken_is_undone_when_merging_restarts_the_recording():
+    log = []
+
+    def f(x):
+        a, b = 2 * x, np.zeros(2)
+        if x[0] > 1:
+            for _ in range(41):
+                a, b = b, a
+            b[0] -= x[1]
+            log.append("swapped")
+        return a @ a + b[0]
+
+    prep = di.prepare(f, np.array([0.5, 0.5]))
+    assert not log
+    assert_allclose(prep.gradient(np.array([2.0, 3.0])), [2, -1])
+
+
 def test_an_effect_comes_when_its_arm_is_taken(capsys):
     def f(x):
         if x[0] > 1:
