@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 
 from checker import case, data, ints
@@ -5,6 +7,12 @@ from checker import case, data, ints
 PAIRS = [((3,), (3,)), ((2, 3), (3,)), ((3,), (3, 2)), ((2, 3), (3, 4)), ((2, 2, 3), (3,))]
 PAIRS += [((3,), (2, 3, 2)), ((2, 2, 3), (3, 2)), ((2, 3), (2, 3, 2)), ((2, 1, 2, 3), (3, 3, 1))]
 PAIRS += [((2, 0), (0, 3))]
+
+
+def dot(a, b):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "numpy.dot received arrays")  # since NumPy 2.6
+        return np.dot(a, b)
 
 
 def einsums(*subscripts):
@@ -43,7 +51,8 @@ def vector_products(a, v):
 
 
 CASES = [
-    *[case(f, a, b) for f in (np.matmul, np.dot) for a, b in PAIRS],
+    *[case(np.matmul, a, b) for a, b in PAIRS],
+    *[case(np.dot, dot, a, b) for a, b in PAIRS],
     case(np.matmul, lambda a: (a @ a.T @ a, a.T @ a, a[0] @ a[1]), (2, 3)),
     case(np.matmul, lambda x: (np.arange(6.0).reshape(2, 3) @ x, x @ np.eye(3), [1, 2, 3] @ x), (3,)),
     case(np.matmul, lambda a, x, k: (a @ x, k @ x), data((9, 4)), (4,), ints((2, 4))),

@@ -1,9 +1,18 @@
+import warnings
+
 import numpy as np
 
 from checker import case, ints
 
 V, M, T = (5,), (2, 3), (2, 3, 4)
 INDICES = [np.diag_indices_from, np.tril_indices_from, np.triu_indices_from]
+
+
+def appends(a):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "np.append converted Python numeric scalars")  # since NumPy 2.6
+        return np.append(a, 1.0), np.append(0, a), np.append(a, a[:1], axis=0)
+
 
 CASES = [
     case([np.shape, np.ndim, np.size], lambda x: x * np.shape(x)[1] * np.ndim(x) / np.size(x, 0), M),
@@ -45,7 +54,7 @@ CASES = [
     case(np.vstack, lambda a: (np.vstack([a, a[0], [1, 2, 3]]), np.vstack([a[0, 0], a[1, 1]])), M),
     case(np.dstack, lambda a: (np.dstack([a, a**2]), np.dstack([a[0], a[1]])), M),
     case(np.column_stack, lambda a: np.column_stack([a, a[:, 0], np.ones(2)]), M),
-    case(np.append, lambda a: (np.append(a, 1.0), np.append(0, a), np.append(a, a[:1], axis=0)), M),
+    case(np.append, appends, M),
     case(np.split, lambda x: (np.split(x, 2), np.split(x, [1, 3], -1), np.split(x, [3, 1, 9], 2)), T),
     case(np.array_split, lambda x: (np.array_split(x, 3), np.array_split(x, 7), np.array_split(x, [-2])), V),
     case(np.roll, lambda x: (np.roll(x, 1), np.roll(x, -4, 1), np.roll(x, (1, 2), (0, -1))), M),

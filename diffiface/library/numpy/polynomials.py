@@ -47,7 +47,7 @@ def poly(seq_of_zeros: Any) -> Any:
         zeros = real_eigvals(zeros)
     p = np.ones(1, zeros.dtype)
     for zero in zeros:
-        p = np.append(p, 0) - zero * np.append(0, p)
+        p = np.concatenate([p, [0]]) - zero * np.concatenate([[0], p])
     return p
 
 

@@ -59,7 +59,9 @@ def dot(a: Any, b: Any) -> Any:
 @implements(np.inner)
 def inner(a: Any, b: Any) -> Any:
     a, b = lift_all(a, b)
-    return np.dot(a, np.swapaxes(b, -1, -2) if a.ndim and b.ndim > 1 else b)
+    if a.ndim and b.ndim > 2:
+        return np.tensordot(a, b, (-1, -1))
+    return np.dot(a, b.T if a.ndim else b)
 
 
 @implements(np.vdot)

@@ -30,7 +30,7 @@ def _moved(target: str, skips_nan: bool, call: Call) -> object:
         probe.given[target] = np.zeros_like(values_of(probe.given[target]))
     picked = probe.run(target, positions)
     expected = call.run(target)
-    found = np.append(values.ravel(), fill)[np.nan_to_num(picked).astype(int) - 1]
+    found = np.concatenate([values.ravel(), np.ravel(fill)])[np.nan_to_num(picked).astype(int) - 1]
     found = np.where(picked == 0, expected, found) if np.any(picked == 0) else found
     if not target:
         return call.checked(found, expected)
