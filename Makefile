@@ -32,11 +32,13 @@ oldest:
 	.oldest/bin/pytest -n 2 $(ARGS)
 
 # On Linux, plain `torch` is a CUDA build of several GB. So it is left out unless pip's index has a CPU build.
+# SciPy's type stubs hold NumPy back for a while after each release of it, so NumPy is upgraded apart.
 newest:
 	python="$${NEWEST:-$$($(PYTHON) .ci/newest_python.py)}" && "$$python" -m venv --clear .newest
 	torch=torch; test "$$(uname)" != Linux || torch=$$(.newest/bin/python -m pip index versions torch 2>/dev/null \
 		| grep -oE '[0-9.]+\+cpu' | sed -n '1s/^/torch==/p'); \
 	.newest/bin/python -m pip install --quiet $$torch --editable '.[jax,autograd,dask,dev]'
+	.newest/bin/python -m pip install --quiet --upgrade --no-warn-conflicts numpy
 	.newest/bin/pytest -n 2 $(ARGS)
 
 windows arm:
