@@ -24,7 +24,7 @@ HOOKS = ModuleType("diffiface hooks")
 _COPY = "an instrumented copy"
 
 #: On a later Python, code without source runs as it is, and only NumPy's dispatch sees what it does.
-_LAST_KNOWN_BYTECODE = 3, 14
+_LAST_KNOWN_BYTECODE = 3, 15
 
 #: By the `id` of a code object, and by whether its control flow is rewritten too: its copy, or `None` if it
 #: runs as it is.

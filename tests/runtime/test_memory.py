@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import diffiface as di
 from agreement import guarded
-from diffiface_tape import host
+from diffiface_tape import host, on_numpy
 
 NAMES = ["tape", "jax", "torch", "autograd", "finite"]
 X = np.array([0.3, 0.7, 1.1])
@@ -39,6 +39,7 @@ def test_calls(name):
 
 @pytest.mark.filterwarnings("ignore:The function is recorded again and again")
 def test_calls_that_each_take_a_new_branch_or_setting():
+    on_numpy._plans.clear()  # it is emptied when full, so its size would depend on the tests before
     branching = di.prepare(lambda x: np.sum(x**2) * guarded(x[0]), X)
     with_setting = di.prepare(lambda x, text: np.sum(x**2) * len(text), X, "")
     assert growth(lambda k: (branching.gradient(X + k), with_setting.gradient(X, str(k))), 300) < 300

@@ -213,7 +213,7 @@ def types(x):
 
 @idiom
 def flags_and_memory(x):
-    y = np.require(x.reshape(2, 3).T, requirements="CW")
+    y = np.require(x.reshape(2, 3).T, requirements=["C", "W"])
     assert y.flags.c_contiguous and y.flags["WRITEABLE"] and y.strides == (16, 8)
     assert not np.shares_memory(y, x) and np.may_share_memory(y[1:], y) and y[1:].base is y
     assert np.asarray(y) is y and np.all(np.isfinite(y))
