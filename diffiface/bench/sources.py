@@ -8,6 +8,8 @@ import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -71,8 +73,10 @@ def _executed(file: Path) -> ModuleType:
         source = file.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
-    module = sys.modules["diffiface_scenarios"] = ModuleType("diffiface_scenarios")
-    module.__file__ = name = str(file.absolute())
+    name = str(file.absolute())
+    spec = ModuleSpec("diffiface_scenarios", SourceFileLoader("diffiface_scenarios", name))
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    module.__file__ = name
     if (folder := str(file.resolve().parent)) not in sys.path:
         sys.path.insert(0, folder)
     try:
