@@ -34,7 +34,8 @@ class Place(NamedTuple):
 
     @property
     def identity(self) -> Hashable:
-        return id(self.holder.owner if type(self.holder) in (Fields, Members) else self.holder), self.key
+        is_view = type(self.holder) in (Fields, HiddenSlots, Members)
+        return id(self.holder.owner if is_view else self.holder), self.key
 
     def get(self) -> object:
         """Return the value, or `ABSENT`. It runs no `__missing__`, and no `__getattr__`."""
@@ -75,6 +76,19 @@ class Fields:
                         return field.__set__(self.owner, value)
 
 
+class HiddenSlots:
+    """The slots of an object's base class, reached past the properties that hide them in a subclass."""
+
+    def __init__(self, owner: object, base: type) -> None:
+        self.owner, self.base = owner, base
+
+    def __getitem__(self, name: str) -> object:
+        return vars(self.base)[name].__get__(self.owner)
+
+    def __setitem__(self, name: str, value: object) -> None:
+        vars(self.base)[name].__set__(self.owner, value)
+
+
 class Members:
     """What a class defines, unbound. Unlike its `vars` this keeps it alive, and a dead class is emptied."""
 
@@ -92,12 +106,17 @@ def items_of(container: Collection[object]) -> list[tuple[object, object]]:
     return list(container.items() if isinstance(container, Mapping) else enumerate(container))
 
 
+def _slot(value: object, base: type, name: str) -> Place:
+    is_hidden = next(kind for kind in type(value).__mro__ if name in vars(kind)) is not base
+    return Place(HiddenSlots(value, base), name) if is_hidden else Place(value, name, False)
+
+
 def attributes_of(value: object) -> Iterator[Place]:
     """Yield the places of an object's own attributes, in its dict, its slots and its compiled fields."""
     own, kind = namespace_of(value), type(value)
     yield from [Place(own, name) for name in list(own)]
     slots = [
-        Place(value, name, False)
+        _slot(value, base, name)
         for base in kind.__mro__
         if "__slots__" in vars(base)
         for name, member in vars(base).items()

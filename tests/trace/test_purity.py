@@ -215,6 +215,21 @@ class Slotted:
     __slots__ = ("last",)
 
 
+class Hiding(Slotted):
+    """Its property hides the slot of its base."""
+
+    __slots__ = ("reads",)
+
+    @property
+    def last(self):
+        self.reads += 1
+        return [Slotted.last.__get__(self)]
+
+    @last.setter
+    def last(self, values):
+        Slotted.last.__set__(self, values[0])
+
+
 class Shared:
     last = None
 
@@ -265,6 +280,20 @@ def test_stored_values_are_plain_afterwards(place, run):
         for value in read():
             assert type(value) is type(part(x)) and not np.shares_memory(value, x)
             assert_array_equal(value, part(x))
+
+
+def test_a_slot_behind_a_property_is_made_plain_without_running_the_property():
+    hiding = Hiding()
+    hiding.reads, log = 0, []
+
+    def f(x):
+        hiding.last = [x @ x]
+        log.append(hiding)
+        return np.sum(x)
+
+    di.gradient(f, X)
+    assert hiding.reads == 0
+    assert type(hiding.last[0]) is np.float64 and hiding.last == [X @ X]
 
 
 def test_a_value_that_is_stored_deep_among_many_objects():
