@@ -39,6 +39,11 @@ def note_write(flags: Flags, key: Hashable, updates: bool = False) -> None:
     flags[key] = before | WRITTEN | (CARRIED if is_carried else 0)
 
 
+def member_of(kind: type, name: str) -> object:
+    """Return what a class defines or inherits under a name, without binding it, or else `ABSENT`."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)
+
+
 class Accesses:
     """What one run of the function has touched."""
 
@@ -85,11 +90,11 @@ class Accesses:
         return self.items[id(namespace)]
 
     def member(self, kind: type, name: str) -> object:
-        """Return what a class defines or inherits under a name, without binding it, or else `ABSENT`."""
+        """Look a member up as `member_of` does, and log that."""
         try:
             return self.classes[id(kind)][1][name]
         except KeyError:
-            found = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), ABSENT)
+            found = member_of(kind, name)
             self.classes.setdefault(id(kind), (kind, {}))[1][name] = found
             return found
 

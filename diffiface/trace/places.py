@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .accesses import ABSENT
+from .accesses import ABSENT, member_of
 from .callers import Owner, namespace_of, owner_of_value
 from .values import TRACERS
 
@@ -106,17 +106,14 @@ def items_of(container: Collection[object]) -> list[tuple[object, object]]:
     return list(container.items() if isinstance(container, Mapping) else enumerate(container))
 
 
-def _slot(value: object, base: type, name: str) -> Place:
-    is_hidden = next(kind for kind in type(value).__mro__ if name in vars(kind)) is not base
-    return Place(HiddenSlots(value, base), name) if is_hidden else Place(value, name, False)
-
-
 def attributes_of(value: object) -> Iterator[Place]:
     """Yield the places of an object's own attributes, in its dict, its slots and its compiled fields."""
     own, kind = namespace_of(value), type(value)
     yield from [Place(own, name) for name in list(own)]
     slots = [
-        _slot(value, base, name)
+        Place(value, name, False)
+        if member_of(kind, name) is member
+        else Place(HiddenSlots(value, base), name)
         for base in kind.__mro__
         if "__slots__" in vars(base)
         for name, member in vars(base).items()

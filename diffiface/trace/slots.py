@@ -13,7 +13,7 @@ from typing import cast
 
 import numpy as np
 
-from .accesses import ABSENT, CARRIED, READ, WRITTEN, Flags, note_write
+from .accesses import ABSENT, CARRIED, READ, WRITTEN, Flags, member_of, note_write
 from .callers import namespace_of
 from .journal import Copied, Key, Slot
 from .memory import Memory, address_of
@@ -101,13 +101,8 @@ class ListItem(Variable):
 class Attribute(Variable):
     key: str
 
-    def _member(self) -> object:
-        return next(
-            (vars(base)[self.key] for base in type(self.holder).__mro__ if self.key in vars(base)), ABSENT
-        )
-
     def get(self) -> object:
-        if type(member := self._member()) is not MemberDescriptorType:
+        if type(member := member_of(type(self.holder), self.key)) is not MemberDescriptorType:
             return namespace_of(self.holder).get(self.key, ABSENT)
         try:
             return member.__get__(self.holder)
@@ -115,11 +110,11 @@ class Attribute(Variable):
             return ABSENT
 
     def value_of(self, state: object) -> object:
-        member = self._member()
+        member = member_of(type(self.holder), self.key)
         return member if state is ABSENT and not hasattr(type(member), "__get__") else state
 
     def store(self, value: object) -> None:
-        if type(member := self._member()) is not MemberDescriptorType:
+        if type(member := member_of(type(self.holder), self.key)) is not MemberDescriptorType:
             DictItem(namespace_of(self.holder), self.key, None).store(value)
         elif value is not ABSENT:
             member.__set__(self.holder, value)

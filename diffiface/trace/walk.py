@@ -22,7 +22,7 @@ from types import (
 
 import numpy as np
 
-from .accesses import ABSENT, READ, WRITTEN, Accesses
+from .accesses import ABSENT, READ, WRITTEN, Accesses, member_of
 from .callers import NATIVE, Namespace, Owner, namespace_of, owner_of, owner_of_value
 from .places import Members, Place, attributes_of, is_plain, items_of
 from .unlogged import Unlogged
@@ -247,7 +247,7 @@ class Walk(Visits):
         log = self.accesses.attributes.get(id(value), {})
         self.names.update(log)
         for key, flags in list(log.items()):
-            member = next((vars(base)[str(key)] for base in type(value).__mro__ if key in vars(base)), None)
+            member = member_of(type(value), str(key))
             if type(member) is MemberDescriptorType:
                 self._attribute(visit, Place(value, key, False), flags, owner)
             elif not (hasattr(type(member), "__set__") and hasattr(type(member), "__get__")):
