@@ -12,9 +12,10 @@ from types import CodeType, FunctionType, ModuleType
 from typing import TypeVar
 
 from .callers import Namespace
+from .expressions import OPERAND_MARK
 from .rewrite import CELL_MARK, PLACEHOLDER, rewrite
 from .source import COMPREHENSIONS, Source, find_source, is_class_body
-from .structure import OPERAND_MARK, PLAN_MARK, Plan, restructure
+from .structure import PLAN_MARK, Plan, restructure
 
 F = TypeVar("F", bound=Callable[..., object])
 
