@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextvars
-import functools
 import math
-import re
 import sys
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from types import CodeType, FrameType, MappingProxyType
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
@@ -24,8 +22,10 @@ from ..ir.primitives.reductions import all_
 from ..ir.ranges import Ranges
 from .accesses import Accesses
 from .callers import NUMPY, OURS, Owner, is_library
+from .conditions import DECIDES, MAY_RAISE, NEEDS_VALUE, Condition
 from .journal import Abandon, Journal, Key, Restart, Slot
 from .limit import too_long
+from .locations import describe
 from .memory import Memory, Shadow
 
 T = TypeVar("T")
@@ -42,17 +42,10 @@ WITHIN: contextvars.ContextVar[Recording | str | None] = contextvars.ContextVar(
 BROKEN: dict[str, str] = {}
 
 _OURS = OURS, NUMPY
-_PROMPTS = "<stdin", "<python-input", "<ipython-input", "<doctest"
-_INNER = re.compile(r"<|\b_(?!_)\w*$")  # the name of a nested or a private function
 _KEPT_BYTES = 2**30
 _FREE_CONSTANTS = 1000
 _OPERATION_BYTES = 300
 _MOST_COPIED = 2 * 10**7  # entries that reads and stores at traced indices may cost outside of loops
-_DECIDES = (
-    "decides on a traced value in a library, a generator, an `assert` or code whose source is not found"
-)
-_NEEDS_VALUE = "needs the value of a traced number or mask, as a shape, a key, a text or for compiled code"
-_MAY_RAISE = "raises or overflows at some points"
 _SMALL = 512  # entries up to which a constant is recognised by all of its bytes
 
 
@@ -78,31 +71,6 @@ class Unsupported(Exception):
 
 class Undefined(Unsupported):
     """Raised for a use that a definition leaves to the library's own Python, which is then followed."""
-
-
-class Condition(NamedTuple):
-    """What a guard is about, for reports."""
-
-    site: Site | None
-    outcome: Hashable
-    #: Why there has to be a guard. It continues a sentence about the line.
-    reason: str
-    #: The guard itself, and the conditions of the arms that it stands in.
-    holds: Node
-    path: tuple[Node, ...]
-
-    @property
-    def identity(self) -> Hashable:
-        return self.site and self.site.offset, self.outcome
-
-    @property
-    def is_for_error(self) -> bool:
-        """Whether it fails only where the plain call raises, or leaves the range of the numbers."""
-        return self.reason == _MAY_RAISE
-
-    def node(self) -> Node:
-        """Return what is true wherever the guard holds, or is not reached."""
-        return functools.reduce(lambda holds, taken: ~taken | holds, self.path, self.holds)
 
 
 class Loose(NamedTuple):
@@ -442,7 +410,7 @@ class Recording:
     # Guards
 
     def guard(
-        self, holds: Node, outcome: Hashable = None, reason: str = _MAY_RAISE, site: Site | None = None
+        self, holds: Node, outcome: Hashable = None, reason: str = MAY_RAISE, site: Site | None = None
     ) -> None:
         site = site or self.site()
         holds.site = holds.site or site
@@ -463,15 +431,15 @@ class Recording:
             return
         is_decision = node.dtype == BOOL and not node.shape
         if not (is_decision or self.journal.is_real or self._is_steady(node)):
-            self.abandon(_NEEDS_VALUE)
+            self.abandon(NEEDS_VALUE)
         self.pinned[node] = None
         if is_decision:
-            return self.guard(node if value else ~node, bool(value), reason or _DECIDES)
+            return self.guard(node if value else ~node, bool(value), reason or DECIDES)
         value = np.array(value, node.dtype)
         same = e.equal(node, constant(value))
         if (value != value).any():
             same = same | (e.not_equal(node, node) & constant(value != value))
-        self.guard(all_(same), value.tobytes(), reason or _NEEDS_VALUE)
+        self.guard(all_(same), value.tobytes(), reason or NEEDS_VALUE)
 
     def _is_steady(self, node: Node) -> bool:
         """Tell whether the value at hand may well be the one that a node has whenever its region runs."""
@@ -484,12 +452,12 @@ class Recording:
         """Guard which entries are finite (and, with `tiny`, not tiny), for an operation that may raise."""
         size, seen = e.absolute(node), np.abs(value)
         if self.journal.is_taken:
-            self.pin(size < math.inf, seen < math.inf, _MAY_RAISE)
+            self.pin(size < math.inf, seen < math.inf, MAY_RAISE)
         else:
             self.guard(all_(size < math.inf))
         if tiny:
             least = np.finfo(node.dtype).smallest_normal
-            self.pin(size < least, seen < least, _MAY_RAISE)
+            self.pin(size < least, seen < least, MAY_RAISE)
 
     def require_finite(self, node: Node, value: Any) -> None:
         """For a primitive that gives NaN where NumPy raises."""
@@ -514,35 +482,6 @@ class Recording:
 def hush_numpy() -> None:
     """Have NumPy ignore, in this context, the errors that it would only report."""
     np.seterr(**{kind: "ignore" for kind, how in np.geterr().items() if how != "raise"})  # type: ignore[arg-type]
-
-
-def describe(lines: Sequence[tuple[FrameType, int]]) -> str:
-    """Name the user's line, and the line inside a package that it led to. The stack comes innermost first."""
-    lines = [(frame, line) for frame, line in lines if not frame.f_code.co_filename.startswith(OURS)]
-    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in lines]
-    own = [k for k, (frame, _) in enumerate(lines) if _is_users(frame.f_code.co_filename)]
-    depth = own[0] if own else len(lines) - 1
-    if depth <= 0:
-        return places[0] if places else "The function"
-    # The callee is the outermost function that has a public name, and so not a decorator's wrapper.
-    inside = [frame for frame, _ in lines[:depth] if is_library(frame.f_code.co_filename)] or [lines[0][0]]
-    entry = ([frame for frame in inside if not _INNER.search(frame.f_code.co_qualname)] or inside)[-1]
-    return f"{places[depth]} calls {_public_name(entry)}, which at {places[0]}"
-
-
-def _public_name(frame: FrameType) -> str:
-    """Return the name of a running function, under the module that it or its class claims to be in."""
-    name, namespace = frame.f_code.co_qualname, frame.f_globals
-    module = getattr(namespace.get(name.partition(".")[0]), "__module__", None) or namespace.get(
-        "__name__", ""
-    )
-    return f"{str(module).partition('._')[0]}.{name}".lstrip(".")
-
-
-def _is_users(filename: str) -> bool:
-    """Tell whether the user could look a line up, which for text from `exec` they cannot."""
-    is_generated = filename.startswith("<") and not filename.startswith(_PROMPTS)
-    return not (is_library(filename) or is_generated)
 
 
 def _bits(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

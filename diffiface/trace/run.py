@@ -22,24 +22,16 @@ from ..ir.primitives import elementwise as e
 from ..ir.scan import SURVEYING, Loop
 from ..ir.transforms.trim import trim
 from .accesses import Accesses
+from .conditions import Condition
 from .dispatch import load_definitions
 from .inherited import note_kept, require_nothing_inherited, restore_originals
 from .journal import Key, Restart
 from .leftovers import Leftovers, knows_caches, refuse_cached_results
 from .limit import LIMIT, TooLong, most_iterations
+from .locations import describe
 from .muting import unmute
 from .native import introduce_to_jax, native_library
-from .recording import (
-    CURRENT,
-    WAY_OUT,
-    WITHIN,
-    Condition,
-    NativeCode,
-    Recording,
-    Unsupported,
-    describe,
-    hush_numpy,
-)
+from .recording import CURRENT, WAY_OUT, WITHIN, NativeCode, Recording, Unsupported, hush_numpy
 from .shadows import release, require_unchanged
 from .values import known_values, lift, trace
 from .walk import Walk

@@ -10,10 +10,11 @@ from collections.abc import Hashable
 
 from ...ir.core import BOOL, INT, Node, full, placeholder
 from ..accesses import ABSENT
+from ..conditions import Condition
 from ..journal import Abandon, Key, Restart, Slot
 from ..liveness import BREAK, CONTINUE, RETURN
 from ..memory import Memory
-from ..recording import Condition, Recording
+from ..recording import Recording
 from ..slots import Entries, ListItem, Tail, without_overlaps
 from ..structure import Plan
 from ..values import is_traced, lift, trace, values_of

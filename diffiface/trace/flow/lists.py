@@ -10,7 +10,8 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple, cast
 
 from ...ir.core import Node, Site, constant
-from ..recording import Condition, Recording
+from ..conditions import Condition
+from ..recording import Recording
 from ..slots import is_integer
 from ..tracer import Tracer
 from .forms import Part
