@@ -8,7 +8,14 @@ from ._util.moved import keep_old_names as _keep_old_names
 if TYPE_CHECKING:
     from .bench.scenario import Scenario
     from .custom.rules import custom_rule, differentiate_with, stop_gradient
-    from .errors import BackendError, DiffifaceError, InputError, PrepMismatchError, UntraceableError
+    from .errors import (
+        BackendError,
+        DerivativeWarning,
+        DiffifaceError,
+        InputError,
+        PrepMismatchError,
+        UntraceableError,
+    )
     from .operators import (
         derivative,
         gradient,
@@ -35,6 +42,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BackendError",
+    "DerivativeWarning",
     "DiffifaceError",
     "InputError",
     "Prep",

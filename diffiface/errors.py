@@ -1,4 +1,4 @@
-"""The errors that diffiface raises. Each message names the cause and a remedy."""
+"""The errors and the warning of diffiface. Each message names the cause and a remedy."""
 
 import sys
 import warnings
@@ -26,6 +26,10 @@ class UntraceableError(DiffifaceError):
 
 class BackendError(DiffifaceError):
     """The backend is unknown, is not installed, or cannot run this function."""
+
+
+class DerivativeWarning(RuntimeWarning):
+    """The function's own values contradict its derivative, and the right one could not be had."""
 
 
 def warn(message: str, category: type[Warning]) -> None:

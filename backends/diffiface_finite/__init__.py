@@ -11,7 +11,7 @@ import numpy as np
 
 from diffiface import protocol
 from diffiface._util.cleanup import isolated
-from diffiface.custom.anchor import Anchor
+from diffiface.runtime.anchor import Anchor
 from diffiface.errors import BackendError
 from diffiface.protocol import Function, Product, Run
 from diffiface.trees import foreign

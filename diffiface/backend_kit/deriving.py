@@ -9,6 +9,8 @@ from numbers import Real
 from ..errors import BackendError
 from ..ir import derivatives
 from ..ir.core import Program
+from ..ir.primitives.elementwise import logical_or, not_equal
+from ..ir.primitives.reductions import any_
 from ..ir.transforms import directions
 from ..ir.transforms.checkpointing import DEFAULT_BUDGET, checkpointed
 from ..ir.transforms.simplify import simplify
@@ -38,9 +40,10 @@ class DerivingBackend(Backend):
 
     def derived(self, function: Function, derive: Derive, *options: Hashable) -> Run:
         assert function.program is not None
-        return self.compiled(
-            derive(self.within_budget(simplify(function.program)), *options), function.reused
-        )
+        program = derive(self.within_budget(simplify(function.program)), *options)
+        if function.flags_nan:
+            program = _with_nan_flag(program, len(program.outputs) - len(function.program.outputs))
+        return self.compiled(program, function.reused)
 
     def value(self, function: Function) -> Run:
         return self.derived(function, _itself)
@@ -70,6 +73,14 @@ class DerivingBackend(Backend):
         program = self.within_budget(simplify(function.program))
         finish = functools.partial(self.compiled, reused=function.reused)
         return linearized(program, function.n_x, function.n_y, of_gradient, finish)
+
+
+def _with_nan_flag(program: Program, n_derivatives: int) -> Program:
+    """In the program the test joins the work that makes the derivatives, and so costs next to nothing."""
+    flags = [any_(not_equal(y, y)) for y in program.outputs[:n_derivatives]]
+    return Program(
+        program.inputs, (*program.outputs[:-1], functools.reduce(logical_or, flags), program.outputs[-1])
+    )
 
 
 def _itself(program: Program) -> Program:

@@ -13,11 +13,10 @@ from ..ir.core import BOOL, full
 from ..ir.primitives import elementwise
 from ..ir.primitives.external import external
 from ..protocol import Backend, NotNative
-from ..runtime import registry
+from ..runtime import anchor, registry
 from ..trace.recording import CURRENT
 from ..trace.values import apply, apply_several, is_traced, recording_of, values_of
 from ..trees import foreign
-from . import anchor
 from .closures import frozen
 from .delegated import Delegated
 from .step import Ruled, Step, numbers_in

@@ -13,13 +13,12 @@ from .._util.cleanup import isolated
 from ..errors import BackendError, InputError, UntraceableError
 from ..ir.primitives.external import Routine
 from ..prep import Prep
-from ..runtime import registry
+from ..runtime import anchor, registry
 from ..runtime.request import Request
 from ..runtime.verify import all_agree
 from ..trace import as_array, invoke
 from ..trace.values import is_traced
 from ..trees.tree import Branch, Setting, Tree, branch_of, flatten
-from . import anchor
 from .closures import frozen
 
 Values: TypeAlias = Sequence[Any]

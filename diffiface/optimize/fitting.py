@@ -19,7 +19,7 @@ from ..trees.tree import Branch, branch_of
 from .bounds import flat_bounds, flat_options
 from .equations import PER_ENTRY
 from .model import dense, jacobian_model
-from .numbers import as_array, as_numbers
+from .numbers import Vector, as_array, as_numbers
 from .variables import Variables
 
 
@@ -41,6 +41,19 @@ def _whole(f: Callable[..., Any], p: Any, xdata: Any) -> Any:
 
 def _weighted(f: Callable[..., Any], weight: float) -> Callable[..., Any]:
     return lambda *given: weight * np.asarray(f(*given), float)
+
+
+def _misfit(xdata: Any, ydata: Any, sigma: Any, y: Vector) -> Vector:
+    """Return the gradient of the sum of squares in the model's values, but for a factor."""
+    data, spread = np.ravel(ydata).astype(float), np.asarray(1.0 if sigma is None else sigma, float)
+    kept = np.ones(data.size, bool)
+    if y.size not in (1, data.size):  # SciPy has dropped the points with NaN
+        kept = ~np.isnan(data) & ~np.isnan(np.reshape(xdata, (-1, data.size))).any(0)
+    if spread.ndim == 2 and spread.size > 1:
+        found = np.linalg.solve(spread[np.ix_(kept, kept)], y - data[kept])
+    else:
+        found = (y - data[kept]) / np.broadcast_to(spread.ravel(), data.shape)[kept] ** 2
+    return np.asarray(found.sum(keepdims=True) if y.size == 1 else found)
 
 
 def _binds(f: Callable[..., Any], *parameters: None, **named: None) -> bool:
@@ -120,7 +133,7 @@ def curve_fit(
     if jac is None:
         kwargs.pop("jac_sparsity", None)
         kwargs.pop("col_deriv", None)
-        value = model.shared_value
+        value, model.residuals = model.shared_value, functools.partial(_misfit, xdata, ydata, sigma)
 
         def jac(xdata: Any, *p: float) -> Any:
             matrix = dense(model.derivative)(np.array(p), xdata)

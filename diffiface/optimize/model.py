@@ -18,11 +18,13 @@ from ..ir.core import FLOAT64
 from ..prep import Prep, prepare
 from ..protocol import Backend
 from ..reports.origin import origin
+from ..runtime.audit.findings import Verdict
 from ..sparse.given import IncompletePatternError
 from ..trace.callers import adapter
 from ..trees import foreign
 from ..trees.signature import signature_of
 from ..trees.tree import branch_of
+from .false_slopes import Box, difference, differences, off_the_kink
 from .numbers import Vector, as_float64, as_vector
 from .singular import Differences
 from .variables import Variables
@@ -38,6 +40,8 @@ _FILLED = (
 @adapter
 def _on_vector(f: Callable[..., Any], variables: Variables, scalar: bool, vector: Any, *args: Any) -> Any:
     y = f(variables.argument(vector), *args)
+    if isinstance(y, float):  # to ask a traced one for its shape would tie the recording to its exact type
+        return y
     if scalar and type(y) in (list, tuple) and len(y) == 1:
         (y,) = y
     shape = getattr(y, "shape", ())
@@ -63,6 +67,11 @@ class Model:
     _warns_of_differences = True
     #: Whether the pattern may leave out weak couplings, as SciPy allows. The whole one is then found.
     completes_pattern = False
+    #: From a y that is not scalar, the gradient in y of what the solver minimises. By default that is y.
+    residuals: Callable[[Vector], Vector] = staticmethod(np.asarray)
+    #: The value at the last point, if that may lie on a kink, and the count of points that met no hint.
+    _edge: Any = None
+    _calls = 0
 
     def __init__(
         self,
@@ -133,6 +142,7 @@ class Model:
     def evaluate(self, op: str, x: Vector, args: Args, *seed: Vector) -> tuple[Any, Any]:
         """The value and the derivative for a first derivative, and else `None` and the derivative."""
         prep, convert = self._preps.get(op) or self.prep(op, x, args), self.variables.converted
+        prep._findings.latest = None
         if op == "gradient":
             y, found = prep.value_and_gradient(convert(x), *args)
         elif op == "jacobian":
@@ -140,9 +150,58 @@ class Model:
         elif op == "value":
             return self._as_value(prep.value(convert(x), *args)), None
         else:
-            return None, as_float64(getattr(prep, op)(convert(x), *map(convert, seed), *args))
-        is_ready = type(found) is np.ndarray and found.dtype is FLOAT64
-        return self._as_value(y), found if is_ready else as_float64(found)
+            y, found = None, getattr(prep, op)(convert(x), *map(convert, seed), *args)
+        if type(found) is not np.ndarray or found.dtype is not FLOAT64:
+            found = as_float64(found)
+        y, findings = None if y is None else self._as_value(y), prep._findings
+        if op in findings.shortfalls:
+            found = self._differenced(op, x, args, findings.shortfalls[op].step, found, *seed)
+        elif op == self.first:
+            self._edge = y if self._may_be_on_an_edge(prep, found) else None
+        return y, found
+
+    def _box(self, x: Vector) -> Box:
+        lower, upper, start = np.full(x.size, -math.inf), np.full(x.size, math.inf), self.variables.x0
+        with suppress(InputError):  # SciPy has taken the bounds, so a form that we cannot read is no error
+            if self._bounds:
+                lower, upper = (limits := self._bounds()).lb, limits.ub
+        # An entry that passes close to zero keeps some of the size that it began with.
+        return Box(lower, upper, np.maximum(abs(x), 0.1 * np.where(start == 0, 1, abs(start))))
+
+    def _differenced(self, op: str, x: Vector, args: Args, step: float, like: Any, *seed: Vector) -> Any:
+        """Take a derivative by differences of the one below it, and return it in the form of `like`."""
+
+        def below(point: Vector) -> Any:
+            return (
+                self.evaluate("value", point, args)[0]
+                if op == self.first
+                else self.evaluate("gradient", point, args)[1]
+            )
+
+        step = step if op == self.first else step**0.75
+        with np.errstate(all="ignore"):
+            if seed:
+                return difference(below, x, seed[0], step, self._box(x))
+            matrix = differences(below, x, step, self._box(x))
+        matrix = (matrix + matrix.T) / 2 if op == "hessian" else matrix.reshape(like.shape)
+        return matrix if type(like) is np.ndarray else type(like)(matrix)
+
+    def _may_be_on_an_edge(self, prep: Prep[Any], found: Any) -> bool:
+        if finding := prep._findings.latest:
+            return finding.verdict is Verdict.EDGE
+        # Native code gives no hints, so a zero at the start has to serve as one.
+        self._calls += 1
+        is_native = self._calls <= 2 and any(spec.is_native for spec in prep._specializations)
+        return is_native and not abs(found).reshape(-1, found.shape[-1]).sum(0).all()
+
+    def _leaving_kinks(self, found: Any, x: Vector, args: Args) -> Any:
+        """Return the first derivative of the last evaluation, or one from beside x that leads downhill."""
+        y, step = self._edge, self.variables.eps**0.45
+        with np.errstate(all="ignore"):
+            weights = None if self.first == "gradient" else self.residuals(y)
+            return off_the_kink(
+                lambda point: self.evaluate(self.first, point, args)[1], found, weights, x, step, self._box(x)
+            )
 
     def value(self, x: Any, *args: Any) -> Any:
         """For a solver that seldom wants the derivative. Unless a backend is named, this is a plain call."""
@@ -234,7 +293,8 @@ class Model:
         self, found: Any, op: str, x: Vector, args: Args, direction: Vector | None = None, fills: bool = False
     ) -> Any:
         if _is_finite(found):
-            return found
+            is_on_an_edge = self._edge is not None and op == self.first and (fills or self._for_scipy)
+            return self._leaving_kinks(found, x, args) if is_on_an_edge else found
         filled = (fills or self._for_scipy) and self._fill(found, op, x, args, direction)
         if not self._reported and (self._warns_of_differences or not filled):
             self._reported = True
@@ -255,9 +315,7 @@ class Model:
                 self._fill(found, "gradient", point, args)
             return found
 
-        eps, upper = self.variables.eps, None
-        with suppress(InputError):  # SciPy has taken the bounds, so a form that we cannot read is no error
-            upper = self._bounds().ub if self._bounds else None
+        eps, upper = self.variables.eps, self._box(x).upper
         with np.errstate(all="ignore"):
             if op == self.first:
                 return Differences(lambda point: self.evaluate("value", point, args)[0], x, eps, upper).fill(

@@ -27,9 +27,8 @@ _FACTOR, _TRIES = 1000.0, 8
 class Differences:
     """Differences of the vector function `f` at `x`. `eps` is the relative error of its values."""
 
-    def __init__(self, f: Callable[[Vector], Any], x: Vector, eps: float, upper: Vector | None) -> None:
-        self.f, self.x, self.eps = f, x, eps
-        self.upper = np.full(x.size, math.inf) if upper is None else upper
+    def __init__(self, f: Callable[[Vector], Any], x: Vector, eps: float, upper: Vector) -> None:
+        self.f, self.x, self.eps, self.upper = f, x, eps, upper
         self.y = np.atleast_1d(f(x))
 
     def _at(self, point: Vector) -> Vector:

@@ -48,6 +48,8 @@ class Function:
     has_control_flow: bool = False
     #: Whether the program is a derivative already, of which only the value is wanted.
     derived: bool = False
+    #: Whether a `DerivingBackend` is to put a flag before the last result: whether a derivative holds NaN.
+    flags_nan: bool = False
 
     @property
     def x_forms(self) -> list[Form]:

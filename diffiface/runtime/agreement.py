@@ -8,7 +8,8 @@ import numpy as np
 
 from ..trees import foreign
 from .calls import Calls
-from .operations import any_seed
+from .operations import LAYOUTS, any_seed
+from .results import count, y_of
 
 
 def _numbers(result: Any) -> Any:
@@ -20,8 +21,12 @@ def _numbers(result: Any) -> Any:
 
 def answers(prep: Calls, x: Any, args: tuple[Any, ...]) -> list[Any]:
     """The derivatives and the values from every operator that was prepared, as arrays."""
-    found = [prep._run(op, x, args, None, any_seed(op))[1][:-1] for op in prep._operators]
-    return [_numbers(result) for results in found for result in results]
+    found = []
+    for op in prep._operators:
+        like_x, results, form = prep._run(op, x, args, None, any_seed(op))
+        sizes = {"x": count(like_x), "y": count(y_of(form, prep._request.has_aux)), "m": 1}
+        found += results[: sum(sizes[kind] for kind in LAYOUTS[op]) + count(form)]
+    return list(map(_numbers, found))
 
 
 def agree(these: list[Any], those: list[Any], digits: float) -> bool:

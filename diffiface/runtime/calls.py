@@ -11,6 +11,7 @@ from ..trace.recording import WITHIN, Nested, Recording
 from ..trees import foreign
 from ..trees.signature import Signature, name_of, signature_of
 from ..trees.tree import Tree
+from .audit.findings import Findings
 from .nesting import has_tracers, inline
 from .operations import LAYOUTS, OF_SCALARS, any_seed
 from .request import Effort, Request
@@ -35,6 +36,7 @@ class Calls:
         #: Whether it has been unpickled, and has not been prepared since.
         self._asleep = False
         self._reported: set[str] = set()
+        self._findings = Findings()
 
     def _prepare(self, x: Any, args: tuple[Any, ...]) -> None:
         within = WITHIN.get()
@@ -189,7 +191,7 @@ class Calls:
         if first and self._strict:
             first.require_same_form(signature)
         return (
-            Specialization(self._request, signature, self._returns),
+            Specialization(self._request, signature, self._returns, self._findings),
             leaves,
             "lazy" if first and not self._asleep else self._effort,
         )

@@ -18,7 +18,7 @@ from ..trace.recording import Recording
 from ..trace.values import holds_tracers, is_traced, lift, replace_tracers, trace
 from ..trees.signature import classify_x, is_number
 from ..trees.tree import Tree, branch_of, flatten
-from .operations import SEEDS, product_for, require_scalar_x
+from .operations import LINEAR_OPERATORS, SEEDS, product_for, require_scalar_x
 from .request import Request
 from .results import Returns, count, flatten_result, seeds_in, y_of
 
@@ -81,9 +81,7 @@ def inline(
     seed: Sequence[Any],
 ) -> tuple[Tree, list[Any], Tree]:
     """The form of a derivative like x, the results as tracers, and the form of the function's result."""
-    if operator in ("linearize", "hessian_operator") or (
-        request.sparse is not False and operator in ("jacobian", "hessian")
-    ):
+    if operator in LINEAR_OPERATORS or (request.sparse is not False and operator in ("jacobian", "hessian")):
         recording.refuse(
             "asks for a sparse matrix or a LinearOperator of traced values, and SciPy's objects cannot hold "
             "those",

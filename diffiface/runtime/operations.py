@@ -6,9 +6,10 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import InputError
 from ..ir.transforms.checkpointing import footprint
@@ -31,6 +32,7 @@ LAYOUTS = {
     "linearize": "m",
     "hessian_operator": "m",
 }
+LINEAR_OPERATORS = {"linearize", "hessian_operator"}
 OF_SCALARS = {"gradient", "hessian", "hvp", "hessian_operator"}
 #: For an operator that takes a seed after the inputs: its name, and what it is shaped like.
 SEEDS = {"jvp": ("v", "x"), "hvp": ("v", "x"), "vjp": ("w", "y")}
@@ -38,6 +40,12 @@ _ANY_SEED: Any = object()
 
 _CHUNK_BYTES = 2**28
 _NATIVE_ARRAYS = 16  # how many arrays the size of x and y a function that was not recorded is taken to make
+
+
+class FlatSeed(NamedTuple):
+    """A seed as one vector, in the order of `ravel`."""
+
+    entries: NDArray[np.float64]
 
 
 def any_seed(operator: str) -> list[Any]:
@@ -108,10 +116,12 @@ def _dense(backend: Backend, function: Function, operator: str, mode: str | None
 
     def run(*inputs: Any) -> Sequence[Any]:
         matrix = np.empty((rows, columns), dtype)
-        lines = matrix.T if as_columns else matrix
+        lines, has_nan = matrix.T if as_columns else matrix, False
         for start in starts:
             part, *rest = block(*inputs, colours, start)
             lines[start : start + count] = (part.T if as_columns else part)[: total - start]
+            if function.flags_nan:
+                rest[-2] = has_nan = has_nan or rest[-2]
             if function.program and not rest[-1]:
                 break  # the path does not hold
         return matrix, *rest
@@ -175,7 +185,7 @@ class Operation:
         if name == "derivative":
             jvp, one = backend.jvp(function), function.x_forms[0][1].type(1)
             return lambda *inputs: jvp(*inputs, one)
-        if name in ("linearize", "hessian_operator"):
+        if name in LINEAR_OPERATORS:
             return _operator(backend, function, name == "hessian_operator")
         if name not in ("jacobian", "hessian"):
             run: Run = getattr(backend, "second" if name == "second_derivative" else name)(function)
@@ -194,6 +204,8 @@ class Operation:
         def run(*values: Any) -> Sequence[Any]:
             if values[-1] is _ANY_SEED:
                 return product(*values[:-1], *[np.ones(shape, dtype)[()] for shape, dtype in forms])
+            if type(values[-1]) is FlatSeed:
+                return product(*values[:-1], *fallbacks.split(values[-1].entries, forms))
             return product(*values[:-1], *seeds_in(values[-1], tree, forms, name, like, native))
 
         return run

@@ -10,7 +10,10 @@ from ..protocol.stages import Stage
 from ..trace import NativeCode, Recorder, Trace, call
 from ..trees import foreign
 from ..trees.signature import Signature
+from .audit.caches import ColdRecorder
+from .audit.findings import Findings
 from .operations import Operation, any_seed, warm_up
+from .path import Path, Target
 from .request import Answer, Effort, Request, Started, converting, like_x, require_same_library
 from .results import Returns, count, flatten_result, y_of
 from .trace_cache import TraceCache
@@ -21,8 +24,8 @@ from .watch import Watch
 class RecordedFunction:
     """Records the function at one signature, and keeps a watch on what the recordings have read."""
 
-    def __init__(self, request: Request, signature: Signature, returns: Returns) -> None:
-        self.request, self.signature = request, signature
+    def __init__(self, request: Request, signature: Signature, returns: Returns, findings: Findings) -> None:
+        self.request, self.signature, self.findings = request, signature, findings
         #: The recording that the operators of one `prepare` share.
         self.trace: Trace | None = None
         self.watch = Watch()
@@ -39,7 +42,10 @@ class RecordedFunction:
             lambda out_tree: count(y_of(out_tree, has_aux)) if returns != "anything" else 0,
             request.limit,
         )
-        self.verify = Verifier(self.record, self.watch)
+        self.record_cold, self.verify = ColdRecorder(self.record), Verifier(self.record, self.watch)
+
+    def target(self, backend: Backend, operation: Operation) -> Target:
+        return Target(backend, operation, self.signature.n_x, self.request.has_aux)
 
     def start(
         self, backend: Backend, operation: Operation, leaves: list[Any], effort: Effort, seed: Sequence[Any]
@@ -47,9 +53,9 @@ class RecordedFunction:
         """Record the function if need be, and set an operator up."""
         require_same_library(self.signature, operation.name)
         leaves = list(map(foreign.to_numpy, leaves))
-        cache = TraceCache(self.verify, backend, operation, self.request.has_aux)
+        cache = TraceCache(self.target(backend, operation), self.record_cold, self.verify, self.findings)
         if (trace := self.trace) is None:
-            trace = self.verify(self.record(leaves), leaves, effort == "prepare")
+            trace = self.verify(self.record_cold(leaves), leaves, effort == "prepare")
         if effort == "prepare":
             self.trace = trace
             cache.compile(trace, leaves)
@@ -71,7 +77,7 @@ class RecordedFunction:
         self, backend: Backend, operation: Operation, trace: Trace, leaves: Sequence[Any]
     ) -> tuple[list[Stage], Callable[[], object] | None]:
         """Return how the backend runs a recording and, if it can time that, the call that does."""
-        cache = TraceCache(self.verify, backend, operation, self.request.has_aux)
-        function, y = cache.function(trace, leaves, True)
-        stages, run = backend._stages(function, lambda backend: operation.build(backend, function, y))
+        path = Path(self.target(backend, operation), trace, reused=True)
+        function = path.function(leaves)
+        stages, run = backend._stages(function, lambda backend: operation.build(backend, function, path.y))
         return stages, run and (lambda: warm_up(run(*leaves, *any_seed(operation.name))))

@@ -11,6 +11,8 @@ from ..ir.core import Node, Site
 DECIDES = "decides on a traced value in a library, a generator, an `assert` or code whose source is not found"
 NEEDS_VALUE = "needs the value of a traced number or mask, as a shape, a key, a text or for compiled code"
 MAY_RAISE = "raises or overflows at some points"
+ARM_RAISES = "has an arm that raises"
+UNGUARDED = "decides in a way that no guard can check"
 
 
 class Condition(NamedTuple):
@@ -32,6 +34,11 @@ class Condition(NamedTuple):
     def is_for_error(self) -> bool:
         """Whether it fails only where the plain call raises, or leaves the range of the numbers."""
         return self.reason == MAY_RAISE
+
+    @property
+    def only_raises(self) -> bool:
+        """Whether the function has no other result to give where it fails."""
+        return self.reason in (MAY_RAISE, ARM_RAISES)
 
     def node(self) -> Node:
         """Return what is true wherever the guard holds, or is not reached."""

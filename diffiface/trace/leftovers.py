@@ -30,6 +30,10 @@ _holders: deque[tuple[object, Hashable]] = deque()
 _MOST_HOLDERS = 32
 
 
+class CachedResultError(UntraceableError):
+    """The function has taken its result from a cache that an earlier recording filled."""
+
+
 class Workspace(NamedTuple):
     """A plain array that has held traced values, and that outlives the call."""
 
@@ -203,7 +207,7 @@ def refuse_cached_results(walk: Walk) -> None:
     }
     for key in only_read.keys() & _caches.keys():
         for result in _caches.get(key, set()) & only_read.keys():
-            raise UntraceableError(
+            raise CachedResultError(
                 f"The function reads {only_read[result].visit.name}, which it kept from a recording at this "
                 "point, so its derivative would be lost. Clear that cache first, or compute the value in "
                 "each call."

@@ -22,7 +22,7 @@ from ..ir.primitives.reductions import all_
 from ..ir.ranges import Ranges
 from .accesses import Accesses
 from .callers import NUMPY, OURS, Owner, is_library
-from .conditions import DECIDES, MAY_RAISE, NEEDS_VALUE, Condition
+from .conditions import DECIDES, MAY_RAISE, NEEDS_VALUE, UNGUARDED, Condition
 from .journal import Abandon, Journal, Key, Restart, Slot
 from .limit import too_long
 from .locations import describe
@@ -419,7 +419,9 @@ class Recording:
 
     def cannot_guard(self, what: str = "raises an exception that the function catches") -> None:
         """Note that no guard can tell where the function does what it does now."""
-        self.uncacheable = self.uncacheable or f"{self.site() or 'it'} {what}"
+        if not self.uncacheable:
+            self.uncacheable = f"{self.site() or 'it'} {what}"
+            self.conditions.append(Condition(self.site(), None, UNGUARDED, full((), True, BOOL), ()))
 
     def path(self) -> tuple[Node, ...]:
         """Return the conditions of the open arms, within the innermost loop that is being recorded."""

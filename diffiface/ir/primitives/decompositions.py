@@ -57,18 +57,18 @@ def _run(*args: Any) -> Any:
     return args[-1](*args[:-1])
 
 
-def _eye(x: Node) -> Node:
+def identity_mask(x: Node) -> Node:
     return repeated(x, np.eye(x.shape[-1], dtype=bool))
 
 
 def _gaps(values: Node) -> Node:
     """`values[j] - values[i]`, and one on the diagonal."""
     columns = by_column(values, values.shape[-1])
-    return where(_eye(columns), 1, _unless_lost(values, columns - swap_last(columns)))
+    return where(identity_mask(columns), 1, _unless_lost(values, columns - swap_last(columns)))
 
 
 def _over_gaps(x: Node, values: Node) -> Node:
-    return where(_eye(x), 0, x) / _gaps(values)
+    return where(identity_mask(x), 0, x) / _gaps(values)
 
 
 def _nan_where(undefined: Node, tangent: Node) -> Node:
@@ -90,7 +90,7 @@ def _eigh_rule(da: Node, w: Node, v: Node, *_: Any) -> list[Node]:
 def _pencil_rule(da: Node | None, db: Node | None, w: Node, v: Node, *_: Any) -> list[Node]:
     stiff, mass = (swap_last(v) @ symmetric(d) @ v if d else full(v.shape, 0, v.dtype) for d in (da, db))
     turned = stiff - mass * by_column(w, w.shape[-1])
-    return [diagonal(turned), v @ (_over_gaps(turned, w) - where(_eye(v), 0.5 * mass, 0))]
+    return [diagonal(turned), v @ (_over_gaps(turned, w) - where(identity_mask(v), 0.5 * mass, 0))]
 
 
 def _real_eig(a: Any, pairs: Routine, values: Routine | None) -> Any:
@@ -119,7 +119,7 @@ def _svd_rule(da: Node, u: Node, s: Node, vt: Node, a: Node, _: Routine) -> list
     (m, n), k, v = a.shape[-2:], s.shape[-1], swap_last(vt)
     turned = swap_last(u) @ da @ v
     sums = _unless_lost(s, by_column(s, k) + swap_last(by_column(s, k)))
-    eye = _eye(turned)
+    eye = identity_mask(turned)
     even = 0.5 * _over_gaps(turned + swap_last(turned), s)
     odd = 0.5 * where(eye, 0, turned - swap_last(turned)) / where(eye, 1, sums)
     du, dv = u @ (even + odd), v @ (even - odd)
@@ -133,7 +133,7 @@ def _svd_rule(da: Node, u: Node, s: Node, vt: Node, a: Node, _: Routine) -> list
 def _qr_rule(da: Node, q: Node, r: Node, a: Node) -> list[Node]:
     pivots = diagonal(r)
     lost = _unless_lost(pivots, by_column(pivots, r.shape[-1]))
-    r = where(_eye(r), lost, r)
+    r = where(identity_mask(r), lost, r)
     scaled = swap_last(triangular_solve(swap_last(r), swap_last(da), options=(True,)))
     turned = swap_last(q) @ scaled
     below = triangle(turned, True, -1)
@@ -167,7 +167,7 @@ def _lu(a: Any) -> Any:
 
 
 def _lu_rule(da: Node, both: Node, p: Node, a: Node) -> list[Node | None]:
-    lower, upper = where(_eye(both), 1, triangle(both, True)), triangle(both, False)
+    lower, upper = where(identity_mask(both), 1, triangle(both, True)), triangle(both, False)
     half = triangular_solve(lower, p @ da, options=(True,))
     x = swap_last(triangular_solve(swap_last(upper), swap_last(half), options=(True,)))
     return [lower @ triangle(x, True, -1) + triangle(x, False) @ upper, None]
@@ -193,7 +193,7 @@ def _product_before(x: Node) -> Node:
 def _cofactors_rule(da: Node, c: Node, a: Node) -> Node:
     """In the frames of the singular vectors, where no division is needed."""
     u, s, vt = items(svd(a, options=(THIN_SVD,)))
-    n, last, eye = s.shape[-1], a.ndim - 1, _eye(a)
+    n, last, eye = s.shape[-1], a.ndim - 1, identity_mask(a)
     rows = where(eye, 1, by_column(s, n))
     others = where(eye, 0, _product_before(rows) * flip(_product_before(flip(rows, last)), last))
     turned = swap_last(u) @ da @ swap_last(vt)

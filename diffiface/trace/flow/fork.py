@@ -13,6 +13,7 @@ import numpy as np
 from ...ir.core import BOOL, constant
 from ...ir.primitives import elementwise as e
 from ...ir.primitives.structure import reshape
+from ..conditions import ARM_RAISES
 from ..hooks.operands import use
 from ..hooks.operators import truth
 from ..instrument import hook
@@ -103,7 +104,7 @@ class Fork:
         if any(region.origin is self.origin and not region.is_taken for region in journal.regions):
             recording.abandon("calls itself")
         if any(raises):
-            self._guard(sample if journal.is_taken else int(raises[0]), "has an arm that raises")
+            self._guard(sample if journal.is_taken else int(raises[0]), ARM_RAISES)
         elif reason := recording.avoided.get(self.choice.key):
             self._guard(sample, reason)
         self._begin(0)

@@ -1,0 +1,132 @@
+"""The kinds of hint, and the test by which a single operation meets one."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core import BOOL, Node, Primitive, item, placeholder, uniform
+from ..primitives import decompositions as d
+from ..primitives import elementwise as e
+from ..primitives import structure as s
+from ..primitives.picking import diagonal
+from ..primitives.reductions import max_, min_, norm, spread, sum_
+
+#: The widest tolerance that is taken for a way round a special value. A wider one is a true flat stretch.
+TINY = 1e-3
+
+INEQUALITIES = {e.less, e.less_equal}
+
+_BEYOND_REACH = 2.0**31 - 1  # a bound that only checks the range of a type
+_SIZES = {e.absolute, e.square, e.sqrt, e.hypot, norm}
+_KEEP_A_SIZE = {max_, sum_, e.divide, e.cast, s.reshape, s.broadcast}
+#: For each decomposition, which of its results are the values.
+_VALUES: dict[Primitive, int] = {d.eigh: 0, d.eigh_pencil: 0, d.eig: 0, d.svd: 1}
+
+
+class Kind(enum.Enum):
+    """Each value continues a sentence about a line of code. The likelier causes of a fault come first."""
+
+    SEARCH = "lets x reach the result through conditions, as a search does"
+    STEPS = "turns x into steps"
+    SHORTCUT = "takes a path of its own at a special value"
+    DIGITS = "decomposes a matrix next to a tie, where the derivative loses its digits"
+    LOOP = "is a loop that stops on a value"
+    TIE = "is on a kink, or on the edge between two paths"
+    #: No hint by itself. It tells a call that uses a hinted value from one that discards it.
+    CONTEXT = "chooses between values"
+
+
+class Hint(NamedTuple):
+    kind: Kind
+    #: The file and the line, where they are known.
+    line: tuple[str, int] | None
+
+
+def _number(node: Node) -> float | None:
+    while node.prim is s.broadcast:
+        node = node.args[0]
+    return None if (value := uniform(node)) is None else float(value)
+
+
+def checks_range(node: Node) -> bool:
+    """Tell whether a comparison only asks if a number is finite, or fits a type."""
+    is_comparison = node.prim in INEQUALITIES or node.prim is e.equal
+    return is_comparison and any(abs(_number(a) or 0) >= _BEYOND_REACH for a in node.args)
+
+
+def _is_size(node: Node) -> bool:
+    while node.prim in _KEEP_A_SIZE:
+        node = node.args[0]
+    return node.prim in _SIZES
+
+
+def _has_tiny_factor(node: Node, depth: int = 3) -> bool:
+    """Tell whether a bound is a relative tolerance, such as `atol + rtol * abs(b)`."""
+    if (value := _number(node)) is not None:
+        return 0 < value <= TINY
+    is_sum_of_products = depth > 0 and node.prim in (e.add, e.multiply, e.maximum, s.broadcast)
+    return is_sum_of_products and any(_has_tiny_factor(a, depth - 1) for a in node.args)
+
+
+def _is_given_number(node: Node) -> bool:
+    node = node.args[0] if node.prim is s.broadcast else node
+    return node.prim is placeholder and not node.shape
+
+
+def tolerance(node: Node, active: Container[Node], in_loop: bool) -> Node | None:
+    """For an operation that compares a value with a tolerance, return where the value is within it."""
+    for value, bound in node.args, node.args[::-1]:
+        if value not in active:
+            continue
+        if (limit := _number(bound)) is not None:
+            centre = float(np.rint(limit))  # as in `cosine > 1 - 1e-12`
+            if 0 < (width := abs(limit - centre)) <= TINY * (1 + 1e-9):
+                return e.absolute(value - centre if centre else value) <= width
+        elif _is_size(value) and _has_tiny_factor(bound):
+            return value <= bound
+        elif bound not in active and (_is_size(value) or (_is_given_number(bound) and not in_loop)):
+            return (e.absolute(value) <= e.absolute(bound)) & (e.absolute(bound) <= TINY)
+    return None
+
+
+def _near_ties(values: Node, with_zero: bool) -> Node:
+    """Return the pairs of eigenvalues or singular values whose gap would cost a derivative its digits."""
+    n, last = values.shape[-1], values.ndim - 1
+    columns = s.broadcast(values, (*values.shape, n), [last])
+    gaps = e.absolute(columns - s.swap_last(columns))
+    largest = s.broadcast(max_(e.absolute(values), [last]), gaps.shape, [last, last + 1])
+    # A second derivative divides by the square of a gap.
+    least = largest * float(np.finfo(values.dtype).eps) ** 0.25
+    return e.where(d.identity_mask(gaps), columns if with_zero else 2 * least + 1, gaps) <= least
+
+
+def tests_of(node: Node, active: Container[Node], in_loop: bool) -> Iterator[tuple[Kind, Node]]:
+    """Yield each hint of an operation on values with a derivative, with the entries that meet it."""
+    prim, first = node.prim, node.args[0]
+    if prim in INEQUALITIES or prim is e.maximum or prim is e.minimum:
+        within = tolerance(node, active, in_loop)
+        yield (Kind.SHORTCUT, within) if within else (Kind.TIE, e.equal(*node.args))
+    elif prim is e.equal or prim is e.not_equal:
+        asks_for_nan = first is node.args[1]
+        yield Kind.SHORTCUT, e.not_equal(*node.args) if asks_for_nan else e.equal(*node.args)
+    elif prim is e.cast and node.dtype == BOOL:
+        yield Kind.SHORTCUT, e.equal(first, 0)
+    elif prim is e.ceil:  # which meets `floor` only at a whole number
+        yield Kind.SHORTCUT, e.equal(node, first)
+    elif prim in (e.absolute, e.sign, e.copysign):
+        yield Kind.TIE, e.equal(first, 0)
+    elif prim is norm or prim is e.hypot:
+        yield Kind.TIE, e.equal(node, 0)
+    elif prim is max_ or prim is min_:
+        yield Kind.TIE, sum_(e.cast(e.equal(first, spread(node, node)), first.dtype), node.params) > 1.5
+    elif prim is item and first.prim in _VALUES and node.size:
+        values = item(first, _VALUES[first.prim])
+        yield Kind.DIGITS, _near_ties(values, with_zero=first.prim is d.svd)
+    elif prim is item and first.prim is d.qr and node.size:
+        pivots = e.absolute(diagonal(item(first, 1)))
+        last = [pivots.ndim - 1]
+        yield Kind.DIGITS, min_(pivots, last) <= max_(pivots, last) * float(np.finfo(node.dtype).eps) ** 0.5

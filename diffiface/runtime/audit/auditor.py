@@ -1,0 +1,60 @@
+"""What a call does about the hints that it has met, and about NaN in its derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..path import Path
+from ..verify import Verifier
+from .beside import Answer, Beside, Results
+from .findings import Findings, Verdict
+from .inquiry import audit
+from .nan import NAN, freeze_for_a_while, without_nan
+from .schedule import Schedule
+
+
+class Auditor:
+    """Audits the results of one operator."""
+
+    def __init__(self, verify: Verifier, findings: Findings) -> None:
+        self.verify, self.findings, self._schedule = verify, findings, Schedule()
+
+    def __call__(
+        self, path: Path, results: Results, leaves: Sequence[Any], seed: Sequence[Any], others: Sequence[Path]
+    ) -> Results:
+        """Return the results that a path has given, mended if need be. The `others` may hold beside x."""
+        name, given, n_nan = path.name, results, 0
+        if path.checks_nan and (not path.flags_nan or results[-2]):
+            results, n_nan = without_nan(path, name, results, leaves, seed)
+        pattern = results[-2 - path.flags_nan].tobytes() if path.hints else b""
+        if pattern == path.no_hints and not n_nan:
+            return results
+        is_frozen = results is not given
+        # A factor that is zero hides a wrong slope for as long as it stays so.
+        zeros = sum(map(_count_zeros, leaves[: path.target.n_x])) if path.has_shortcuts else 0
+        key = path.form, pattern, zeros, n_nan > 0
+
+        def counts() -> dict[Hashable, int]:
+            return {**path.counts(results), NAN: n_nan > 0, "zeros": zeros, "guards": path.n_guards}
+
+        finding, is_due = self._schedule.consult(key, counts)
+        if is_due:
+            # To confirm what is known is not worth a call of the function.
+            may_call = finding is None or finding.verdict is Verdict.MENDED
+            paths = [path, *[other for other in others if other is not path]]
+            beside = Beside(paths, leaves, self.verify, may_call)
+            own = Answer(results, path.counts(results) | ({NAN: n_nan} if n_nan else {}))
+            new, mended = audit(beside, own, seed)
+            finding, results = self._schedule.learn(key, counts(), new), mended
+        assert finding is not None
+        self.findings.note(finding, name)
+        if is_frozen and path.reused and finding.verdict is Verdict.SOUND:
+            freeze_for_a_while(path, leaves)
+        return results
+
+
+def _count_zeros(leaf: Any) -> int:
+    return leaf.size - np.count_nonzero(leaf) if type(leaf) is np.ndarray else int(leaf == 0)

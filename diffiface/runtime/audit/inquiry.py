@@ -1,0 +1,129 @@
+"""One audit of an operator at one point."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._util.cleanup import isolated, undoing
+from ...ir.hints import Hint, Kind
+from ...trace.run import hush
+from ..anchor import Anchor
+from .beside import Answer, Array, Beside, Results
+from .findings import Finding, Verdict, suspects
+from .mending import mended
+from .samples import Line, directions
+from .shortcuts import SPECIAL, Contradiction, contradiction, has_edge, has_hole
+from .values import Shortfall, Values, shortfall
+
+#: An entry of x may be small because it varies on that scale, or because it is within a tolerance of zero.
+_SMALL = 1e-3, 1e-9
+#: The hints whose fault may be the same beside x, so that only the values show it.
+_BLIND = {Kind.SEARCH, Kind.STEPS, Kind.LOOP, Kind.DIGITS}
+#: The first step of the comparison with the values. What the user wrote as steps has to be far finer than a
+#: search before it is taken for a slope.
+_FIRST_FOR_A_SEARCH, _FIRST = 2, 5
+#: The error, as a share of the derivative, from which a mended one draws a warning.
+_ACCURATE = 1e-5
+
+
+def _lines(beside: Beside, own: Answer, may_hide: bool) -> Iterator[tuple[Line, Array, bool]]:
+    """Yield each line with a second direction, and whether it moves all entries in proportion to x."""
+    x, seen = beside.x, 0
+    for small in (*_SMALL, 0) if may_hide else (0,):
+        n_small = np.count_nonzero((abs(x) <= small) & (x != 0))
+        if small and n_small in (0, seen):
+            continue
+        seen = n_small
+        for inwards in False, True:
+            first, second = directions(x, small, inwards)
+            line = Line(beside, first, first, own)
+            if any(side.counts is not None for k in (0, line.fine) for side in line.at(k)):
+                yield line, second, not small
+                break
+
+
+def _anchored(line: Line) -> Values:
+    """Return the values of plain calls in which `stop_gradient` and custom rules have their slopes."""
+    plainly = Anchor().around(line.beside.plainly)
+
+    @functools.cache
+    def at(step: float) -> Array:
+        y = plainly(step * line.direction)
+        return np.full(len(line.centre.orders[0]), np.nan) if y is None else line.values_in(y)
+
+    def values(k: int, side: int) -> Array:
+        y = at(0)  # which has to come first
+        is_known_to_end = not side or line.on_side(k, side).counts is not None
+        return at(side * line.step(k)) if is_known_to_end else y * np.nan
+
+    return values
+
+
+def _recorded(line: Line, order: int, k: int, side: int) -> Array:
+    return np.asarray((line.on_side(k, side) if side else line.centre).orders[order].sum(1))
+
+
+def _shortfall(line: Line, blind: set[Kind], found: Contradiction | None) -> Shortfall | None:
+    first = _FIRST_FOR_A_SEARCH if Kind.SEARCH in blind else _FIRST
+    # An iteration that converges is further off in its derivative than in its value, and that is no fault.
+    tolerance = max(1e-2 if blind == {Kind.LOOP} else 1e-4, 20 * line.beside.eps**0.5)
+    orders, is_chosen = line.centre.orders, line.beside.path.has_chosen_slopes
+    for order in range(1, 2 if is_chosen else len(orders)):
+        slope = found.slopes[order - 1] if found else orders[order].sum(1)
+        test = functools.partial(shortfall, line, order, slope, first, tolerance)
+        if (short := test(functools.partial(_recorded, line, order - 1))) and is_chosen:
+            short = test(_anchored(line))
+        if short:
+            return short
+    return None
+
+
+def _left_behind(line: Line) -> tuple[Hint, ...]:
+    """Return the hints that tell x from the points beside it."""
+    at_x = line.centre.met(SPECIAL)
+    beside = [side.met(SPECIAL) for side in line.at(1) if side.counts is not None]
+    return suspects([hint for hint in at_x if all(other.get(hint) != at_x[hint] for other in beside)] or at_x)
+
+
+def _examined(beside: Beside, own: Answer) -> tuple[Finding, Contradiction | None]:
+    kinds, finding, found = {hint.kind for hint in own.counts}, Finding(Verdict.SOUND), None
+    may_hide = not kinds.isdisjoint([Kind.SHORTCUT, Kind.LOOP, Kind.SEARCH])
+    for line, second, is_own_scale in _lines(beside, own, may_hide):
+        if not kinds.isdisjoint(SPECIAL):
+            found = contradiction(line, functools.partial(Line, beside, second, line.direction, own))
+            if beside.path.has_inner_derivative and has_hole(line):
+                fault = "so a derivative that the function takes is wrong, and its own {} with it"
+                return Finding(Verdict.UNSOUND, _left_behind(line), fault), None
+            if is_own_scale and has_edge(line):
+                finding = Finding(Verdict.EDGE, _left_behind(line))
+        blind = kinds & _BLIND - (set() if is_own_scale else {Kind.STEPS})
+        if blind and (short := _shortfall(line, blind, found)):
+            slopes = f"it has the slope {short.derived:.6g}, but the function's values have {short.shown:.6g}"
+            hints = suspects([hint for hint in own.counts if hint.kind in blind])
+            return Finding(
+                Verdict.UNSOUND, hints, f"so the {{}} is wrong: in one direction {slopes}", short
+            ), found
+        if found:
+            is_accurate = found.error <= max(_ACCURATE, beside.eps**0.4)
+            fault = f"so the {{}} is taken from beside x, and may be off by {found.error:.0e} of its size"
+            return Finding(Verdict.MENDED, _left_behind(line), "" if is_accurate else fault), found
+    return finding, None
+
+
+@isolated
+def audit(beside: Beside, own: Answer, seed: Sequence[Any]) -> tuple[Finding, Results]:
+    """Look at the points beside x. Return the finding, and the results with what can be mended."""
+
+    def inquire() -> tuple[Finding, Results]:
+        with np.errstate(all="ignore"):
+            finding, found = _examined(beside, own)
+            return finding, mended(own.results, found, seed) if found else own.results
+
+    if all(hint.kind is Kind.CONTEXT for hint in own.counts):
+        return Finding(Verdict.SOUND), own.results
+    hush()
+    return undoing(inquire, beside.return_to_x)

@@ -1,0 +1,109 @@
+"""Putting the limit of an operator's results beside x in the place of those at x."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..operations import LINEAR_OPERATORS
+from .beside import Array, Results
+from .limits import Limit
+from .samples import Mask
+from .shortcuts import Contradiction
+
+#: For each step, what was found above x and below it. `None` stands for a point without a result.
+Pairs = Iterable[tuple[Any, Any]]
+Rows = slice | np.ndarray
+
+
+def _limited(claim: Array, pairs: Pairs, found: Contradiction, wrong: Mask, rows: Rows) -> Array:
+    """Mend a matrix whose rows belong to these components of y. What the limit confirms keeps its digits."""
+    limit = Limit(claim.shape, (found.absent[0][rows], found.absent[1][rows]))
+    for pair, counting in zip(pairs, found.counting):
+        sides = [np.where(m[rows, None], np.nan if a is None else a, np.nan) for a, m in zip(pair, counting)]
+        limit.add(*[np.broadcast_to(side, claim.shape) for side in sides])
+    value, error = limit.mean
+    return np.where(wrong[rows, None] & np.isfinite(error) & ~(abs(value - claim) <= 4 * error), value, claim)
+
+
+def _each(read: Callable[[Any], Any], pairs: Pairs) -> Pairs:
+    return ((None if a is None else read(a), None if b is None else read(b)) for a, b in pairs)
+
+
+def _array(claim: Any, pairs: Pairs, found: Contradiction, wrong: Mask, rows: slice) -> Any:
+    def read(array: Any) -> Array:
+        return np.asarray(array, float).reshape(len(wrong[rows]), -1)
+
+    if not claim.size:
+        return claim
+    return (
+        _limited(read(claim), _each(read, pairs), found, wrong, rows)
+        .astype(claim.dtype)
+        .reshape(claim.shape)[()]
+    )
+
+
+def _sparse(claim: Any, pairs: Pairs, found: Contradiction, wrong: Mask) -> Any:
+    """A path beside x may have entries that the one at x lacks."""
+    pairs, kind = list(pairs), type(claim)
+    matrices = [claim, *[matrix for pair in pairs for matrix in pair if matrix is not None]]
+    whole = sum(kind((np.ones(m.nnz), m.indices, m.indptr), m.shape) for m in matrices[1:] or [claim])
+    whole = whole + kind((np.ones(claim.nnz), claim.indices, claim.indptr), claim.shape)
+    rows, columns = whole.nonzero()
+
+    def read(matrix: Any) -> Array:
+        return np.asarray(matrix[rows, columns], float).reshape(-1, 1)
+
+    data = _limited(read(claim), _each(read, pairs), found, wrong, np.minimum(rows, len(wrong) - 1))
+    return kind((data[:, 0].astype(claim.dtype), whole.indices, whole.indptr), claim.shape)
+
+
+def _operator(claim: Any, pairs: Pairs, found: Contradiction, wrong: Mask) -> Any:
+    """Each product is the limit of those beside x."""
+    from scipy.sparse.linalg import LinearOperator
+
+    pairs = list(pairs)
+
+    def forward(v: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return _array(claim @ v, _each(lambda a: a @ v, pairs), found, wrong, slice(None))
+
+    # A product with the transpose adds the rows up, so a step counts only if it does for all of them.
+    pooled = found._replace(
+        counting=[(a[wrong].all(keepdims=True), b[wrong].all(keepdims=True)) for a, b in found.counting],
+        absent=(found.absent[0][wrong].any(keepdims=True), found.absent[1][wrong].any(keepdims=True)),
+    )
+
+    def backward(w: Any) -> Any:
+        own = np.where(wrong, w.T, 0).T
+        with np.errstate(all="ignore"):
+            mended = _array(
+                claim.T @ own, _each(lambda a: a.T @ own, pairs), pooled, np.ones(1, bool), slice(1)
+            )
+        return mended + claim.T @ (w - own) if np.any(w - own) else mended
+
+    make: Any = LinearOperator
+    return make(claim.shape, forward, backward, forward, claim.dtype, backward)
+
+
+def mended(results: Results, found: Contradiction, seed: Sequence[Any]) -> list[Any]:
+    """Return the results of the operator that was asked for, with the contradicted derivatives replaced."""
+    line, path = found.line, found.line.beside.path
+    name, new = path.name, list(results)
+    answers = [line.results(k, name, seed) for k in range(len(found.counting))]
+    parts = path.parts(name)
+    for (kind, place), wrong in zip(parts, found.wrong[::-1]):
+        start = 0
+        for k in range(place.start, place.stop) if wrong.any() else ():
+            claim, pairs = results[k], _each(lambda other: other[k], answers)  # noqa: B023
+            if name in LINEAR_OPERATORS:
+                new[k] = _operator(claim, pairs, found, wrong)
+            elif hasattr(claim, "indptr"):
+                new[k] = _sparse(claim, pairs, found, wrong)
+            elif kind == "y":
+                new[k] = _array(claim, pairs, found, wrong, slice(start, start := start + claim.size))
+            else:
+                new[k] = _array(claim, pairs, found, wrong, slice(None))
+    return new

@@ -1,0 +1,62 @@
+"""When a call that meets hints is audited: if they are new, and ever more seldom if they are not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+
+from .findings import Finding, Verdict
+
+#: The patterns of counts that are each audited. After that, one is only if it lies outside all of those.
+_DISTINCT = 12
+_REMEMBERED = 4096
+_BACKOFF, _MARGIN = 8, 1.25
+
+
+class Schedule:
+    """What the audits of one operator have found, by how often the call met each hint."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Finding] = {}
+        self._calls, self._due = 0, _BACKOFF
+        #: The last finding that left the derivative as it was, and how many patterns have had such a one.
+        self._usual: Finding | None = None
+        self._n_usual = 0
+        #: The least and the greatest count of each hint among those patterns.
+        self._ranges: dict[Hashable, tuple[int, int]] = {}
+
+    def consult(
+        self, key: Hashable, counts: Callable[[], Mapping[Hashable, int]]
+    ) -> tuple[Finding | None, bool]:
+        """Return what has been found for calls like this one, and whether it is to be audited."""
+        known = self._known.get(key)
+        if known is None and self._n_usual >= _DISTINCT and self._is_within_ranges(counts()):
+            known = self._usual
+            if known and len(self._known) < _REMEMBERED:
+                self._known[key] = known
+        self._calls += 1
+        if self._calls >= self._due:
+            self._due *= _BACKOFF
+            return known, True
+        return known, known is None or known.verdict is Verdict.MENDED
+
+    def _is_within_ranges(self, counts: Mapping[Hashable, int]) -> bool:
+        for hint in {*counts, *self._ranges}:
+            low, high = self._ranges.get(hint, (0, 0))
+            margin = 1 if low == high else _MARGIN
+            if not low / margin <= counts.get(hint, 0) <= high * margin:
+                return False
+        return True
+
+    def learn(self, key: Hashable, counts: Mapping[Hashable, int], finding: Finding) -> Finding:
+        """Keep the graver of a finding and the one before, since hints may hide a fault at some points only."""
+        known = self._known.get(key)
+        if known is None and finding.verdict is not Verdict.MENDED:
+            ranges = dict(self._ranges)  # which is replaced whole, for threads' sake
+            for hint in {*counts, *ranges}:
+                n = counts.get(hint, 0)
+                low, high = ranges.get(hint, (0, 0) if self._usual else (n, n))
+                ranges[hint] = min(low, n), max(high, n)
+            self._ranges, self._usual, self._n_usual = ranges, finding, self._n_usual + 1
+        is_graver = known is None or finding.verdict >= known.verdict or finding.shortfall
+        self._known[key] = kept = finding if is_graver or known is None else known
+        return kept
