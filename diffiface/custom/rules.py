@@ -36,7 +36,8 @@ def _library(value: Any) -> str | None:
 def _stopped(value: Any) -> Any:
     if is_traced(value):
         own = copy.copy(value.value)
-        return apply(elementwise.stop_gradient, value, value=own) if value.active else value.copy("K")
+        is_float = value.dtype.kind == "f"  # which may depend on x through conditions alone
+        return apply(elementwise.stop_gradient, value, value=own) if is_float else value.copy("K")
     library = _library(value)
     if library == "torch":
         return value.detach()

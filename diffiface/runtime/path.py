@@ -31,6 +31,7 @@ from .results import count, y_of
 
 _SHORT = 200  # operations that one call runs sooner than it finds loops in them
 _MANY_GUARDS = 8  # of one line, from which they may be the steps of a search
+_ROUNDING = {e.floor, e.ceil, e.trunc, e.rint, e.floor_divide, e.remainder, e.fmod}
 _TAME = {e.add, e.subtract, e.multiply, e.negative, e.square, e.sin, e.cos, e.tanh, matmul}
 
 
@@ -186,6 +187,13 @@ class Path:
     def has_chosen_slopes(self) -> bool:
         """Whether the user has given some step a slope, which the values need not have."""
         return self.calls_steps or e.stop_gradient in self._primitives
+
+    @property
+    def rounds(self) -> bool:
+        return not self._primitives.isdisjoint(_ROUNDING) or any(
+            node.prim is e.cast and (node.args[0].dtype.kind, node.dtype.kind) == ("f", "i")
+            for node in every_node(self.program)
+        )
 
     @property
     def has_inner_derivative(self) -> bool:

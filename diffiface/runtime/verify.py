@@ -201,6 +201,13 @@ def _mismatch(trace: Trace, what: str, streams: Sequence[Stream]) -> Untraceable
                 f"The function uses up the iterator {stream.name}, so a second call gives another result. "
                 "Take its items outside the function, as list(iterator) does."
             )
+    inner = next((node for node in trace.program.nodes if node.prim is elementwise.alias), None)
+    if inner and not trace.mismatch_error:
+        return UntraceableError(
+            f"The function {what} at the same point. If it keeps no state, then {inner.site or 'it'} takes a "
+            "derivative at a special value, which has to be found from the points beside it and so cannot be "
+            f"differentiated again. Take the higher derivative in one call, as hessian does. {WAY_OUT}"
+        )
     return trace.mismatch_error or UntraceableError(
         f"The function {what} at the same point, so it keeps state, or hands traced values to code that "
         f"cannot be followed. {WAY_OUT}"

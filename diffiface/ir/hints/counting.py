@@ -23,11 +23,12 @@ _CHAIN = 6
 #: The comparisons with one entry of x from which their jumps may add up to a slope.
 _MANY = 1000
 
-_ROUNDING = {e.floor, e.ceil, e.trunc, e.rint, e.floor_divide, searchsorted, opaque}
 _DECISIONS: set[Primitive] = {*INEQUALITIES, e.sign, e.copysign}
 _TESTED = {*_DECISIONS, e.equal, e.not_equal, e.cast, e.ceil, e.absolute, e.hypot, e.maximum, e.minimum}
 _TESTED |= {norm, max_, min_, item}
-_SUSPECTS = {*_TESTED, *_ROUNDING, argmax, argmin, d.eigh, d.eigh_pencil, d.eig, d.svd, d.qr} - {item}
+_SUSPECTS = {*_TESTED, searchsorted, opaque, argmax, argmin, d.eigh, d.eigh_pencil, d.eig, d.svd, d.qr} - {
+    item
+}
 
 
 class _Survey:
@@ -58,9 +59,18 @@ class _Survey:
         needed, self._sloped = _relevant(program, roots)
         #: What is computed from a part of x whose derivative does not reach the result.
         self._blind = {x for x in self.active if x not in self._sloped}
+        #: What is computed from a number that a chain of decisions has chosen, as the middle of a bracket is.
+        self._sought = set(filter(self._is_sought, self.depths))
         for node in program.nodes:
             if node in needed and not self.depths.keys().isdisjoint(node.args):
                 self._visit(node)
+                if node.dtype.kind == "f" and (
+                    self._is_sought(node) or not self._sought.isdisjoint(node.args)
+                ):
+                    self._sought.add(node)
+
+    def _is_sought(self, node: Node) -> bool:
+        return node.dtype.kind == "f" and node not in self.active and self.depths.get(node, 0) >= _CHAIN - 1
 
     def _hint(self, kind: Kind, site: Site | None) -> Hint:
         if site and id(site) not in self._lines:
@@ -103,7 +113,7 @@ class _Survey:
                 self._note(kind, node, met)
         if prim is argmax or prim is argmin:
             self._note(Kind.SEARCH, node)
-        elif prim in _ROUNDING or (prim is e.cast and node.dtype.kind in "iu"):
+        elif prim is searchsorted or prim is opaque:
             self._note(Kind.STEPS, node)
         elif prim in _DECISIONS:
             self._visit_decision(node)
@@ -114,7 +124,7 @@ class _Survey:
             return
         self.depths[node] = min(self.depths[node] + 1, _CHAIN)
         if self.depths[node] == _CHAIN:
-            self._note(Kind.SEARCH, node)
+            self._note(Kind.STEPS if self._sought.isdisjoint(node.args) else Kind.SEARCH, node)
         elif node.size * (self.iterations or 1) >= _MANY and not self._blind.isdisjoint(node.args):
             self._note(Kind.STEPS, node)
 
@@ -156,6 +166,10 @@ class _Survey:
             for pair in zip(starts, outputs)
         ]
         self.depths[node] = 0
+        if stops_on_x and any(
+            hint.kind is Kind.SHORTCUT for hint in inner.counts
+        ):  # so it closes in on something
+            inner.always = {hint._replace(kind=Kind.SEARCH) for hint in inner.always}
         if not loop.is_dynamic:  # which may not run at all
             self.always, inner.always = self.always | inner.always, set()
         if stops_on_x or inner.always or inner.counts or inner.loops:

@@ -31,7 +31,7 @@ class Kind(enum.Enum):
     """Each value continues a sentence about a line of code. The likelier causes of a fault come first."""
 
     SEARCH = "lets x reach the result through conditions, as a search does"
-    STEPS = "turns x into steps"
+    STEPS = "turns x into steps that are too fine to tell from a slope"
     SHORTCUT = "takes a path of its own at a special value"
     DIGITS = "decomposes a matrix next to a tie, where the derivative loses its digits"
     LOOP = "is a loop that stops on a value"
@@ -83,7 +83,7 @@ def tolerance(node: Node, active: Container[Node], in_loop: bool) -> Node | None
         if value not in active:
             continue
         if (limit := _number(bound)) is not None:
-            centre = float(np.rint(limit))  # as in `cosine > 1 - 1e-12`
+            centre = float(np.clip(np.rint(limit), -1, 1))  # as in `cosine > 1 - 1e-12`
             if 0 < (width := abs(limit - centre)) <= TINY * (1 + 1e-9):
                 return e.absolute(value - centre if centre else value) <= width
         elif _is_size(value) and _has_tiny_factor(bound):

@@ -281,8 +281,10 @@ def simplify(program: Program, lower: Callable[[Node], Node | None] | None = Non
 
 
 def stabilised(node: Node) -> Node:
-    """The same value, in a form whose derivative is finite in more places."""
+    """The same value, in a form whose derivatives are finite and right in more places."""
     prim, args = node.prim, node.args
+    if args[0].prim is e.absolute and _is_square(node):
+        return e.square(args[0].args[0])
     if args[0].prim is norm and _is_square(node):
         return sum_(e.square(args[0].args[0]), args[0].params)
     if args[0].prim is e.hypot and _is_square(node):

@@ -8,6 +8,7 @@
 | `beside.py`    | Running an operator at points beside x                                       |
 | `samples.py`   | Its results along a line through x                                           |
 | `limits.py`    | Their limit at x                                                             |
+| `approach.py`  | The limits of the values and the derivatives, and what they say of x         |
 | `shortcuts.py` | Whether the derivative at x is that limit                                    |
 | `mending.py`   | Putting the limit in its place                                               |
 | `values.py`    | Whether the values have a slope that the derivative lacks, also beside x     |

@@ -15,14 +15,15 @@ from ..anchor import Anchor
 from .beside import Answer, Array, Beside, Results
 from .findings import Finding, Verdict, suspects
 from .mending import mended
-from .samples import Line, directions
-from .shortcuts import SPECIAL, Contradiction, contradiction, has_edge, has_hole
-from .values import Shortfall, Values, shortfall
+from .samples import SPECIAL, Line, directions
+from .shortcuts import Contradiction, contradiction, has_edge, has_hole
+from .values import Shortfall, Values, hides_a_slope, shortfall
 
 #: An entry of x may be small because it varies on that scale, or because it is within a tolerance of zero.
 _SMALL = 1e-3, 1e-9
-#: The hints whose fault may be the same beside x, so that only the values show it.
-_BLIND = {Kind.SEARCH, Kind.STEPS, Kind.LOOP, Kind.DIGITS}
+#: The hints whose fault may be the same beside x, so that only the values show it, and the share of the slope
+#: from which it counts. An iteration is further off in its derivative than in its value, and that is no fault.
+_BLIND = {Kind.SEARCH: 1e-4, Kind.STEPS: 1e-4, Kind.LOOP: 1e-2, Kind.DIGITS: 1e-5}
 #: The first step of the comparison with the values. What the user wrote as steps has to be far finer than a
 #: search before it is taken for a slope.
 _FIRST_FOR_A_SEARCH, _FIRST = 2, 5
@@ -40,27 +41,25 @@ def _lines(beside: Beside, own: Answer, may_hide: bool) -> Iterator[tuple[Line, 
         seen = n_small
         for inwards in False, True:
             first, second = directions(x, small, inwards)
-            line = Line(beside, first, first, own)
-            if any(side.counts is not None for k in (0, line.fine) for side in line.at(k)):
+            line = Line(beside, first, own)
+            steps = 0 if line.centre.met(SPECIAL) else _FIRST_FOR_A_SEARCH, line.fine
+            if any(line.on_side(k, side).counts is not None for k in steps for side in (1, -1)):
                 yield line, second, not small
                 break
 
 
 def _anchored(line: Line) -> Values:
     """Return the values of plain calls in which `stop_gradient` and custom rules have their slopes."""
-    plainly = Anchor().around(line.beside.plainly)
+    plainly, nothing = Anchor().around(line.beside.plainly), np.nan * line.centre.orders[0][:, 0]
 
     @functools.cache
-    def at(step: float) -> Array:
-        y = plainly(step * line.direction)
-        return np.full(len(line.centre.orders[0]), np.nan) if y is None else line.values_in(y)
-
-    def values(k: int, side: int) -> Array:
-        y = at(0)  # which has to come first
+    def at(k: int, side: int) -> Array:
         is_known_to_end = not side or line.on_side(k, side).counts is not None
-        return at(side * line.step(k)) if is_known_to_end else y * np.nan
+        y = plainly(line.point(k, side)) if is_known_to_end else None
+        return nothing if y is None else line.values_in(y)
 
-    return values
+    at(0, 0)  # the centre has to come first
+    return lambda k, side: at(k * abs(side), side)
 
 
 def _recorded(line: Line, order: int, k: int, side: int) -> Array:
@@ -68,15 +67,18 @@ def _recorded(line: Line, order: int, k: int, side: int) -> Array:
 
 
 def _shortfall(line: Line, blind: set[Kind], found: Contradiction | None) -> Shortfall | None:
-    first = _FIRST_FOR_A_SEARCH if Kind.SEARCH in blind else _FIRST
-    # An iteration that converges is further off in its derivative than in its value, and that is no fault.
-    tolerance = max(1e-2 if blind == {Kind.LOOP} else 1e-4, 20 * line.beside.eps**0.5)
-    orders, is_chosen = line.centre.orders, line.beside.path.has_chosen_slopes
-    for order in range(1, 2 if is_chosen else len(orders)):
+    line.beside.begin_test()
+    path, first = line.beside.path, _FIRST_FOR_A_SEARCH if Kind.SEARCH in blind else _FIRST
+    tolerance = max(min(map(_BLIND.__getitem__, blind)), 20 * path.eps**0.5)
+    orders, steps = line.centre.orders, range(first, line.last + 1)
+    for order in range(1, 2 if path.has_chosen_slopes else len(orders)):
         slope = found.slopes[order - 1] if found else orders[order].sum(1)
-        test = functools.partial(shortfall, line, order, slope, first, tolerance)
-        if (short := test(functools.partial(_recorded, line, order - 1))) and is_chosen:
-            short = test(_anchored(line))
+        test = functools.partial(shortfall, line, order, slope, tolerance)
+        short = test(steps, functools.partial(_recorded, line, order - 1), path.rounds)
+        if short and path.has_chosen_slopes:
+            short = test(
+                range(max(short.rung - 2, first), max(short.rung + 1, first + 3)), _anchored(line), False
+            )
         if short:
             return short
     return None
@@ -94,14 +96,17 @@ def _examined(beside: Beside, own: Answer) -> tuple[Finding, Contradiction | Non
     may_hide = not kinds.isdisjoint([Kind.SHORTCUT, Kind.LOOP, Kind.SEARCH])
     for line, second, is_own_scale in _lines(beside, own, may_hide):
         if not kinds.isdisjoint(SPECIAL):
-            found = contradiction(line, functools.partial(Line, beside, second, line.direction, own))
+            found = contradiction(line, second)
             if beside.path.has_inner_derivative and has_hole(line):
                 fault = "so a derivative that the function takes is wrong, and its own {} with it"
                 return Finding(Verdict.UNSOUND, _left_behind(line), fault), None
             if is_own_scale and has_edge(line):
                 finding = Finding(Verdict.EDGE, _left_behind(line))
-        blind = kinds & _BLIND - (set() if is_own_scale else {Kind.STEPS})
-        if blind and (short := _shortfall(line, blind, found)):
+        blind = {kind for kind in kinds if kind in _BLIND and (is_own_scale or kind is not Kind.STEPS)}
+        short = _shortfall(line, blind, found) if blind else None
+        if not short and Kind.SEARCH in blind and hides_a_slope(line, _FIRST_FOR_A_SEARCH):
+            short = _shortfall(line.shifted(_FIRST_FOR_A_SEARCH - 1, 1), blind, None)
+        if short:
             slopes = f"it has the slope {short.derived:.6g}, but the function's values have {short.shown:.6g}"
             hints = suspects([hint for hint in own.counts if hint.kind in blind])
             return Finding(

@@ -71,6 +71,17 @@ class Limit:
         return _chosen(even.error < both.error, even, both)
 
     @property
+    def doubt(self) -> Array:
+        """How far the sides may seem to differ by their errors alone."""
+        above, below = self.sides
+        return above.error + below.error
+
+    def spans(self, claim: Array) -> Mask:
+        """Return the entries that lie between the sides, as any slope at a kink does."""
+        above, below = self.sides
+        return np.asarray(abs(claim - self.mean.value) <= 0.51 * abs(above.value - below.value) - self.doubt)
+
+    @property
     def is_over(self) -> Mask:
         above, below = (side.is_over | absent for side, absent in zip(self._sides, self._absent))
         return above & below & (self._even.is_over | np.isinf(self._even.best.error))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,34 +18,39 @@ Pairs = Iterable[tuple[Any, Any]]
 Rows = slice | np.ndarray
 
 
-def _limited(claim: Array, pairs: Pairs, found: Contradiction, wrong: Mask, rows: Rows) -> Array:
+class _Plan(NamedTuple):
+    """The components of y to mend, those that count at each step, and those that a side lacks."""
+
+    wrong: Mask
+    counting: Sequence[tuple[Mask, Mask]]
+    absent: tuple[Mask, Mask]
+
+
+def _limited(claim: Array, pairs: Pairs, plan: _Plan, rows: Rows) -> Array:
     """Mend a matrix whose rows belong to these components of y. What the limit confirms keeps its digits."""
-    limit = Limit(claim.shape, (found.absent[0][rows], found.absent[1][rows]))
-    for pair, counting in zip(pairs, found.counting):
+    limit = Limit(claim.shape, (plan.absent[0][rows], plan.absent[1][rows]))
+    for pair, counting in zip(pairs, plan.counting):
         sides = [np.where(m[rows, None], np.nan if a is None else a, np.nan) for a, m in zip(pair, counting)]
         limit.add(*[np.broadcast_to(side, claim.shape) for side in sides])
     value, error = limit.mean
-    return np.where(wrong[rows, None] & np.isfinite(error) & ~(abs(value - claim) <= 4 * error), value, claim)
+    is_kept = np.isinf(error) | (abs(value - claim) <= 4 * error) | limit.spans(claim)
+    return np.where(plan.wrong[rows, None] & ~is_kept, value, claim)
 
 
 def _each(read: Callable[[Any], Any], pairs: Pairs) -> Pairs:
     return ((None if a is None else read(a), None if b is None else read(b)) for a, b in pairs)
 
 
-def _array(claim: Any, pairs: Pairs, found: Contradiction, wrong: Mask, rows: slice) -> Any:
+def _array(claim: Any, pairs: Pairs, plan: _Plan, rows: slice) -> Any:
     def read(array: Any) -> Array:
-        return np.asarray(array, float).reshape(len(wrong[rows]), -1)
+        return np.asarray(array, float).reshape(len(plan.wrong[rows]), -1)
 
     if not claim.size:
         return claim
-    return (
-        _limited(read(claim), _each(read, pairs), found, wrong, rows)
-        .astype(claim.dtype)
-        .reshape(claim.shape)[()]
-    )
+    return _limited(read(claim), _each(read, pairs), plan, rows).astype(claim.dtype).reshape(claim.shape)[()]
 
 
-def _sparse(claim: Any, pairs: Pairs, found: Contradiction, wrong: Mask) -> Any:
+def _sparse(claim: Any, pairs: Pairs, plan: _Plan) -> Any:
     """A path beside x may have entries that the one at x lacks."""
     pairs, kind = list(pairs), type(claim)
     matrices = [claim, *[matrix for pair in pairs for matrix in pair if matrix is not None]]
@@ -56,32 +61,31 @@ def _sparse(claim: Any, pairs: Pairs, found: Contradiction, wrong: Mask) -> Any:
     def read(matrix: Any) -> Array:
         return np.asarray(matrix[rows, columns], float).reshape(-1, 1)
 
-    data = _limited(read(claim), _each(read, pairs), found, wrong, np.minimum(rows, len(wrong) - 1))
+    data = _limited(read(claim), _each(read, pairs), plan, np.minimum(rows, len(plan.wrong) - 1))
     return kind((data[:, 0].astype(claim.dtype), whole.indices, whole.indptr), claim.shape)
 
 
-def _operator(claim: Any, pairs: Pairs, found: Contradiction, wrong: Mask) -> Any:
+def _operator(claim: Any, pairs: Pairs, plan: _Plan) -> Any:
     """Each product is the limit of those beside x."""
     from scipy.sparse.linalg import LinearOperator
 
-    pairs = list(pairs)
+    pairs, wrong = list(pairs), plan.wrong
 
     def forward(v: Any) -> Any:
         with np.errstate(all="ignore"):
-            return _array(claim @ v, _each(lambda a: a @ v, pairs), found, wrong, slice(None))
+            return _array(claim @ v, _each(lambda a: a @ v, pairs), plan, slice(None))
 
     # A product with the transpose adds the rows up, so a step counts only if it does for all of them.
-    pooled = found._replace(
-        counting=[(a[wrong].all(keepdims=True), b[wrong].all(keepdims=True)) for a, b in found.counting],
-        absent=(found.absent[0][wrong].any(keepdims=True), found.absent[1][wrong].any(keepdims=True)),
+    pooled = _Plan(
+        wrong=np.ones(1, bool),
+        counting=[(a[wrong].all(keepdims=True), b[wrong].all(keepdims=True)) for a, b in plan.counting],
+        absent=(plan.absent[0][wrong].any(keepdims=True), plan.absent[1][wrong].any(keepdims=True)),
     )
 
     def backward(w: Any) -> Any:
         own = np.where(wrong, w.T, 0).T
         with np.errstate(all="ignore"):
-            mended = _array(
-                claim.T @ own, _each(lambda a: a.T @ own, pairs), pooled, np.ones(1, bool), slice(1)
-            )
+            mended = _array(claim.T @ own, _each(lambda a: a.T @ own, pairs), pooled, slice(1))
         return mended + claim.T @ (w - own) if np.any(w - own) else mended
 
     make: Any = LinearOperator
@@ -95,15 +99,15 @@ def mended(results: Results, found: Contradiction, seed: Sequence[Any]) -> list[
     answers = [line.results(k, name, seed) for k in range(len(found.counting))]
     parts = path.parts(name)
     for (kind, place), wrong in zip(parts, found.wrong[::-1]):
-        start = 0
+        start, plan = 0, _Plan(wrong, found.counting, line.absent)
         for k in range(place.start, place.stop) if wrong.any() else ():
             claim, pairs = results[k], _each(lambda other: other[k], answers)  # noqa: B023
             if name in LINEAR_OPERATORS:
-                new[k] = _operator(claim, pairs, found, wrong)
+                new[k] = _operator(claim, pairs, plan)
             elif hasattr(claim, "indptr"):
-                new[k] = _sparse(claim, pairs, found, wrong)
+                new[k] = _sparse(claim, pairs, plan)
             elif kind == "y":
-                new[k] = _array(claim, pairs, found, wrong, slice(start, start := start + claim.size))
+                new[k] = _array(claim, pairs, plan, slice(start, start := start + claim.size))
             else:
-                new[k] = _array(claim, pairs, found, wrong, slice(None))
+                new[k] = _array(claim, pairs, plan, slice(None))
     return new

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -19,6 +20,10 @@ Mask: TypeAlias = NDArray[np.bool_]
 #: The widest step, as a share of each entry of x. The ratio of the steps is irrational, so no period fits all.
 WIDEST, RATIO = 0.1, math.e
 
+#: The hints that hold on a stretch around a special point, and with them those that hold on it alone.
+WIDE = {Kind.SHORTCUT, Kind.DIGITS, Kind.LOOP}
+SPECIAL = {*WIDE, Kind.TIE}
+
 
 class Sample(NamedTuple):
     """What an operator gives at a point. Each array has a row for each component of y."""
@@ -35,21 +40,40 @@ class Sample(NamedTuple):
 class Line:
     """The samples on both sides of x in one direction, at steps that shrink.
 
-    Derivatives are taken along `reference`, which lets two lines be compared.
+    Derivatives are taken along the direction that it has first, so that other lines can be compared with it.
     """
 
-    def __init__(self, beside: Beside, direction: Array, reference: Array, own: Answer) -> None:
-        self.beside, self.direction, self._reference = beside, direction, reference
+    def __init__(self, beside: Beside, direction: Array, own: Answer) -> None:
+        self.beside, self.direction, self._reference, self._origin = (
+            beside,
+            direction,
+            direction,
+            0 * direction,
+        )
         #: The last step that is used, and one that only the digits of a derivative can tell from x itself.
         self.last, self.fine = (round(math.log(WIDEST / beside.eps**share, RATIO)) for share in (0.6, 0.4))
-        asked = beside.path.target.operation.name
-        self._name = "hvp" if asked == "hessian_operator" else asked  # which gives the gradient too
-        size = sum(y.size for y in beside.path.program.outputs[: count(beside.path.y)])
-        self._weights = np.random.default_rng(0).uniform(0.5, 1, size) if asked == "vjp" else None
-        seed = reference if self._weights is None else self._weights
-        self._seed = [FlatSeed(seed)] * (self._name in SEEDS)
-        self.centre = self._read((self._seed and beside.answer(0 * direction, self._name, self._seed)) or own)
+        path = beside.path
+        self._name = "hvp" if path.name == "hessian_operator" else path.name  # which gives the gradient too
+        size = sum(y.size for y in path.program.outputs[: count(path.y)])
+        self._weights = np.random.default_rng(0).uniform(0.5, 1, size) if path.name == "vjp" else None
+        self._seed = [FlatSeed(direction if self._weights is None else self._weights)] * (self._name in SEEDS)
+        self.centre = self._read((self._seed and beside.answer(self._origin, self._name, self._seed)) or own)
         self._samples: dict[tuple[int, int], Sample] = {}
+
+    def towards(self, direction: Array) -> Line:
+        line = copy.copy(self)
+        line.direction, line._samples = direction, {}
+        return line
+
+    def shifted(self, k: int, side: int) -> Line:
+        """Return the same line around one of its samples."""
+        line = self.towards(self.direction)
+        line.centre, line._origin = self.on_side(k, side), self.point(k, side)
+        return line
+
+    def point(self, k: int, side: int) -> Array:
+        """Return how far a sample is from x. The side 0 is the centre."""
+        return self._origin + side * self.step(k) * self.direction
 
     @staticmethod
     def step(k: int) -> float:
@@ -57,7 +81,7 @@ class Line:
 
     def on_side(self, k: int, side: int) -> Sample:
         if (k, side) not in self._samples:
-            found = self.beside.answer(side * self.step(k) * self.direction, self._name, self._seed)
+            found = self.beside.answer(self.point(k, side), self._name, self._seed)
             nothing = Sample([np.full_like(order, math.nan) for order in self.centre.orders], None)
             sample = self._read(found) if found else nothing
             fits = [order.shape for order in sample.orders] == [order.shape for order in nothing.orders]
@@ -67,11 +91,39 @@ class Line:
     def at(self, k: int) -> tuple[Sample, Sample]:
         return self.on_side(k, 1), self.on_side(k, -1)
 
+    @property
+    def widest(self) -> int:
+        """The first step at which the function gives something, or else the fine one."""
+        return next((k for k in range(self.fine) if any(s.counts is not None for s in self.at(k))), self.fine)
+
+    def is_inside(self, k: int) -> bool:
+        """Tell whether a side meets the same hints as x does, so that it is no witness against it."""
+        own = self.centre.met(SPECIAL)
+        return any(side.counts is not None and side.met(SPECIAL) == own for side in self.at(k))
+
+    def shortcuts(self, k: int) -> int:
+        return max(sum(sample.met([Kind.SHORTCUT]).values()) for sample in self.at(k))
+
+    @property
+    def leaves_a_shortcut(self) -> bool:
+        return self.shortcuts(self.widest) < sum(self.centre.met([Kind.SHORTCUT]).values())
+
+    def change(self, sample: Sample) -> Array:
+        """Return how far each component is from its value at x, beyond rounding."""
+        y = self.centre.orders[0][:, 0]
+        return np.maximum(abs(sample.orders[0][:, 0] - y) - 100 * self.beside.eps * abs(y), 0)
+
+    @property
+    def absent(self) -> tuple[Mask, Mask]:
+        """For each side, the components for which it lies outside the domain, or gives a penalty for that."""
+        near, far = (list(map(self.change, self.at(k))) for k in (self.fine, self.widest))
+        jumps = [self.leaves_a_shortcut & (a > b / 2) for a, b in zip(near, far)]
+        above, below = (~np.isfinite(near[k]) | (jumps[k] & ~jumps[1 - k]) for k in (0, 1))
+        return above, below
+
     def results(self, k: int, name: str, seed: Sequence[Any]) -> tuple[Results | None, Results | None]:
         """Return all that an operator gives on both sides."""
-        above, below = (
-            self.beside.answer(side * self.step(k) * self.direction, name, seed) for side in (1, -1)
-        )
+        above, below = (self.beside.answer(self.point(k, side), name, seed) for side in (1, -1))
         return above and above.results, below and below.results
 
     def values_in(self, y: Sequence[Any]) -> Array:

@@ -25,8 +25,13 @@ class Shortfall(NamedTuple):
 
     derived: float
     shown: float
-    #: The step at which differences are most accurate, as a share of x.
-    step: float
+    #: The number of the step at which differences are most accurate.
+    rung: int
+
+    @property
+    def step(self) -> float:
+        """That step as a share of x."""
+        return Line.step(self.rung)
 
 
 class _Rung(NamedTuple):
@@ -61,17 +66,29 @@ def _are_close(a: Array, b: Array, c: Array) -> Mask:
     return np.asarray(np.maximum(abs(a - b), abs(c - b)) < 0.25 * abs(b))
 
 
+def hides_a_slope(line: Line, k: int) -> bool:
+    """Tell whether the values turn at x, where a slope of zero is right by chance, and the derivative does not."""
+    y, slope = (order.sum(1) for order in line.centre.orders[:2])
+    rung = _rung(line, k, 1, lambda k, side: line.on_side(k, side).orders[0][:, 0] if side else y, slope)
+    return bool(
+        np.any((rung.skew > 0.01 * rung.spread + 10 * rung.noise) & (abs(rung.quotient) < rung.spread))
+    )
+
+
 def shortfall(
-    line: Line, order: int, slope: Array, first: int, tolerance: float, values: Values
+    line: Line, order: int, slope: Array, tolerance: float, steps: range, values: Values, rounds: bool
 ) -> Shortfall | None:
-    """Compare the slope of each component with the differences of its values, from the step `first` on."""
+    """Compare the slope of each component with the differences of its values.
+
+    If the function `rounds`, it has stairs that are meant to be flat, however fine they are.
+    """
     is_open = np.isfinite(slope) & np.isfinite(values(0, 0))
     #: The excess of each suspect, and the least that any wider step has shown.
     found, least = np.full(slope.shape, np.nan), np.full(slope.shape, np.inf)
     is_steady, persists = np.ones_like(is_open), np.ones_like(is_open)
     is_smooth, is_deep = np.zeros_like(is_open), np.zeros_like(is_open)
     rungs: list[_Rung] = []
-    for k in range(first, line.last + 1):
+    for k in steps:
         rungs.append(rung := _rung(line, k, order, values, slope))
         quotient, excess, drift, spread, _, noise = rung
         # At a minimum the slope is no measure of anything, so the curvature joins it.
@@ -94,11 +111,11 @@ def shortfall(
         if not (is_open | (np.isfinite(found) & (is_steady | persists))).any():
             return None
     # A derivative that has lost its digits is not steady, but then the values are smooth at any step.
-    is_short = np.isfinite(found) & (is_steady | (persists & is_smooth & is_deep))
+    is_short = np.isfinite(found) & (is_steady & (persists | (not rounds)) | persists & is_smooth & is_deep)
     if not is_short.any():
         return None
     worst = int(np.argmax(np.where(is_short, abs(found), 0)))
     changes = [abs(a.quotient - b.quotient)[worst] + b.noise[worst] for a, b in pairwise(rungs)]
     settled = [abs(rung.excess[worst] - found[worst]) < 0.3 * abs(found[worst]) for rung in rungs[1:]]
     best = int(np.nanargmin(np.where(settled, changes, np.inf))) + 1
-    return Shortfall(float(slope[worst]), float(rungs[best].quotient[worst]), line.step(first + best))
+    return Shortfall(float(slope[worst]), float(rungs[best].quotient[worst]), steps[best])
