@@ -194,7 +194,7 @@ class Prep(Calls, Generic[Y_co]):
         )
 
     def explain(self, *point: Any) -> str:
-        """Describe what became of the loops and branches, the simplified program, and what calls NumPy.
+        """Describe the loops and branches, any special point, the simplified program, and what calls NumPy.
 
         It is about the path at the point of preparation, unless `point` gives another x and args. The text
         is for people, and may change.
@@ -259,17 +259,27 @@ def prepare(
     operators = tuple(dict.fromkeys([ops] if isinstance(ops, str) else ops))
     if not operators or not set(operators) <= LAYOUTS.keys():
         raise InputError(f"ops is {ops!r}, but it must be one or more of {', '.join(map(repr, LAYOUTS))}.")
-    request = request_for(f, backend, has_aux, mode, sparse)
+    return prepare_for(request_for(f, backend, has_aux, mode, sparse), backend, operators, strict, x, args)
+
+
+def prepare_for(
+    request: Request,
+    backend: str | Backend | None,
+    operators: tuple[str, ...],
+    strict: bool,
+    x: Any,
+    args: tuple[Any, ...],
+) -> Prep[Any]:
+    """Prepare what has been asked for, on the fastest backend if that is the choice."""
     if request.sparse is not False and {"jacobian", "hessian"}.isdisjoint(operators):
         raise InputError("sparse is for a matrix. Add 'jacobian' or 'hessian' to ops, or drop it.")
-
     if backend is None or request.backend:
-        prep: Prep[Y] = Prep(request, operators, strict, "prepare")
+        prep: Prep[Any] = Prep(request, operators, strict, "prepare")
         prep._prepare(x, args)
         return prep
 
-    def prepared(backend: Backend | None) -> Prep[Y]:
-        entrant: Prep[Y] = Prep(replace(request, backend=backend), operators, strict, "prepare")
+    def prepared(backend: Backend | None) -> Prep[Any]:
+        entrant: Prep[Any] = Prep(replace(request, backend=backend), operators, strict, "prepare")
         entrant._prepare(x, args)
         return entrant
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from diffiface import protocol
 from diffiface._util.cleanup import isolated
-from diffiface.runtime.anchor import Anchor
 from diffiface.errors import BackendError
 from diffiface.protocol import Function, Product, Run
+from diffiface.runtime.anchor import Anchor
 from diffiface.trees import foreign
 
 from .differences import Neighbourhood

@@ -10,7 +10,7 @@ from ..errors import BackendError
 from ..ir import derivatives
 from ..ir.core import Program
 from ..ir.primitives.elementwise import logical_or, not_equal
-from ..ir.primitives.reductions import any_
+from ..ir.primitives.reductions import sum_
 from ..ir.transforms import directions
 from ..ir.transforms.checkpointing import DEFAULT_BUDGET, checkpointed
 from ..ir.transforms.simplify import simplify
@@ -76,11 +76,10 @@ class DerivingBackend(Backend):
 
 
 def _with_nan_flag(program: Program, n_derivatives: int) -> Program:
-    """In the program the test joins the work that makes the derivatives, and so costs next to nothing."""
-    flags = [any_(not_equal(y, y)) for y in program.outputs[:n_derivatives]]
-    return Program(
-        program.inputs, (*program.outputs[:-1], functools.reduce(logical_or, flags), program.outputs[-1])
-    )
+    """A sum joins the work that makes the derivatives, and so costs next to nothing."""
+    totals = [sum_(y) for y in program.outputs[:n_derivatives]]
+    flag = functools.reduce(logical_or, [not_equal(total, total) for total in totals])
+    return Program(program.inputs, (*program.outputs[:-1], flag, program.outputs[-1]))
 
 
 def _itself(program: Program) -> Program:

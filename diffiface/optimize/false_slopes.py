@@ -72,7 +72,8 @@ def off_the_kink(
         return -side * gradient(beside) - 1.001 * abs(gradient(found))
 
     # One point on each side shows which entries are worth moving alone. They all move apart, as ties need.
-    moves, gains = step * box.scale * np.random.default_rng(0).uniform(0.5, 1, x.size), {}
+    moves = step * box.scale * np.random.default_rng(0).uniform(0.5, 1, x.size)
+    gains: dict[tuple[int, int], float] = {}
     for side in 1, -1:
         point = box.moved(x, side * moves)
         if (beside := _or_none(derivative, point)) is not None:

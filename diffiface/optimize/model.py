@@ -7,6 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from scipy.optimize import Bounds
 
 from ..errors import DiffifaceError, InputError, UntraceableError, warn
 from ..ir.core import FLOAT64
-from ..prep import Prep, prepare
+from ..prep import Prep, prepare_for, request_for
 from ..protocol import Backend
 from ..reports.origin import origin
 from ..runtime.audit.findings import Verdict
@@ -110,9 +111,13 @@ class Model:
         if op not in self._preps:
             ops = self.ops if op in self.ops else (op,)
             sparse = self.sparse if "jacobian" in ops or "hessian" in ops else False
-            point = self.variables.converted(x)
+
+            def prepare(sparse: Any) -> Prep[Any]:
+                request = replace(request_for(self.f, self.backend, False, None, sparse), sees_kinks=True)
+                return prepare_for(request, self.backend, ops, True, self.variables.converted(x), args)
+
             try:
-                prep = prepare(self.f, point, *args, backend=self.backend, ops=ops, sparse=sparse)
+                prep = prepare(sparse)
             except UntraceableError as error:
                 if self._for_scipy:
                     error.add_note(
@@ -123,7 +128,7 @@ class Model:
                 if not self.completes_pattern:
                     raise
                 try:
-                    prep = prepare(self.f, point, *args, backend=self.backend, ops=ops, sparse=True)
+                    prep = prepare(True)
                 except InputError:  # it is not NumPy code, so its pattern cannot be found
                     raise error from None
             self._preps.update(dict.fromkeys(ops, prep))

@@ -48,7 +48,7 @@ class Function:
     has_control_flow: bool = False
     #: Whether the program is a derivative already, of which only the value is wanted.
     derived: bool = False
-    #: Whether a `DerivingBackend` is to put a flag before the last result: whether a derivative holds NaN.
+    #: Whether a `DerivingBackend` is to put a flag before the last result: whether a derivative may hold NaN.
     flags_nan: bool = False
 
     @property

@@ -1,4 +1,4 @@
-"""What became of a function: its loops, its branches, its guards, its program, and what runs where."""
+"""What became of a function: its loops, branches, guards and special points, and what runs where."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 
 from ..ir.core import Node, Program, uniform
 from ..ir.higher_order import every_node
+from ..ir.hints import Kind
 from ..ir.loops.graph import FEWEST
 from ..ir.scan import scan
 from ..ir.sites import sites_of
@@ -15,11 +16,17 @@ from ..ir.transforms.bounds import bounded
 from ..ir.transforms.simplify import simplify
 from ..ir.transforms.trim import trim
 from ..protocol.stages import Line, columns, lines_of, places, source
+from ..runtime.audit.findings import Verdict, cause, complaint
 from ..runtime.specialization import Specialization
 from ..trace import Trace
 
 _MOST_ROWS = 40
 _MOST_STATEMENTS = 120
+_VERDICTS = {
+    Verdict.SOUND: "The values beside x do not contradict the {0}.",
+    Verdict.EDGE: "The two sides of x differ, so the {0} has the documented slope: {1}.",
+    Verdict.MENDED: "The {0} is the limit from beside x, since the values contradict its own: {1}.",
+}
 
 
 def _counted(n: int, noun: str) -> str:
@@ -71,6 +78,22 @@ def _guards(trace: Trace, for_errors: bool) -> list[Sequence[str]]:
     ]
 
 
+def _special_points(
+    spec: Specialization, trace: Trace, leaves: Sequence[Any], operators: Sequence[str]
+) -> list[str]:
+    """Return the lines whose slope may not be that of the values here, and what an audit has found."""
+    met, verdicts = set(), []
+    for operator in operators:
+        hints, finding = spec.recorded.examine(spec.operation(operator), trace, leaves)
+        met |= {(hint.line, hint.kind.value) for hint in hints if hint.line and hint.kind is not Kind.CONTEXT}
+        if finding.hints:
+            verdict = _VERDICTS[finding.verdict].format(operator.replace("_", " "), cause(finding.hints))
+            verdicts.append(f"  {complaint(finding, operator) if finding.fault else verdict}")
+    rows = [[places([line]), source(line), f"It {what}."] for line, what in sorted(met)]
+    title = "Special at this point"
+    return ["", title, *columns(rows, _MOST_ROWS), *verdicts] if verdicts else _section(title, [])
+
+
 def _section(title: str, rows: Sequence[Sequence[str]], most: int = _MOST_ROWS) -> list[str]:
     return ["", title, *columns(rows, most)] if rows else ["", f"{title}: none"]
 
@@ -81,7 +104,7 @@ def explanation(spec: Specialization, leaves: Sequence[Any], operators: Sequence
     if spec.is_native:
         how = f"is {backend.name} code, and goes to that library untouched"
         return [f"The function {how if backend.wraps_library else 'is only called, on plain arrays'}."]
-    trace = spec.recorded.record(leaves)
+    trace = spec.recorded.record_cold(leaves)
     program = trim(simplify(bounded(trace.recovered)))
     left = sum(bool(node.args) for node in every_node(program))
     statements = [[line] for line in str(program).splitlines()]
@@ -94,6 +117,7 @@ def explanation(spec: Specialization, leaves: Sequence[Any], operators: Sequence
         *_section("Merged branches", _merged(trace)),
         *_section("Guards", _guards(trace, False)),
         *_section("Checks for errors and overflow", _guards(trace, True)),
+        *_special_points(spec, trace, leaves, operators),
         *_section("Program (its last result tells whether the guards hold)", statements, _MOST_STATEMENTS),
     ]
     for operator in operators:

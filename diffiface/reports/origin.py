@@ -66,7 +66,7 @@ def origin(spec: Specialization, leaves: Sequence[Any], second: bool) -> Site | 
     """`None` for code that is not recorded, and where the tape's own derivative is finite."""
     if spec.is_native:
         return None
-    trace, n_x = spec.recorded.record(leaves), spec.signature.n_x
+    trace, n_x = spec.recorded.record_cold(leaves), spec.signature.n_x
     program = bounded(trace.program)
     if second:
         return _first(derivatives.hvp(program, n_x), n_x, leaves)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..trees import foreign
 from .calls import Calls
-from .operations import LAYOUTS, any_seed
+from .operations import any_seed, parts_of
 from .results import count, y_of
 
 
@@ -21,11 +21,11 @@ def _numbers(result: Any) -> Any:
 
 def answers(prep: Calls, x: Any, args: tuple[Any, ...]) -> list[Any]:
     """The derivatives and the values from every operator that was prepared, as arrays."""
-    found = []
+    found: list[Any] = []
     for op in prep._operators:
         like_x, results, form = prep._run(op, x, args, None, any_seed(op))
-        sizes = {"x": count(like_x), "y": count(y_of(form, prep._request.has_aux)), "m": 1}
-        found += results[: sum(sizes[kind] for kind in LAYOUTS[op]) + count(form)]
+        parts = parts_of(op, count(like_x), count(y_of(form, prep._request.has_aux)))
+        found += results[: max([place.stop for _, place in parts], default=0) + count(form)]
     return list(map(_numbers, found))
 
 

@@ -36,7 +36,7 @@ class Calls:
         #: Whether it has been unpickled, and has not been prepared since.
         self._asleep = False
         self._reported: set[str] = set()
-        self._findings = Findings()
+        self._findings = Findings(request.warns_of_slopes)
 
     def _prepare(self, x: Any, args: tuple[Any, ...]) -> None:
         within = WITHIN.get()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Sequence
@@ -33,6 +34,7 @@ LAYOUTS = {
     "hessian_operator": "m",
 }
 LINEAR_OPERATORS = {"linearize", "hessian_operator"}
+SECOND_ORDER = {"hessian", "hvp", "second_derivative", "hessian_operator"}
 OF_SCALARS = {"gradient", "hessian", "hvp", "hessian_operator"}
 #: For an operator that takes a seed after the inputs: its name, and what it is shaped like.
 SEEDS = {"jvp": ("v", "x"), "hvp": ("v", "x"), "vjp": ("w", "y")}
@@ -46,6 +48,17 @@ class FlatSeed(NamedTuple):
     """A seed as one vector, in the order of `ravel`."""
 
     entries: NDArray[np.float64]
+
+
+@functools.lru_cache(256)
+def parts_of(operator: str, n_x: int, n_y: int) -> list[tuple[str, slice]]:
+    """Return the kind of each derivative among an operator's results, highest first, and where it lies."""
+    parts, start = [], 0
+    for kind in LAYOUTS[operator]:
+        stop = start + {"x": n_x, "y": n_y, "m": 1}[kind]
+        parts.append((kind, slice(start, stop)))
+        start = stop
+    return parts
 
 
 def any_seed(operator: str) -> list[Any]:

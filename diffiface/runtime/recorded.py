@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
+from ..ir.hints import Hint
 from ..protocol import Backend
 from ..protocol.stages import Stage
 from ..trace import NativeCode, Recorder, Trace, call
 from ..trees import foreign
 from ..trees.signature import Signature
+from . import registry
+from .audit.beside import Beside, answer_of
 from .audit.caches import ColdRecorder
-from .audit.findings import Findings
+from .audit.findings import Finding, Findings
+from .audit.inquiry import audit
+from .audit.nan import without_nan
 from .operations import Operation, any_seed, warm_up
 from .path import Path, Target
 from .request import Answer, Effort, Request, Started, converting, like_x, require_same_library
@@ -45,7 +51,7 @@ class RecordedFunction:
         self.record_cold, self.verify = ColdRecorder(self.record), Verifier(self.record, self.watch)
 
     def target(self, backend: Backend, operation: Operation) -> Target:
-        return Target(backend, operation, self.signature.n_x, self.request.has_aux)
+        return Target(backend, operation, self.signature.n_x, self.request.has_aux, self.request.sees_kinks)
 
     def start(
         self, backend: Backend, operation: Operation, leaves: list[Any], effort: Effort, seed: Sequence[Any]
@@ -72,6 +78,14 @@ class RecordedFunction:
         except (NativeCode, Exception):  # it has just run as torch code, so that is what it is
             return False
         return trace.bypassed_dispatch
+
+    def examine(self, operation: Operation, trace: Trace, leaves: Sequence[Any]) -> tuple[set[Hint], Finding]:
+        """Return the hints that are met where a recording was made, and what an audit finds there."""
+        target = replace(self.target(registry.backend("tape"), operation), sees_kinks=True)
+        path, seed = Path(target, trace, reused=False), any_seed(operation.name)
+        results = path.build(leaves)(*leaves, *seed)
+        own = answer_of(path, *without_nan(path, path.name, results, leaves, seed))
+        return set(own.counts), audit(Beside([path], leaves, self.verify, may_call=True), own, seed)[0]
 
     def stages(
         self, backend: Backend, operation: Operation, trace: Trace, leaves: Sequence[Any]

@@ -34,6 +34,10 @@ class Request:
     mode: str | None = None
     sparse: Any = False
     limit: int = field(default_factory=LIMIT.get)
+    #: Whether a first derivative notices that it lies on a kink, from which an optimiser may have to be led.
+    sees_kinks: bool = False
+    #: Whether a slope that the values contradict draws a warning, or is only noted.
+    warns_of_slopes: bool = True
 
 
 class Started(NamedTuple):

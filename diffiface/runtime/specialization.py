@@ -43,7 +43,7 @@ class Specialization:
     def start(self, operator: str, leaves: list[Any], effort: Effort, seed: Sequence[Any]) -> Answer:
         """Set an operator up, and return its answer at `leaves`."""
         self._require_fitting_x(operator, leaves[: self.signature.n_x])
-        chosen, call = self.request.backend, (self._operation(operator), leaves, effort, seed)
+        chosen, call = self.request.backend, (self.operation(operator), leaves, effort, seed)
         if self.backend and (self.is_native or self.backend.native or not self.backend.records):
             return self._keep(operator, self.backend, True, self.native.start(self.backend, *call))
         if (answer := self._try_library_of_x(*call)) is not None:
@@ -92,7 +92,7 @@ class Specialization:
             size = sum(math.prod(leaf.shape) for leaf in x)
             require_room(operator, size, size, max(leaf.dtype.itemsize for leaf in x))
 
-    def _operation(self, operator: str) -> Operation:
+    def operation(self, operator: str) -> Operation:
         return Operation(operator, self.x, self.request.mode, self.request.sparse)
 
     def stages(
@@ -100,7 +100,7 @@ class Specialization:
     ) -> tuple[list[Stage], Callable[[], object] | None]:
         """Return how the backend runs a recording and, if it can time that, the call that does."""
         assert self.backend is not None
-        return self.recorded.stages(self.backend, self._operation(operator), trace, leaves)
+        return self.recorded.stages(self.backend, self.operation(operator), trace, leaves)
 
 
 def _backend_for(code: NativeCode, chosen: Backend | None) -> Backend:

@@ -71,7 +71,11 @@ class TraceCache:
                 if path is not compiled[0]:
                     self.compiled = [path, *(other for other in compiled if other is not path)]
                 self.misses = 0
-                if path.is_audited or (path.flags_nan and results[-2]):
+                if (
+                    path.is_audited
+                    or (path.flags_nan and results[-2])
+                    or (path.hints and results[path.at_counts].tobytes() != path.no_hints)
+                ):
                     results = self.audit(path, results, leaves, seed, compiled)
                 return results, path.result
             if self.misses > _KEPT:

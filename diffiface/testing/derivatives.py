@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
-from ..prep import prepare
+from ..prep import prepare_for, request_for
 from ..protocol import Backend
+from ..runtime.audit.findings import Verdict, cause, complaint
 from ..runtime.operations import SEEDS
 from ..runtime.reference.comparison import OPS, examine
 from ..runtime.reference.plain import Plain
@@ -42,7 +44,10 @@ def check_derivatives(
     if not names or not set(names) <= set(OPS):
         raise InputError(f"ops is {ops!r}, but it must be one or more of {', '.join(map(repr, OPS))}.")
     if by_hand is None:
-        prep = prepare(f, x, *args, backend=backend, ops=names, has_aux=has_aux, sparse=sparse)
+        request = replace(
+            request_for(f, backend, has_aux, None, sparse), sees_kinks=True, warns_of_slopes=False
+        )
+        prep = prepare_for(request, backend, tuple(dict.fromkeys(names)), True, x, args)
     elif not (callable(f) and callable(by_hand)) or len(names) > 1 or backend is not None:
         raise InputError(
             "by_hand must be a function that gives one derivative of the function f. Name that one in ops, "
@@ -60,15 +65,22 @@ def check_derivatives(
                 like.build(weights if op == "vjp" else np.ldexp(weights, np.frexp(like.flat)[1].clip(-20)))
             ]
         if by_hand is None:
-            found = getattr(prep, op)(x, *seeds, *args)
+            prep._findings.latest = None
+            found, audit = getattr(prep, op)(x, *seeds, *args), prep._findings.latest
         else:
+            audit = None
             point, *rest = plain.arguments(plain.x.flat)
             found = by_hand(point, *copy.deepcopy(seeds), *rest)
         rough = by_hand is None and prep.backend == "finite"
         finding = examine(plain, op, found, seeds[0] if seeds else None, rough=rough)
         plain.change(0)  # so that what the function stores is of x
+        if audit and audit.verdict is Verdict.UNSOUND:  # which may lie on stairs that are flat at fine steps
+            raise AssertionError(
+                f"{finding.text + ' ' if finding and finding.wrong else ''}{complaint(audit, op)}"
+            )
+        text = finding and finding.text + (f" {cause(audit.hints)}." if audit and audit.hints else "")
         if finding and finding.wrong:
-            raise AssertionError(finding.text)
-        doubt = doubt or finding
+            raise AssertionError(text)
+        doubt = doubt or text
     if doubt:
-        raise InputError(f"Differences cannot decide at this x. {doubt.text} Check at another point.")
+        raise InputError(f"Differences cannot decide at this x. {doubt} Check at another point.")

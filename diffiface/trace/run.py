@@ -84,6 +84,11 @@ class Trace:
         """All that the function has touched, and that outlives it."""
         return Walk(self.accesses, self.roots)
 
+    @property
+    def has_rivals(self) -> bool:
+        """Whether another path may give a result where this one does not hold."""
+        return bool(self.uncacheable) or not all(condition.only_raises for condition in self.conditions)
+
     def bare(self) -> Trace:
         """Return only what it takes to compile the path again, so that the rest can be freed."""
         kept = replace(

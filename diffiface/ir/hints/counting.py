@@ -25,7 +25,7 @@ _MANY = 1000
 
 _DECISIONS: set[Primitive] = {*INEQUALITIES, e.sign, e.copysign}
 _TESTED = {*_DECISIONS, e.equal, e.not_equal, e.cast, e.ceil, e.absolute, e.hypot, e.maximum, e.minimum}
-_TESTED |= {norm, max_, min_, item}
+_TESTED |= {e.add, norm, max_, min_, item}
 _SUSPECTS = {*_TESTED, searchsorted, opaque, argmax, argmin, d.eigh, d.eigh_pencil, d.eig, d.svd, d.qr} - {
     item
 }
@@ -44,9 +44,11 @@ class _Survey:
         roots: Sequence[Node],
         depths: Mapping[Node, int],
         active: Iterable[Node],
+        with_kinks: bool,
         iterations: int | None = None,
     ) -> None:
         self.depths, self.active, self.iterations = dict(depths), set(active), iterations
+        self._with_kinks = with_kinks
         self.counts: defaultdict[Hint, list[Node]] = defaultdict(list)
         self.always: set[Hint] = set()
         #: For each loop that has hints: the survey of its body, and its own hint if x decides when it stops.
@@ -83,9 +85,11 @@ class _Survey:
         if met is None:
             self.always.add(hint)
         else:
-            self.counts[hint].append(count := sum_(e.cast(met, INT)))
+            # Vector code adds up numbers of the dtype that it works in far quicker than flags.
+            dtype = node.args[-1].dtype if met.shape and node.args[-1].dtype.kind == "f" else INT
+            self.counts[hint].append(count := e.cast(sum_(e.where(met, full(met.shape, 1, dtype), 0)), INT))
             count.site = node.site
-        if kind is not Kind.TIE:
+        if kind not in (Kind.TIE, Kind.KINK):
             self._hinted.add(node)
 
     def _visit(self, node: Node) -> None:
@@ -110,7 +114,8 @@ class _Survey:
                 self._blind.add(node)
         if prim in _TESTED:
             for kind, met in tests_of(node, active, self.iterations is not None):
-                self._note(kind, node, met)
+                if self._with_kinks or kind is not Kind.KINK:
+                    self._note(kind, node, met)
         if prim is argmax or prim is argmin:
             self._note(Kind.SEARCH, node)
         elif prim is searchsorted or prim is opaque:
@@ -143,7 +148,9 @@ class _Survey:
         active = loop.active([k for k, a in enumerate(node.args) if a in self.active])
         growths = dict.fromkeys(loop.carry, 0)
         while True:
-            found = _Survey(body, body.outputs, depths, active, loop.length * (self.iterations or 1))
+            found = _Survey(
+                body, body.outputs, depths, active, self._with_kinks, loop.length * (self.iterations or 1)
+            )
             ends = [(inner, found.depths.get(y, -1)) for inner, y in zip(loop.carry, body.outputs)]
             grown = {inner: depth for inner, depth in ends if depth > depths.get(inner, -1)}
             if not grown or loop.length == 1:
@@ -239,12 +246,12 @@ class Counted(NamedTuple):
     always: frozenset[Hint]
 
 
-def counted(program: Program, n_x: int, n_y: int) -> Counted:
+def counted(program: Program, n_x: int, n_y: int, with_kinks: bool) -> Counted:
     """Find the hints about the first `n_y` outputs and the guards, as functions of the first `n_x` inputs."""
     if not any(node.prim in _SUSPECTS for node in every_node(program)):
         return Counted(program, (), frozenset())
     x, holds = program.inputs[:n_x], program.outputs[-1]
-    survey = _Survey(program, [*program.outputs[:n_y], holds], dict.fromkeys(x, 0), x)
+    survey = _Survey(program, [*program.outputs[:n_y], holds], dict.fromkeys(x, 0), x, with_kinks)
     outputs, counts = survey.counted(program.outputs)
     if counts:
         program = Program(program.inputs, (*outputs[:-1], s.stack(list(counts.values())), outputs[-1]))

@@ -21,7 +21,8 @@ TINY = 1e-3
 INEQUALITIES = {e.less, e.less_equal}
 
 _BEYOND_REACH = 2.0**31 - 1  # a bound that only checks the range of a type
-_SIZES = {e.absolute, e.square, e.sqrt, e.hypot, norm}
+_LENGTHS = {e.absolute, e.hypot, norm}
+_SIZES = {*_LENGTHS, e.square, e.sqrt}
 _KEEP_A_SIZE = {max_, sum_, e.divide, e.cast, s.reshape, s.broadcast}
 #: For each decomposition, which of its results are the values.
 _VALUES: dict[Primitive, int] = {d.eigh: 0, d.eigh_pencil: 0, d.eig: 0, d.svd: 1}
@@ -35,7 +36,9 @@ class Kind(enum.Enum):
     SHORTCUT = "takes a path of its own at a special value"
     DIGITS = "decomposes a matrix next to a tie, where the derivative loses its digits"
     LOOP = "is a loop that stops on a value"
-    TIE = "is on a kink, or on the edge between two paths"
+    TIE = "is on the edge between two paths"
+    #: Its slope is that of a side or the mean of both, so where y is smooth, first derivatives are right.
+    KINK = "is on a kink"
     #: No hint by itself. It tells a call that uses a hinted value from one that discards it.
     CONTEXT = "chooses between values"
 
@@ -93,6 +96,12 @@ def tolerance(node: Node, active: Container[Node], in_loop: bool) -> Node | None
     return None
 
 
+def _is_plain_threshold(node: Node) -> bool:
+    """Tell whether a size is compared with a number that it crosses, and at which it has no kink itself."""
+    pairs = node.args, node.args[::-1]
+    return any(_is_size(size) and _number(bound) not in (None, 0, 1) for size, bound in pairs)
+
+
 def _near_ties(values: Node, with_zero: bool) -> Node:
     """Return the pairs of eigenvalues or singular values whose gap would cost a derivative its digits."""
     n, last = values.shape[-1], values.ndim - 1
@@ -100,7 +109,7 @@ def _near_ties(values: Node, with_zero: bool) -> Node:
     gaps = e.absolute(columns - s.swap_last(columns))
     largest = s.broadcast(max_(e.absolute(values), [last]), gaps.shape, [last, last + 1])
     # A second derivative divides by the square of a gap.
-    least = largest * float(np.finfo(values.dtype).eps) ** 0.25
+    least: Node = largest * float(np.finfo(values.dtype).eps) ** 0.25
     return e.where(d.identity_mask(gaps), columns if with_zero else 2 * least + 1, gaps) <= least
 
 
@@ -109,7 +118,17 @@ def tests_of(node: Node, active: Container[Node], in_loop: bool) -> Iterator[tup
     prim, first = node.prim, node.args[0]
     if prim in INEQUALITIES or prim is e.maximum or prim is e.minimum:
         within = tolerance(node, active, in_loop)
-        yield (Kind.SHORTCUT, within) if within else (Kind.TIE, e.equal(*node.args))
+        if within:
+            yield Kind.SHORTCUT, within
+        else:
+            yield (
+                Kind.TIE if prim in INEQUALITIES and not _is_plain_threshold(node) else Kind.KINK,
+                e.equal(*node.args),
+            )
+    elif prim is e.add:  # as in `w / (norm(w) + 1e-12)`
+        for size, least in node.args, node.args[::-1]:
+            if size.prim in _LENGTHS and 0 < (_number(least) or 0) <= TINY**2:
+                yield Kind.SHORTCUT, size <= least
     elif prim is e.equal or prim is e.not_equal:
         asks_for_nan = first is node.args[1]
         yield Kind.SHORTCUT, e.not_equal(*node.args) if asks_for_nan else e.equal(*node.args)
@@ -117,12 +136,14 @@ def tests_of(node: Node, active: Container[Node], in_loop: bool) -> Iterator[tup
         yield Kind.SHORTCUT, e.equal(first, 0)
     elif prim is e.ceil:  # which meets `floor` only at a whole number
         yield Kind.SHORTCUT, e.equal(node, first)
-    elif prim in (e.absolute, e.sign, e.copysign):
+    elif prim is e.sign or prim is e.copysign:
         yield Kind.TIE, e.equal(first, 0)
+    elif prim is e.absolute:
+        yield Kind.KINK, e.equal(first, 0)
     elif prim is norm or prim is e.hypot:
-        yield Kind.TIE, e.equal(node, 0)
+        yield Kind.KINK, e.equal(node, 0)
     elif prim is max_ or prim is min_:
-        yield Kind.TIE, sum_(e.cast(e.equal(first, spread(node, node)), first.dtype), node.params) > 1.5
+        yield Kind.KINK, sum_(e.cast(e.equal(first, spread(node, node)), first.dtype), node.params) > 1.5
     elif prim is item and first.prim in _VALUES and node.size:
         values = item(first, _VALUES[first.prim])
         yield Kind.DIGITS, _near_ties(values, with_zero=first.prim is d.svd)

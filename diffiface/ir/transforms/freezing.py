@@ -1,8 +1,9 @@
 """Keeping the entries that do not move with x away from infinite slopes.
 
-`sqrt(d * t)` is smooth in d, but where t is 0 the chain rule multiplies a zero by an infinity. That product is
-zero only because the entry stays 0 all around x: in `sqrt(x) ** 2` it is 1. So each value gets a twin, which is
-computed along the same path at a point close by. An entry that is singular, and the same in its twin, counts as a constant.
+`sqrt(d * t)` is smooth in d, but where t is 0 the chain rule multiplies a zero by an infinity. That product
+is zero only because the entry stays 0 all around x: in `sqrt(x) ** 2` it is 1. So each value gets a twin,
+which is computed along the same path at a point close by. An entry that is singular, and the same in its
+twin, counts as a constant.
 """
 
 from __future__ import annotations

@@ -9,11 +9,13 @@ import numpy as np
 
 from ..path import Path
 from ..verify import Verifier
-from .beside import Answer, Beside, Results
+from .beside import Beside, Results, answer_of
 from .findings import Findings, Verdict
 from .inquiry import audit
 from .nan import NAN, freeze_for_a_while, without_nan
 from .schedule import Schedule
+
+_SPARE = 8
 
 
 class Auditor:
@@ -21,6 +23,8 @@ class Auditor:
 
     def __init__(self, verify: Verifier, findings: Findings) -> None:
         self.verify, self.findings, self._schedule = verify, findings, Schedule()
+        #: The paths beside a point that is mended again and again.
+        self._spare: list[Path] = []
 
     def __call__(
         self, path: Path, results: Results, leaves: Sequence[Any], seed: Sequence[Any], others: Sequence[Path]
@@ -29,25 +33,27 @@ class Auditor:
         name, given, n_nan = path.name, results, 0
         if path.checks_nan and (not path.flags_nan or results[-2]):
             results, n_nan = without_nan(path, name, results, leaves, seed)
-        pattern = results[-2 - path.flags_nan].tobytes() if path.hints else b""
+        pattern = results[path.at_counts].tobytes() if path.hints else b""
         if pattern == path.no_hints and not n_nan:
             return results
         is_frozen = results is not given
         # A factor that is zero hides a wrong slope for as long as it stays so.
-        zeros = sum(map(_count_zeros, leaves[: path.target.n_x])) if path.has_shortcuts else 0
+        zeros = sum(map(_count_zeros, leaves[: path.target.n_x])) if path.hints else 0
         key = path.form, pattern, zeros, n_nan > 0
 
         def counts() -> dict[Hashable, int]:
-            return {**path.counts(results), NAN: n_nan > 0, "zeros": zeros, "guards": path.n_guards}
+            context = (NAN, n_nan > 0), ("zeros", zeros), ("guards", path.n_guards)
+            return dict([*path.counts(results).items(), *context])
 
         finding, is_due = self._schedule.consult(key, counts)
         if is_due:
             # To confirm what is known is not worth a call of the function.
             may_call = finding is None or finding.verdict is Verdict.MENDED
-            paths = [path, *[other for other in others if other is not path]]
+            paths = [path, *[other for other in others if other is not path], *self._spare]
             beside = Beside(paths, leaves, self.verify, may_call)
-            own = Answer(results, path.counts(results) | ({NAN: n_nan} if n_nan else {}))
-            new, mended = audit(beside, own, seed)
+            beside.kept = [] if finding and path.reused else None
+            new, mended = audit(beside, answer_of(path, results, n_nan), seed)
+            self._spare = [*(beside.kept or []), *self._spare][:_SPARE]
             finding, results = self._schedule.learn(key, counts(), new), mended
         assert finding is not None
         self.findings.note(finding, name)
@@ -57,4 +63,4 @@ class Auditor:
 
 
 def _count_zeros(leaf: Any) -> int:
-    return leaf.size - np.count_nonzero(leaf) if type(leaf) is np.ndarray else int(leaf == 0)
+    return int(leaf.size - np.count_nonzero(leaf) if type(leaf) is np.ndarray else leaf == 0)

@@ -16,7 +16,6 @@ from ...ir.transforms.bounds import extents_of, holds_without_bounds
 from ...protocol.fallbacks import split
 from ...trace import Recorder
 from ..path import Path
-from ..results import count
 from ..verify import Verifier
 from ..watch.streams import streams_of
 from .nan import NAN, without_nan
@@ -33,6 +32,10 @@ _LONGER, _ALWAYS_ALLOWED = 50, 20_000
 class Answer(NamedTuple):
     results: Results
     counts: dict[Hint, int]
+
+
+def answer_of(path: Path, results: Results, n_nan: int) -> Answer:
+    return Answer(results, path.counts(results) | ({NAN: n_nan} if n_nan else {}))
 
 
 def flat(arrays: Sequence[Any]) -> Array:
@@ -60,8 +63,10 @@ class Beside:
         """The first path is that of x. Unless it `may_call` the function, only recordings are run."""
         self.path, self.leaves, self._paths, self._verify = paths[0], leaves, list(paths), verify
         self._may_call = may_call and self.path.identity not in verify.impure
-        self.x, self.eps = flat(leaves[: self.path.target.n_x]), self.path.eps
+        self.x, self.eps = flat(leaves[: self.path.target.n_x]), self.path.traits.eps
         self._recordings, self._has_called = 0, False
+        #: If it is a list, the paths that are recorded join it, checked and watched so that they can be kept.
+        self.kept: list[Path] | None = None
         #: The places in which recordings have left values.
         self._stored: set[Hashable] = set()
 
@@ -76,12 +81,12 @@ class Beside:
                 return self._marked(found, path)
         for extend in self._with_longer_loops, self._recorded:
             try:
-                path = extend(point)
+                new = extend(point)
             except Exception:
                 return None
-            if path:
-                self._paths += [] if path.trace.uncacheable else [path]
-                return (found := _answer(path, point, name, seed)) and self._marked(found, path)
+            if new:
+                self._paths += [] if new.trace.uncacheable else [new]
+                return (found := _answer(new, point, name, seed)) and self._marked(found, new)
         return None
 
     def _marked(self, found: Answer, path: Path) -> Answer:
@@ -117,16 +122,23 @@ class Beside:
         if not self.path.has_rivals or self._recordings >= _MOST_RECORDINGS:
             return None
         self._recordings += 1
-        if trace := self._call(partial(cautious(self._verify.record, self.path.trace.length), point)):
-            self._stored |= trace.leftovers.places
-        return trace and Path(self.path.target, trace, reused=False)
+        if not (trace := self._call(partial(cautious(self._verify.record, self.path.trace.length), point))):
+            return None
+        self._stored |= trace.leftovers.places
+        if (
+            self.kept is not None
+            and (trace := self._verify(trace, point, True, first=False)).path is not None
+        ):
+            self.kept.append(Path(self.path.target, trace, reused=True))
+            return self.kept[-1]
+        return Path(self.path.target, trace, reused=False)
 
     def plainly(self, step: Array) -> Sequence[Any] | None:
         """Return the arrays of y from a plain call, if it gives any."""
         point = moved(self.leaves, self.path.target.n_x, step)
         with suppress(Exception):
             if results := self._call(partial(self._verify.record.plainly, point)):
-                return results[: count(self.path.y)]
+                return results[: self.path.n_y]
         return None
 
     def return_to_x(self) -> None:
@@ -135,7 +147,7 @@ class Beside:
             if self._has_called:
                 self._verify.record.plainly(self.leaves)
                 self._verify.watch.absorb(self._stored)
-            elif self.path.calls_steps:
+            elif self.path.traits.calls_steps:
                 self.path.variant(self.leaves, "value", freezes=False)(*self.leaves)
 
 
@@ -147,4 +159,4 @@ def _answer(path: Path, point: Sequence[Any], name: str, seed: Sequence[Any]) ->
         results, n_nan = without_nan(path, name, results, point, seed)
     except Exception:  # beyond a failed guard anything may happen
         return None
-    return Answer(results, path.counts(results) | ({NAN: n_nan} if n_nan else {}))
+    return answer_of(path, results, n_nan)

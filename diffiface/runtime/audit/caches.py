@@ -47,10 +47,10 @@ class ColdRecorder:
 
     def _shortcuts_in_guards(self, trace: Trace, leaves: Sequence[Any]) -> set[Hint]:
         """Return the equalities on x that hold, and that lead to another path beside x."""
-        if all(condition.only_raises for condition in trace.conditions):
+        if not trace.has_rivals:
             return set()
         guards = bounded(Program(trace.program.inputs, trace.program.outputs[-1:]))
-        program, hints, _ = counted(guards, self.record.n_x, 0)
+        program, hints, _ = counted(guards, self.record.n_x, 0, with_kinks=False)
         if all(hint.kind is not Kind.SHORTCUT or hint in self._harmless for hint in hints):
             return set()
         with np.errstate(all="ignore"):

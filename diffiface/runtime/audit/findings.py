@@ -16,7 +16,8 @@ _A_RULE = (
 )
 _REMEDIES = {
     Kind.SHORTCUT: "Have that path return the first terms of a series, and not the limit alone.",
-    Kind.TIE: "Write that step without a kink, as np.logaddexp or a square does.",
+    Kind.TIE: "Write one formula for both sides.",
+    Kind.KINK: "Write that step without a kink, as np.logaddexp or a square does.",
 }
 
 
@@ -66,7 +67,8 @@ def complaint(finding: Finding, operator: str) -> str:
 class Findings:
     """The findings about one function, for all its operators."""
 
-    def __init__(self) -> None:
+    def __init__(self, warns: bool) -> None:
+        self._warns = warns
         #: That of the last call which has met a hint.
         self.latest: Finding | None = None
         #: For each operator that has been found to lack a slope, by how much.
@@ -77,6 +79,6 @@ class Findings:
         self.latest = finding
         if finding.shortfall:
             self.shortfalls.setdefault(operator, finding.shortfall)
-        if finding.fault and finding.hints not in self._reported and not REPEATING.get():
+        if finding.fault and self._warns and finding.hints not in self._reported and not REPEATING.get():
             warn(f"{complaint(finding, operator)} This is reported once.", DerivativeWarning)
             self._reported.add(finding.hints)  # only now, so that a warning which is an error stays one

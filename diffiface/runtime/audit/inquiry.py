@@ -22,7 +22,7 @@ from .values import Shortfall, Values, hides_a_slope, shortfall
 #: An entry of x may be small because it varies on that scale, or because it is within a tolerance of zero.
 _SMALL = 1e-3, 1e-9
 #: The hints whose fault may be the same beside x, so that only the values show it, and the share of the slope
-#: from which it counts. An iteration is further off in its derivative than in its value, and that is no fault.
+#: from which it counts. Any iteration is further off in its derivative than in its value.
 _BLIND = {Kind.SEARCH: 1e-4, Kind.STEPS: 1e-4, Kind.LOOP: 1e-2, Kind.DIGITS: 1e-5}
 #: The first step of the comparison with the values. What the user wrote as steps has to be far finer than a
 #: search before it is taken for a slope.
@@ -35,7 +35,7 @@ def _lines(beside: Beside, own: Answer, may_hide: bool) -> Iterator[tuple[Line, 
     """Yield each line with a second direction, and whether it moves all entries in proportion to x."""
     x, seen = beside.x, 0
     for small in (*_SMALL, 0) if may_hide else (0,):
-        n_small = np.count_nonzero((abs(x) <= small) & (x != 0))
+        n_small = int(np.count_nonzero((abs(x) <= small) & (x != 0)))
         if small and n_small in (0, seen):
             continue
         seen = n_small
@@ -69,13 +69,13 @@ def _recorded(line: Line, order: int, k: int, side: int) -> Array:
 def _shortfall(line: Line, blind: set[Kind], found: Contradiction | None) -> Shortfall | None:
     line.beside.begin_test()
     path, first = line.beside.path, _FIRST_FOR_A_SEARCH if Kind.SEARCH in blind else _FIRST
-    tolerance = max(min(map(_BLIND.__getitem__, blind)), 20 * path.eps**0.5)
+    tolerance = max(min(map(_BLIND.__getitem__, blind)), 20 * path.traits.eps**0.5)
     orders, steps = line.centre.orders, range(first, line.last + 1)
-    for order in range(1, 2 if path.has_chosen_slopes else len(orders)):
+    for order in range(1, 2 if path.traits.has_chosen_slopes else len(orders)):
         slope = found.slopes[order - 1] if found else orders[order].sum(1)
         test = functools.partial(shortfall, line, order, slope, tolerance)
-        short = test(steps, functools.partial(_recorded, line, order - 1), path.rounds)
-        if short and path.has_chosen_slopes:
+        short = test(steps, functools.partial(_recorded, line, order - 1), path.traits.rounds)
+        if short and path.traits.has_chosen_slopes:
             short = test(
                 range(max(short.rung - 2, first), max(short.rung + 1, first + 3)), _anchored(line), False
             )
@@ -92,12 +92,13 @@ def _left_behind(line: Line) -> tuple[Hint, ...]:
 
 
 def _examined(beside: Beside, own: Answer) -> tuple[Finding, Contradiction | None]:
-    kinds, finding, found = {hint.kind for hint in own.counts}, Finding(Verdict.SOUND), None
+    kinds, found = {hint.kind for hint in own.counts}, None
+    finding = Finding(Verdict.SOUND, suspects(own.counts))
     may_hide = not kinds.isdisjoint([Kind.SHORTCUT, Kind.LOOP, Kind.SEARCH])
     for line, second, is_own_scale in _lines(beside, own, may_hide):
         if not kinds.isdisjoint(SPECIAL):
             found = contradiction(line, second)
-            if beside.path.has_inner_derivative and has_hole(line):
+            if beside.path.traits.has_inner_derivative and has_hole(line):
                 fault = "so a derivative that the function takes is wrong, and its own {} with it"
                 return Finding(Verdict.UNSOUND, _left_behind(line), fault), None
             if is_own_scale and has_edge(line):

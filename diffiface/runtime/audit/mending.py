@@ -76,11 +76,10 @@ def _operator(claim: Any, pairs: Pairs, plan: _Plan) -> Any:
             return _array(claim @ v, _each(lambda a: a @ v, pairs), plan, slice(None))
 
     # A product with the transpose adds the rows up, so a step counts only if it does for all of them.
-    pooled = _Plan(
-        wrong=np.ones(1, bool),
-        counting=[(a[wrong].all(keepdims=True), b[wrong].all(keepdims=True)) for a, b in plan.counting],
-        absent=(plan.absent[0][wrong].any(keepdims=True), plan.absent[1][wrong].any(keepdims=True)),
-    )
+    def pool(masks: tuple[Mask, Mask]) -> tuple[Mask, Mask]:
+        return np.array([masks[0][wrong].all()]), np.array([masks[1][wrong].all()])
+
+    pooled = _Plan(np.ones(1, bool), list(map(pool, plan.counting)), pool(plan.absent))
 
     def backward(w: Any) -> Any:
         own = np.where(wrong, w.T, 0).T

@@ -10,7 +10,6 @@ import numpy as np
 from ...ir.hints import Hint, Kind
 from ..operations import LINEAR_OPERATORS
 from ..path import Path
-from ..results import count
 
 #: Stands for the operation that makes a derivative NaN.
 NAN = Hint(Kind.SHORTCUT, None)
@@ -30,9 +29,8 @@ def count_nan(path: Path, name: str, results: Sequence[Any]) -> int:
         arrays += [results[0].rmatvec(np.ones(rows))] if name == "linearize" else []
     for array in arrays:
         entries = array.data if hasattr(array, "indptr") else array
-        if (total := np.vdot(entries, entries)) != total:  # which is several times as quick as `isnan`
-            found += int(np.count_nonzero(entries != entries))
-    return found if found and all(np.isfinite(y).all() for y in results[n : n + count(path.y)]) else 0
+        found += int(np.count_nonzero(entries != entries))
+    return found if found and all(np.isfinite(y).all() for y in results[n : n + path.n_y]) else 0
 
 
 def without_nan(

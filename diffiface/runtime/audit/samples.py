@@ -12,17 +12,16 @@ from numpy.typing import NDArray
 
 from ...ir.hints import Hint, Kind
 from ..operations import OF_SCALARS, SEEDS, FlatSeed
-from ..results import count
 from .beside import Answer, Array, Beside, Results, flat
 
 Mask: TypeAlias = NDArray[np.bool_]
 
-#: The widest step, as a share of each entry of x. The ratio of the steps is irrational, so no period fits all.
+#: The widest step, as a share of each entry of x. Their ratio is irrational, so that no period fits all.
 WIDEST, RATIO = 0.1, math.e
 
 #: The hints that hold on a stretch around a special point, and with them those that hold on it alone.
 WIDE = {Kind.SHORTCUT, Kind.DIGITS, Kind.LOOP}
-SPECIAL = {*WIDE, Kind.TIE}
+SPECIAL = {*WIDE, Kind.TIE, Kind.KINK}
 
 
 class Sample(NamedTuple):
@@ -54,7 +53,7 @@ class Line:
         self.last, self.fine = (round(math.log(WIDEST / beside.eps**share, RATIO)) for share in (0.6, 0.4))
         path = beside.path
         self._name = "hvp" if path.name == "hessian_operator" else path.name  # which gives the gradient too
-        size = sum(y.size for y in path.program.outputs[: count(path.y)])
+        size = sum(y.size for y in path.program.outputs[: path.n_y])
         self._weights = np.random.default_rng(0).uniform(0.5, 1, size) if path.name == "vjp" else None
         self._seed = [FlatSeed(direction if self._weights is None else self._weights)] * (self._name in SEEDS)
         self.centre = self._read((self._seed and beside.answer(self._origin, self._name, self._seed)) or own)
@@ -133,7 +132,7 @@ class Line:
     def _read(self, answer: Answer) -> Sample:
         results, v, path = answer.results, self._reference, self.beside.path
         parts = path.parts(self._name)
-        orders = [self.values_in(results[parts[-1][1].stop :][: count(path.y)])[:, None]]
+        orders = [self.values_in(results[parts[-1][1].stop :][: path.n_y])[:, None]]
         for kind, place in reversed(parts):
             entries = np.asarray(results[place][0] @ v, float) if kind == "m" else flat(results[place])
             if self._name in OF_SCALARS or self._name == "vjp":

@@ -48,7 +48,7 @@ class Schedule:
         return True
 
     def learn(self, key: Hashable, counts: Mapping[Hashable, int], finding: Finding) -> Finding:
-        """Keep the graver of a finding and the one before, since hints may hide a fault at some points only."""
+        """Keep the graver of a finding and the one before, since a fault may show at some points only."""
         known = self._known.get(key)
         if known is None and finding.verdict is not Verdict.MENDED:
             ranges = dict(self._ranges)  # which is replaced whole, for threads' sake
@@ -57,6 +57,6 @@ class Schedule:
                 low, high = ranges.get(hint, (0, 0) if self._usual else (n, n))
                 ranges[hint] = min(low, n), max(high, n)
             self._ranges, self._usual, self._n_usual = ranges, finding, self._n_usual + 1
-        is_graver = known is None or finding.verdict >= known.verdict or finding.shortfall
-        self._known[key] = kept = finding if is_graver or known is None else known
+        kept = known if known and known.verdict > finding.verdict and not finding.shortfall else finding
+        self._known[key] = kept
         return kept

@@ -1,8 +1,8 @@
 """Whether the values beside x have a slope that the derivative lacks.
 
-A bisection is a staircase whose steps are far too fine to matter, and each of them is flat. So its differences
-settle on one slope over a range of steps, while the derivative keeps another. True steps give differences that
-grow as the step shrinks, and ripples give a derivative that changes as fast as the values do.
+A bisection is a staircase whose steps are far too fine to matter, and each of them is flat. So its
+differences settle on one slope over a range of steps, while the derivative keeps another. True steps give
+differences that grow as the step shrinks, and ripples give a derivative that changes as fast as the values.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ class _Rung(NamedTuple):
     #: The quotient less the derivative at x, and the same for the mean of the derivatives beside x.
     excess: Array
     drift: Array
-    #: How far the quotients of the two sides differ, and what of that the derivatives beside x do not explain.
+    #: How far the quotients of the two sides differ, and what of that the derivatives there do not explain.
     spread: Array
     skew: Array
     noise: Array
@@ -67,7 +67,7 @@ def _are_close(a: Array, b: Array, c: Array) -> Mask:
 
 
 def hides_a_slope(line: Line, k: int) -> bool:
-    """Tell whether the values turn at x, where a slope of zero is right by chance, and the derivative does not."""
+    """Tell whether the values turn at x while the derivative does not, so that it is zero only by chance."""
     y, slope = (order.sum(1) for order in line.centre.orders[:2])
     rung = _rung(line, k, 1, lambda k, side: line.on_side(k, side).orders[0][:, 0] if side else y, slope)
     return bool(

@@ -11,12 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import InputError
-from ..operations import LAYOUTS, OF_SCALARS, SEEDS
+from ..operations import LAYOUTS, OF_SCALARS, SECOND_ORDER, SEEDS
 from .differences import WIDEST, estimate
 from .plain import Plain, real
 
 OPS = tuple(name for name in LAYOUTS if name not in ("value", "linearize", "hessian_operator"))
-_SECOND = ("hessian", "hvp", "second_derivative")
 _PROBES = 100  # directions at most, which is enough to narrow a million by a million entries down to one
 _FEW = 6  # entries of x, up to which each is probed by itself
 
@@ -42,7 +41,7 @@ class _Judge:
 
     def __init__(self, plain: Plain, op: str, seed: Any, rough: bool) -> None:
         self.rough = rough
-        self.plain, self.op, self.order = plain, op, 1 + (op in _SECOND)
+        self.plain, self.op, self.order = plain, op, 1 + (op in SECOND_ORDER)
         if op in OF_SCALARS and plain.y.flat.size != 1:
             raise InputError(f"A {op} needs a function that returns one real number. Check its jacobian.")
         if op in SEEDS:
