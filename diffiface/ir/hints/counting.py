@@ -23,6 +23,7 @@ _CHAIN = 6
 #: The comparisons with one entry of x from which their jumps may add up to a slope.
 _MANY = 1000
 
+_MOVES = {s.slice_, s.reshape, s.broadcast, s.transpose, s.concat}
 _DECISIONS: set[Primitive] = {*INEQUALITIES, e.sign, e.copysign}
 _TESTED = {*_DECISIONS, e.equal, e.not_equal, e.cast, e.ceil, e.absolute, e.hypot, e.maximum, e.minimum}
 _TESTED |= {e.add, norm, max_, min_, item}
@@ -58,6 +59,8 @@ class _Survey:
         #: What depends on a hint other than a tie, and the conditions that have been counted for choosing it.
         self._hinted: set[Node] = set()
         self._counted: set[Node] = set()
+        #: What is computed from a kink entry by entry.
+        self._kinked: set[Node] = set()
         needed, self._sloped = _relevant(program, roots)
         #: What is computed from a part of x whose derivative does not reach the result.
         self._blind = {x for x in self.active if x not in self._sloped}
@@ -112,10 +115,15 @@ class _Survey:
             is_part_of_x = prim is s.slice_ and not args[0].args
             if node not in self._sloped and (is_part_of_x or not self._blind.isdisjoint(args)):
                 self._blind.add(node)
+        if (isinstance(prim, e.Elementwise) or prim in _MOVES) and not self._kinked.isdisjoint(args):
+            self._kinked.add(node)
         if prim in _TESTED:
             for kind, met in tests_of(node, active, self.iterations is not None):
-                if self._with_kinks or kind is not Kind.KINK:
+                # A mean of means is no mean of the sides, so a kink on a kink may spoil a first derivative.
+                is_nested = prim not in INEQUALITIES and not self._kinked.isdisjoint(args)
+                if self._with_kinks or is_nested or kind is not Kind.KINK:
                     self._note(kind, node, met)
+                self._kinked.update([node] * (kind is Kind.KINK))
         if prim is argmax or prim is argmin:
             self._note(Kind.SEARCH, node)
         elif prim is searchsorted or prim is opaque:

@@ -96,9 +96,9 @@ class Line:
         return next((k for k in range(self.fine) if any(s.counts is not None for s in self.at(k))), self.fine)
 
     def is_inside(self, k: int) -> bool:
-        """Tell whether a side meets the same hints as x does, so that it is no witness against it."""
-        own = self.centre.met(SPECIAL)
-        return any(side.counts is not None and side.met(SPECIAL) == own for side in self.at(k))
+        """Tell whether the sides meet the same hints as x does, so that they are no witnesses against it."""
+        sides = [side.met(SPECIAL) for side in self.at(k) if side.counts is not None]
+        return bool(sides) and all(side == self.centre.met(SPECIAL) for side in sides)
 
     def shortcuts(self, k: int) -> int:
         return max(sum(sample.met([Kind.SHORTCUT]).values()) for sample in self.at(k))

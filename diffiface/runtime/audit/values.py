@@ -93,7 +93,9 @@ def shortfall(
         quotient, excess, drift, spread, _, noise = rung
         # At a minimum the slope is no measure of anything, so the curvature joins it.
         room = tolerance * (abs(quotient) + abs(slope) + 0.1 * spread / line.step(k)) + noise
-        is_open &= ~(np.fmin(abs(excess), abs(excess - drift / 3)) <= room)  # the second is Simpson's rule
+        is_open &= ~(abs(excess) <= room)
+        if k == steps[0]:  # where Simpson's rule spares most functions the further steps
+            is_open &= ~(abs(excess - drift / 3) <= room)
         least = np.fmin(least, abs(excess))
         if len(rungs) > 2:
             quotients, excesses, *_ = zip(*rungs[-3:])
