@@ -97,13 +97,17 @@ def test_repeated_eigenvalues(backend):
     assert_allclose(gradient(lambda a: np.linalg.pinv(a).sum(), eye), -np.ones((2, 2)))
     assert not np.isfinite(gradient(lambda a: np.linalg.eigh(a)[1][0, 1], eye)).all()
     assert not np.isfinite(gradient(lambda a: np.linalg.svd(a)[0][0, 1], eye)).all()
-    assert np.isnan(gradient(lambda a: np.sum(np.linalg.eigvals(a).real ** 2), np.tri(2).T)).all()
+    assert np.isnan(gradient(lambda a: np.max(np.linalg.eigvals(a).real), np.tri(2).T)).all()
+    found = gradient(lambda a: np.sum(np.linalg.eigvals(a).real ** 2), np.tri(2).T)
+    assert_allclose(found, 2 * np.tri(2), atol=1e-8)  # it is the trace of the square
 
 
 def test_deficient_rank(backend):
-    for f in np.linalg.pinv, lambda a: np.linalg.lstsq(a, np.ones(2))[0], lambda a: np.linalg.qr(a)[0]:
+    for f in np.linalg.pinv, lambda a: np.linalg.lstsq(a, np.ones(2))[0]:
         prep = di.prepare(lambda a, f=f: f(a).sum(), GOOD, backend=backend)
         assert not np.isfinite(prep.gradient(SINGULAR)).all()
+    tall = np.outer([1.0, 2, 3], [1, 2])  # whose second column of Q may point anywhere
+    assert not np.isfinite(di.gradient(lambda a: np.linalg.qr(a)[0].sum(), tall, backend=backend)).all()
 
 
 def test_signs_are_those_of_the_routine_called(backend):

@@ -59,8 +59,18 @@ def test_an_entry_with_a_zero_in_the_data_is_accurate_at_any_scale(start, scale)
     def total(p):
         return np.sum(np.sqrt((1 + p[0] / scale) * T))
 
-    with differences():
-        found = minimize(total, [start * scale], options={"maxiter": 0})
+    found = minimize(total, [start * scale], options={"maxiter": 0})
+    assert_allclose(found.jac, np.sum(np.sqrt(T / (1 + start))) / (2 * scale), rtol=1e-12)
+
+
+@pytest.mark.parametrize("scale", [1e-14, 1, 1e14])
+@pytest.mark.parametrize("start", [0, 1e-12, 1])
+def test_differences_for_such_an_entry_of_native_code_are_accurate_too(start, scale):
+    anp = pytest.importorskip("autograd.numpy")
+    with differences(), np.errstate(all="ignore"):
+        found = minimize(
+            lambda p: anp.sum(anp.sqrt((1 + p[0] / scale) * T)), [start * scale], options={"maxiter": 0}
+        )
     assert_allclose(found.jac, np.sum(np.sqrt(T / (1 + start))) / (2 * scale), rtol=1e-3)
 
 
@@ -94,8 +104,7 @@ def test_second_derivatives_that_are_not_finite(method, is_sparse):
     with differences():
         found = minimize(lambda x: np.sum(x**1.5 - [1.5, 3] * x), [0.0, 0.0], **given)
     assert_allclose(found.x, [1, 4], rtol=1e-3)
-    with differences():
-        found = minimize(lambda p: np.sum((np.sqrt(p[0] * T) - np.sqrt(3 * T)) ** 2), [2.0], **given)
+    found = minimize(lambda p: np.sum((np.sqrt(p[0] * T) - np.sqrt(3 * T)) ** 2), [2.0], **given)
     assert_allclose(found.x, 3, rtol=1e-3)
 
 
@@ -107,9 +116,12 @@ def test_a_constraint_that_starts_at_the_tip_of_a_cone(method):
     assert_allclose(found.x, [0.6, 0.8], atol=1e-3)
 
 
-def test_minuit_with_a_zero_in_the_data():
+def test_minuit_with_a_zero_in_the_data_or_in_the_start():
     pytest.importorskip("iminuit")
     fit = Objective(lambda p: np.sum((np.sqrt(p[0] * T) - np.sqrt(3 * T)) ** 2), [2.0]).minuit()
+    assert fit.migrad().valid
+    assert_allclose(fit.values, 3, rtol=1e-2)
+    fit = Objective(lambda p: np.sum((np.sqrt(p[0] ** 2) * T - 3 * T) ** 2), [0.0]).minuit()
     with differences():
         assert fit.migrad().valid
     assert_allclose(fit.values, 3, rtol=1e-2)

@@ -146,9 +146,7 @@ def test_a_zero_in_the_data_does_not_stop_a_fit(model, truth):
         ),
     ]
     for fit in fits:
-        with pytest.warns(RuntimeWarning, match="finite differences for such entries") as caught:
-            assert_allclose(fit(), truth, 1e-4)
-        assert len(caught) == 1
+        assert_allclose(fit(), truth, 1e-4)
 
 
 def test_a_point_without_neighbours_in_the_domain_gets_no_differences():

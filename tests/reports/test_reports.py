@@ -11,7 +11,7 @@ from scipy import special
 
 import diffiface as di
 import diffiface_tape
-from agreement import guarded
+from agreement import guarded, line_of
 from diffiface.runtime import registry
 
 T = np.linspace(0, 1, 150)
@@ -209,3 +209,25 @@ def test_fastest_where_there_is_nothing_to_choose():
     assert_allclose(di.gradient(cubes, X, backend="fastest"), 3 * X**2)
     with pytest.raises(di.InputError, match="Name the backend"):
         di.differentiate_with(cubes, "fastest")
+
+
+def test_explain_names_a_special_point_and_what_became_of_it():
+    def f(x):
+        return abs(x[1]) + (1.0 if x[0] == 0 else np.expm1(x[0]) / x[0])  # here
+
+    def bisected(a):
+        low, high = 0.0, 4.0
+        for _ in range(50):
+            middle = (low + high) / 2
+            low, high = (middle, high) if middle**2 < a else (low, middle)  # here
+        return middle
+
+    prep = di.prepare(f, np.ones(2))
+    assert "Special at this point: none" in prep.explain()
+    assert re.search(
+        f"is the limit from beside x.*{line_of(f)} takes a path", prep.explain(np.array([0.0, 1]))
+    )
+    assert re.search(f"has the documented slope.*{line_of(f)} is on a kink", prep.explain(np.array([1.0, 0])))
+    with pytest.warns(di.DerivativeWarning):
+        prep = di.prepare(bisected, 3.0)
+    assert re.search(f"{line_of(bisected)} lets x reach .* the gradient is wrong", prep.explain())

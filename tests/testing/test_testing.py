@@ -10,6 +10,7 @@ from scipy import sparse
 import diffiface as di
 import diffiface_finite
 import diffiface_tape
+from agreement import line_of
 from diffiface.runtime.reference.comparison import OPS, mismatch
 from diffiface.testing import BACKEND_CHECKS, check_backend, check_derivatives
 
@@ -273,3 +274,25 @@ def test_a_backend_that_ignores_stop_gradient_fails():
 
     with pytest.raises(AssertionError, match="With stop_gradient"):
         check_backend(Careless(), only="right_or_refused", exact=False)
+
+
+@pytest.mark.parametrize("halvings", [14, 50])
+def test_a_search_fails_the_check_with_its_line(halvings):
+    def bisected(a):
+        low, high = 0.0, 4.0
+        for _ in range(halvings):
+            middle = (low + high) / 2
+            low, high = (middle, high) if middle**2 < a else (low, middle)  # here
+        return middle
+
+    with pytest.raises(AssertionError, match=f"{line_of(bisected)} lets x reach the result .*custom_rule"):
+        check_derivatives(bisected, 3.0)
+
+
+def test_a_shortcut_passes_the_check_and_a_kink_is_named():
+    def f(x):
+        return abs(x[1]) + (1.0 if x[0] == 0 else np.expm1(x[0]) / x[0])  # here
+
+    check_derivatives(f, [0.0, 1.0], ops=["gradient", "hessian"])
+    with pytest.raises(di.InputError, match=f"{line_of(f)} is on a kink"):
+        check_derivatives(f, [1.0, 0.0])

@@ -376,12 +376,12 @@ def test_one_off_calls_of_a_function_that_stores_skip_no_batch():
     assert [(di.gradient(f, 2.0), model.loss) for _ in range(3)] == [(1, 2), (2, 4), (3, 6)]
 
 
-def test_a_cache_of_the_last_point_never_gives_a_zero_slope():
+def test_a_cache_that_cannot_be_led_away_from_the_point_is_refused():
     class Remembering:
         x = None
 
         def __call__(self, x):
-            if self.x is None or not np.array_equal(x, self.x):
+            if self.x is None or np.linalg.norm(x - self.x) > 100:
                 self.x, self.y = x.copy(), x @ x
             return self.y
 

@@ -6,7 +6,8 @@ any backend, and pays only a comparison for each decision that depends on x.
 | File          | Job                                                                      |
 |---------------|--------------------------------------------------------------------------|
 | `kinds.py`    | The kinds of hint, and the test by which a single operation meets one    |
-| `counting.py` | Finding the hints of a whole program, and adding their counts to it      |
+| `survey.py`   | Finding the hints of a whole program                                     |
+| `counting.py` | Adding their counts to it                                                |
 """
 
 from .counting import Counted, counted

@@ -1,221 +1,45 @@
-"""Finding the hints of a program, and adding an output that counts how often each is met."""
+"""Adding an output to a program that counts how often each of its hints is met."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from ..core import BOOL, INT, Node, Primitive, Program, Site, full, item
-from ..derivatives import carries_derivative
+from ..core import INT, Node, Program, full
 from ..higher_order import every_node, replacing_results
-from ..primitives import decompositions as d
 from ..primitives import elementwise as e
 from ..primitives import structure as s
-from ..primitives.opaque import opaque, searchsorted
-from ..primitives.reductions import argmax, argmin, max_, min_, norm, sum_
-from ..scan import Loop, LoopBuilder, scan
-from .kinds import INEQUALITIES, Hint, Kind, checks_range, tests_of, tolerance
-
-#: The decisions in a row, each made on what the last has chosen, from which they are taken for a search.
-_CHAIN = 6
-#: The comparisons with one entry of x from which their jumps may add up to a slope.
-_MANY = 1000
-
-_MOVES = {s.slice_, s.reshape, s.broadcast, s.transpose, s.concat}
-_DECISIONS: set[Primitive] = {*INEQUALITIES, e.sign, e.copysign}
-_TESTED = {*_DECISIONS, e.equal, e.not_equal, e.cast, e.ceil, e.absolute, e.hypot, e.maximum, e.minimum}
-_TESTED |= {e.add, norm, max_, min_, item}
-_SUSPECTS = {*_TESTED, searchsorted, opaque, argmax, argmin, d.eigh, d.eigh_pencil, d.eig, d.svd, d.qr} - {
-    item
-}
+from ..scan import LoopBuilder
+from .kinds import Hint
+from .survey import SUSPECTS, Survey
 
 
-class _Survey:
-    """One pass over a program or the body of a loop.
+def _with_counts(survey: Survey, outputs: Sequence[Node]) -> tuple[Sequence[Node], dict[Hint, Node]]:
+    """Return the outputs from loops that count their hints too, and the count of each hint."""
+    found: defaultdict[Hint, list[Node]] = defaultdict(list)
 
-    `depths` has each node that depends on x, with the longest chain of decisions that leads to it. The
-    `active` ones among them carry a derivative.
-    """
-
-    def __init__(
-        self,
-        program: Program,
-        roots: Sequence[Node],
-        depths: Mapping[Node, int],
-        active: Iterable[Node],
-        with_kinks: bool,
-        iterations: int | None = None,
-    ) -> None:
-        self.depths, self.active, self.iterations = dict(depths), set(active), iterations
-        self._with_kinks = with_kinks
-        self.counts: defaultdict[Hint, list[Node]] = defaultdict(list)
-        self.always: set[Hint] = set()
-        #: For each loop that has hints: the survey of its body, and its own hint if x decides when it stops.
-        self.loops: dict[Node, tuple[_Survey, Hint | None]] = {}
-        self._results: dict[Node, list[tuple[int | None, bool]]] = {}
-        self._lines: dict[int, tuple[str, int]] = {}
-        #: What depends on a hint other than a tie, and the conditions that have been counted for choosing it.
-        self._hinted: set[Node] = set()
-        self._counted: set[Node] = set()
-        #: What is computed from a kink entry by entry.
-        self._kinked: set[Node] = set()
-        needed, self._sloped = _relevant(program, roots)
-        #: What is computed from a part of x whose derivative does not reach the result.
-        self._blind = {x for x in self.active if x not in self._sloped}
-        #: What is computed from a number that a chain of decisions has chosen, as the middle of a bracket is.
-        self._sought = set(filter(self._is_sought, self.depths))
-        for node in program.nodes:
-            if node in needed and not self.depths.keys().isdisjoint(node.args):
-                self._visit(node)
-                if node.dtype.kind == "f" and (
-                    self._is_sought(node) or not self._sought.isdisjoint(node.args)
-                ):
-                    self._sought.add(node)
-
-    def _is_sought(self, node: Node) -> bool:
-        return node.dtype.kind == "f" and node not in self.active and self.depths.get(node, 0) >= _CHAIN - 1
-
-    def _hint(self, kind: Kind, site: Site | None) -> Hint:
-        if site and id(site) not in self._lines:
-            self._lines[id(site)] = site.code.co_filename, site.line
-        return Hint(kind, site and self._lines[id(site)])
-
-    def _note(self, kind: Kind, node: Node, met: Node | None = None) -> None:
-        """Note a hint that is met by the entries of a mask, or else whenever the node is computed."""
-        hint = self._hint(kind, node.site)
-        if met is None:
-            self.always.add(hint)
-        else:
-            # Vector code adds up numbers of the dtype that it works in far quicker than flags.
-            dtype = node.args[-1].dtype if met.shape and node.args[-1].dtype.kind == "f" else INT
-            self.counts[hint].append(count := e.cast(sum_(e.where(met, full(met.shape, 1, dtype), 0)), INT))
-            count.site = node.site
-        if kind not in (Kind.TIE, Kind.KINK):
-            self._hinted.add(node)
-
-    def _visit(self, node: Node) -> None:
-        prim, args, depths, active = node.prim, node.args, self.depths, self.active
-        if not self._hinted.isdisjoint(args):
-            self._hinted.add(node)
-            if prim is e.where and self.iterations is None:
-                self._note_choice(node)
-        if prim is scan:
-            return self._visit_loop(node)
-        if prim is item and args[0] in self._results:
-            depth, is_active = self._results[args[0]][node.params]
-            depths |= {} if depth is None else {node: depth}
-            return active.update([node] * is_active)
-        depths[node] = max([depths.get(a, 0) for a in args])
-        if active.isdisjoint(args):
+    def counting(old: Node, new: Node) -> Sequence[Node] | None:
+        if old not in survey.loops:
             return None
-        if carries_derivative(node):
-            active.add(node)
-            is_part_of_x = prim is s.slice_ and not args[0].args
-            if node not in self._sloped and (is_part_of_x or not self._blind.isdisjoint(args)):
-                self._blind.add(node)
-        if (isinstance(prim, e.Elementwise) or prim in _MOVES) and not self._kinked.isdisjoint(args):
-            self._kinked.add(node)
-        if prim in _TESTED:
-            for kind, met in tests_of(node, active, self.iterations is not None):
-                # A mean of means is no mean of the sides, so a kink on a kink may spoil a first derivative.
-                is_nested = prim not in INEQUALITIES and not self._kinked.isdisjoint(args)
-                if self._with_kinks or is_nested or kind is not Kind.KINK:
-                    self._note(kind, node, met)
-                self._kinked.update([node] * (kind is Kind.KINK))
-        if prim is argmax or prim is argmin:
-            self._note(Kind.SEARCH, node)
-        elif prim is searchsorted or prim is opaque:
-            self._note(Kind.STEPS, node)
-        elif prim in _DECISIONS:
-            self._visit_decision(node)
-        return None
-
-    def _visit_decision(self, node: Node) -> None:
-        if node.prim in INEQUALITIES and tolerance(node, self.active, self.iterations is not None):
-            return
-        self.depths[node] = min(self.depths[node] + 1, _CHAIN)
-        if self.depths[node] == _CHAIN:
-            self._note(Kind.STEPS if self._sought.isdisjoint(node.args) else Kind.SEARCH, node)
-        elif node.size * (self.iterations or 1) >= _MANY and not self._blind.isdisjoint(node.args):
-            self._note(Kind.STEPS, node)
-
-    def _note_choice(self, node: Node) -> None:
-        condition = node.args[0].args[0] if node.args[0].prim is s.broadcast else node.args[0]
-        is_worth_it = not condition.shape or any(self.depths.get(a) == _CHAIN for a in node.args)
-        if is_worth_it and condition not in self._hinted and condition not in self._counted:
-            self._counted.add(condition)
-            self._note(Kind.CONTEXT, node, condition)
-
-    def _surveyed_body(self, node: Node) -> _Survey:
-        """Survey a loop's body again and again, until what is known of its carry stays the same."""
-        loop: Loop = node.params
-        body = loop.body
-        depths = {inner: self.depths[a] for inner, a in zip(body.inputs, node.args) if a in self.depths}
-        active = loop.active([k for k, a in enumerate(node.args) if a in self.active])
-        growths = dict.fromkeys(loop.carry, 0)
-        while True:
-            found = _Survey(
-                body, body.outputs, depths, active, self._with_kinks, loop.length * (self.iterations or 1)
-            )
-            ends = [(inner, found.depths.get(y, -1)) for inner, y in zip(loop.carry, body.outputs)]
-            grown = {inner: depth for inner, depth in ends if depth > depths.get(inner, -1)}
-            if not grown or loop.length == 1:
-                return found
-            for inner, depth in grown.items():
-                growths[inner] += depth > 0
-                depths[inner] = depth if growths[inner] < 3 else _CHAIN  # or else it grows without end
-
-    def _visit_loop(self, node: Node) -> None:
-        loop: Loop = node.params
-        inner, outputs = self._surveyed_body(node), loop.body.outputs
-        # What the first carry depends on is what the length of a loop that stops depends on.
-        stops_on_x = loop.stops and (outputs[0] in inner.depths or node.args[loop.n_consts] in self.depths)
-        starts = [*loop.carry, *outputs[loop.n_carry :]]
-        self._results[node] = [
-            (
-                max([inner.depths[a] for a in pair if a in inner.depths], default=0 if stops_on_x else None),
-                not inner.active.isdisjoint(pair),
-            )
-            for pair in zip(starts, outputs)
-        ]
-        self.depths[node] = 0
-        if stops_on_x and any(
-            hint.kind is Kind.SHORTCUT for hint in inner.counts
-        ):  # so it closes in on something
-            inner.always = {hint._replace(kind=Kind.SEARCH) for hint in inner.always}
-        if not loop.is_dynamic:  # which may not run at all
-            self.always, inner.always = self.always | inner.always, set()
-        if stops_on_x or inner.always or inner.counts or inner.loops:
-            self.loops[node] = inner, self._hint(Kind.LOOP, node.site) if stops_on_x else None
-        if stops_on_x or inner._hinted:
-            self._hinted.add(node)
-
-    def counted(self, outputs: Sequence[Node]) -> tuple[Sequence[Node], dict[Hint, Node]]:
-        """Return the outputs from loops that count their hints too, and the count of each hint."""
-        found: defaultdict[Hint, list[Node]] = defaultdict(list)
-
-        def counting(old: Node, new: Node) -> Sequence[Node] | None:
-            if old not in self.loops:
-                return None
-            results, counts = _counting_loop(new, *self.loops[old])
-            for hint, count in counts.items():
-                found[hint].append(count)
-            return results
-
-        own = [(hint, count) for hint, counts in self.counts.items() for count in counts]
-        program = Program((), (*outputs, *[count for _, count in own]))
-        program = replacing_results(program, counting) if self.loops else program
-        for (hint, _), count in zip(own, program.outputs[len(outputs) :]):
+        results, counts = _counting_loop(new, *survey.loops[old])
+        for hint, count in counts.items():
             found[hint].append(count)
-        return program.outputs[: len(outputs)], {hint: reduce(e.add, parts) for hint, parts in found.items()}
+        return results
+
+    own = [(hint, count) for hint, counts in survey.counts.items() for count in counts]
+    program = Program((), (*outputs, *[count for _, count in own]))
+    program = replacing_results(program, counting) if survey.loops else program
+    for (hint, _), count in zip(own, program.outputs[len(outputs) :]):
+        found[hint].append(count)
+    return program.outputs[: len(outputs)], {hint: reduce(e.add, parts) for hint, parts in found.items()}
 
 
-def _counting_loop(node: Node, body: _Survey, stop: Hint | None) -> tuple[list[Node], dict[Hint, Node]]:
+def _counting_loop(node: Node, body: Survey, stop: Hint | None) -> tuple[list[Node], dict[Hint, Node]]:
     """Return the results of a loop from one that also adds up the counts of its body, and those sums."""
     loop, carry = LoopBuilder.of(node), node.params.carry
-    loop.outputs, counts = body.counted(loop.outputs)
+    loop.outputs, counts = _with_counts(body, loop.outputs)
 
     def total(count: Node) -> Node:
         so_far = loop.carried(full((), 0, INT))
@@ -232,20 +56,6 @@ def _counting_loop(node: Node, body: _Survey, stop: Hint | None) -> tuple[list[N
     return [*[finals[inner] for inner in carry], *stacks], sums
 
 
-def _relevant(program: Program, roots: Sequence[Node]) -> tuple[set[Node], set[Node]]:
-    """Return the nodes that the roots depend on in earnest, and those whose derivative reaches them."""
-    needed, sloped = set(roots), set(roots)
-    for node in reversed(program.nodes):
-        if node in needed and node.args:
-            if node.prim is e.stop_gradient or (node.dtype == BOOL and checks_range(node)):
-                needed.remove(node)
-                continue
-            needed.update(node.args)
-            if node in sloped and carries_derivative(node):
-                sloped.update(node.args)
-    return needed, sloped
-
-
 class Counted(NamedTuple):
     #: If there are `hints`, their counts are the output before the last.
     program: Program
@@ -256,11 +66,11 @@ class Counted(NamedTuple):
 
 def counted(program: Program, n_x: int, n_y: int, with_kinks: bool) -> Counted:
     """Find the hints about the first `n_y` outputs and the guards, as functions of the first `n_x` inputs."""
-    if not any(node.prim in _SUSPECTS for node in every_node(program)):
+    if not any(node.prim in SUSPECTS for node in every_node(program)):
         return Counted(program, (), frozenset())
     x, holds = program.inputs[:n_x], program.outputs[-1]
-    survey = _Survey(program, [*program.outputs[:n_y], holds], dict.fromkeys(x, 0), x, with_kinks)
-    outputs, counts = survey.counted(program.outputs)
+    survey = Survey(program, [*program.outputs[:n_y], holds], dict.fromkeys(x, 0), x, with_kinks)
+    outputs, counts = _with_counts(survey, program.outputs)
     if counts:
         program = Program(program.inputs, (*outputs[:-1], s.stack(list(counts.values())), outputs[-1]))
     return Counted(program, tuple(counts), frozenset(survey.always))

@@ -20,9 +20,15 @@ TINY = 1e-3
 
 INEQUALITIES = {e.less, e.less_equal}
 
+#: The operations that `tests_of` has a test for, apart from sums and the results of decompositions.
+TESTED: set[Primitive] = {*INEQUALITIES, e.equal, e.not_equal, e.cast, e.ceil, e.sign, e.copysign}
+TESTED |= {e.absolute, e.hypot, norm, e.maximum, e.minimum, max_, min_}
+DECOMPOSITIONS: set[Primitive] = {d.eigh, d.eigh_pencil, d.eig, d.svd, d.qr}
+
 _BEYOND_REACH = 2.0**31 - 1  # a bound that only checks the range of a type
 _LENGTHS = {e.absolute, e.hypot, norm}
 _SIZES = {*_LENGTHS, e.square, e.sqrt}
+_EXTREMES = {max_, min_, e.maximum, e.minimum}
 _KEEP_A_SIZE = {max_, sum_, e.divide, e.cast, s.reshape, s.broadcast}
 #: For each decomposition, which of its results are the values.
 _VALUES: dict[Primitive, int] = {d.eigh: 0, d.eigh_pencil: 0, d.eig: 0, d.svd: 1}
@@ -132,6 +138,9 @@ def tests_of(node: Node, active: Container[Node], in_loop: bool) -> Iterator[tup
     elif prim is e.equal or prim is e.not_equal:
         asks_for_nan = first is node.args[1]
         yield Kind.SHORTCUT, e.not_equal(*node.args) if asks_for_nan else e.equal(*node.args)
+        for other in [a.args[0] if a.prim is s.broadcast else a for a in node.args]:
+            if other.prim in _EXTREMES:  # some entry always equals it, so only a tie is special
+                yield from [(Kind.TIE, met) for _, met in tests_of(other, active, in_loop)]
     elif prim is e.cast and node.dtype == BOOL:
         yield Kind.SHORTCUT, e.equal(first, 0)
     elif prim is e.ceil:  # which meets `floor` only at a whole number
