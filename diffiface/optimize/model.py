@@ -19,7 +19,6 @@ from ..ir.core import FLOAT64
 from ..prep import Prep, prepare_for, request_for
 from ..protocol import Backend
 from ..reports.origin import origin
-from ..runtime.audit.findings import Verdict
 from ..sparse.given import IncompletePatternError
 from ..trace.callers import adapter
 from ..trees import foreign
@@ -32,10 +31,7 @@ from .variables import Variables
 
 Args = tuple[Any, ...]
 
-_FILLED = (
-    "The solver gets finite differences for such entries. If the cause is a zero in the data, leave that "
-    "point out with np.where to avoid them"
-)
+_FILLED = "The solver gets finite differences for such entries"
 
 
 @adapter
@@ -114,6 +110,8 @@ class Model:
 
             def prepare(sparse: Any) -> Prep[Any]:
                 request = replace(request_for(self.f, self.backend, False, None, sparse), sees_kinks=True)
+                for other in list(self._preps.values())[:1]:
+                    request = replace(request, findings=other._request.findings)
                 return prepare_for(request, self.backend, ops, True, self.variables.converted(x), args)
 
             try:
@@ -147,7 +145,7 @@ class Model:
     def evaluate(self, op: str, x: Vector, args: Args, *seed: Vector) -> tuple[Any, Any]:
         """The value and the derivative for a first derivative, and else `None` and the derivative."""
         prep, convert = self._preps.get(op) or self.prep(op, x, args), self.variables.converted
-        prep._findings.latest = None
+        prep._request.findings.latest = None
         if op == "gradient":
             y, found = prep.value_and_gradient(convert(x), *args)
         elif op == "jacobian":
@@ -158,7 +156,7 @@ class Model:
             y, found = None, getattr(prep, op)(convert(x), *map(convert, seed), *args)
         if type(found) is not np.ndarray or found.dtype is not FLOAT64:
             found = as_float64(found)
-        y, findings = None if y is None else self._as_value(y), prep._findings
+        y, findings = None if y is None else self._as_value(y), prep._request.findings
         if op in findings.shortfalls:
             found = self._differenced(op, x, args, findings.shortfalls[op].step, found, *seed)
         elif op == self.first:
@@ -192,8 +190,8 @@ class Model:
         return matrix if type(like) is np.ndarray else type(like)(matrix)
 
     def _may_be_on_an_edge(self, prep: Prep[Any], found: Any) -> bool:
-        if finding := prep._findings.latest:
-            return finding.verdict is Verdict.EDGE
+        if finding := prep._request.findings.latest:
+            return finding.is_on_a_kink
         # Native code gives no hints, so a zero at the start has to serve as one.
         self._calls += 1
         is_native = self._calls <= 2 and any(spec.is_native for spec in prep._specializations)

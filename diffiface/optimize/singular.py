@@ -1,8 +1,8 @@
 """Finite differences for the entries of a derivative that are infinite or NaN.
 
 SciPy's solvers get past such points, because they take differences everywhere. There are two kinds.
-`np.sqrt(d * t)` is smooth in d, but where the data has t = 0 the chain rule multiplies a zero by an infinity:
-a central difference gives that entry accurately. `np.sqrt(x)` has no derivative at 0: a one-sided difference
+`sqrt(d * t)` is smooth in d, but where the data has t = 0, native code multiplies a zero by an infinity: a
+central difference gives that entry accurately. `sqrt(x)` has no derivative at 0: a one-sided difference
 tells the solver which way to leave.
 """
 

@@ -86,9 +86,12 @@ def _special_points(
     for operator in operators:
         hints, finding = spec.recorded.examine(spec.operation(operator), trace, leaves)
         met |= {(hint.line, hint.kind.value) for hint in hints if hint.line and hint.kind is not Kind.CONTEXT}
-        if finding.hints:
-            verdict = _VERDICTS[finding.verdict].format(operator.replace("_", " "), cause(finding.hints))
-            verdicts.append(f"  {complaint(finding, operator) if finding.fault else verdict}")
+        if finding.fault:
+            verdicts.append(f"  {complaint(finding, operator)}")
+        elif finding.hints:
+            verdicts.append(
+                "  " + _VERDICTS[finding.verdict].format(operator.replace("_", " "), cause(finding.hints))
+            )
     rows = [[places([line]), source(line), f"It {what}."] for line, what in sorted(met)]
     title = "Special at this point"
     return ["", title, *columns(rows, _MOST_ROWS), *verdicts] if verdicts else _section(title, [])

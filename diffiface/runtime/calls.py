@@ -11,7 +11,6 @@ from ..trace.recording import WITHIN, Nested, Recording
 from ..trees import foreign
 from ..trees.signature import Signature, name_of, signature_of
 from ..trees.tree import Tree
-from .audit.findings import Findings
 from .nesting import has_tracers, inline
 from .operations import LAYOUTS, OF_SCALARS, any_seed
 from .request import Effort, Request
@@ -36,7 +35,6 @@ class Calls:
         #: Whether it has been unpickled, and has not been prepared since.
         self._asleep = False
         self._reported: set[str] = set()
-        self._findings = Findings(request.warns_of_slopes)
 
     def _prepare(self, x: Any, args: tuple[Any, ...]) -> None:
         within = WITHIN.get()
@@ -191,7 +189,7 @@ class Calls:
         if first and self._strict:
             first.require_same_form(signature)
         return (
-            Specialization(self._request, signature, self._returns, self._findings),
+            Specialization(self._request, signature, self._returns),
             leaves,
             "lazy" if first and not self._asleep else self._effort,
         )

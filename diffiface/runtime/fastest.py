@@ -90,7 +90,7 @@ def race(
             verdicts[name] = f"dropped: {error if ours else repr(error)}".splitlines()[0]
     trusted = entrants[0]
     if not all(agree(trusted.answers, other.answers, 0.5) for other in entrants):
-        # A majority can be wrong, as the wrapped libraries are together where `where` discards a NaN.
+        # A majority can be wrong, since the wrapped libraries share some of their rules.
         trusted = next((entrant for entrant in entrants if _is_right(entrant.prep, x, args)), trusted)
     agreeing = [entrant for entrant in entrants if agree(trusted.answers, entrant.answers, 0.5)]
     winner = min(agreeing, key=lambda entrant: entrant.seconds)

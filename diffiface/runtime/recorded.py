@@ -15,7 +15,7 @@ from ..trees.signature import Signature
 from . import registry
 from .audit.beside import Beside, answer_of
 from .audit.caches import ColdRecorder
-from .audit.findings import Finding, Findings
+from .audit.findings import Finding
 from .audit.inquiry import audit
 from .audit.nan import without_nan
 from .operations import Operation, any_seed, warm_up
@@ -30,8 +30,8 @@ from .watch import Watch
 class RecordedFunction:
     """Records the function at one signature, and keeps a watch on what the recordings have read."""
 
-    def __init__(self, request: Request, signature: Signature, returns: Returns, findings: Findings) -> None:
-        self.request, self.signature, self.findings = request, signature, findings
+    def __init__(self, request: Request, signature: Signature, returns: Returns) -> None:
+        self.request, self.signature = request, signature
         #: The recording that the operators of one `prepare` share.
         self.trace: Trace | None = None
         self.watch = Watch()
@@ -59,7 +59,9 @@ class RecordedFunction:
         """Record the function if need be, and set an operator up."""
         require_same_library(self.signature, operation.name)
         leaves = list(map(foreign.to_numpy, leaves))
-        cache = TraceCache(self.target(backend, operation), self.record_cold, self.verify, self.findings)
+        cache = TraceCache(
+            self.target(backend, operation), self.record_cold, self.verify, self.request.findings
+        )
         if (trace := self.trace) is None:
             trace = self.verify(self.record_cold(leaves), leaves, effort == "prepare")
         if effort == "prepare":

@@ -15,6 +15,7 @@ from ..trace.recording import WITHIN
 from ..trees import foreign
 from ..trees.signature import Signature
 from ..trees.tree import Tree
+from .audit.findings import Findings
 
 #: The leaves of the derivatives and then those of the function's result, with the tree of that result.
 Answer: TypeAlias = tuple[Sequence[Any], Tree]
@@ -36,8 +37,8 @@ class Request:
     limit: int = field(default_factory=LIMIT.get)
     #: Whether a first derivative notices that it lies on a kink, from which an optimiser may have to be led.
     sees_kinks: bool = False
-    #: Whether a slope that the values contradict draws a warning, or is only noted.
-    warns_of_slopes: bool = True
+    #: What audits have found. Preparations that share it warn once between them.
+    findings: Findings = field(default_factory=Findings)
 
 
 class Started(NamedTuple):

@@ -13,7 +13,6 @@ from ..trace import NativeCode, Trace
 from ..trace.recording import WITHIN
 from ..trees.signature import Signature
 from . import registry
-from .audit.findings import Findings
 from .native import NativeFunction
 from .operations import Operation, require_room, require_scalar_x
 from .recorded import RecordedFunction
@@ -25,11 +24,11 @@ from .watch import Watch
 class Specialization:
     """The engines of a function's operators, for one form of x and args."""
 
-    def __init__(self, request: Request, signature: Signature, returns: Returns, findings: Findings) -> None:
+    def __init__(self, request: Request, signature: Signature, returns: Returns) -> None:
         self.request, self.signature = request, signature
         self.x, self.args, self.gradient = signature.x, signature.args, signature.gradient
         self.no_args = signature.args.read((), [])
-        self.recorded = RecordedFunction(request, signature, returns, findings)
+        self.recorded = RecordedFunction(request, signature, returns)
         self.native = NativeFunction(request, signature, returns)
         self.engines: dict[str, Engine] = {}
         #: For each operator, the `Run` that it would use first.

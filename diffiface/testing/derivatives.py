@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import InputError
 from ..prep import prepare_for, request_for
 from ..protocol import Backend
-from ..runtime.audit.findings import Verdict, cause, complaint
+from ..runtime.audit.findings import Findings, Verdict, cause, complaint
 from ..runtime.operations import SEEDS
 from ..runtime.reference.comparison import OPS, examine
 from ..runtime.reference.plain import Plain
@@ -45,7 +45,7 @@ def check_derivatives(
         raise InputError(f"ops is {ops!r}, but it must be one or more of {', '.join(map(repr, OPS))}.")
     if by_hand is None:
         request = replace(
-            request_for(f, backend, has_aux, None, sparse), sees_kinks=True, warns_of_slopes=False
+            request_for(f, backend, has_aux, None, sparse), sees_kinks=True, findings=Findings(warns=False)
         )
         prep = prepare_for(request, backend, tuple(dict.fromkeys(names)), True, x, args)
     elif not (callable(f) and callable(by_hand)) or len(names) > 1 or backend is not None:
@@ -65,8 +65,8 @@ def check_derivatives(
                 like.build(weights if op == "vjp" else np.ldexp(weights, np.frexp(like.flat)[1].clip(-20)))
             ]
         if by_hand is None:
-            prep._findings.latest = None
-            found, audit = getattr(prep, op)(x, *seeds, *args), prep._findings.latest
+            request.findings.latest = None
+            found, audit = getattr(prep, op)(x, *seeds, *args), request.findings.latest
         else:
             audit = None
             point, *rest = plain.arguments(plain.x.flat)

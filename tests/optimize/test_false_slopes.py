@@ -143,4 +143,4 @@ def test_a_true_minimum_on_a_kink_is_kept(method):
     found = minimize(lambda p: abs(p[0]) + (p[1] - 1) ** 2 + abs(p[2] - p[3]), np.zeros(4), method=method)
     assert found.success
     assert_allclose(found.x, [0, 1, 0, 0], atol=1e-6)
-    assert_allclose(curve_fit(lambda t, a, b: a * np.exp(-abs(b) * t), T, 2 + T, [1.0, 0.0])[0], [4, 0])
+    assert_allclose(least_squares(lambda p: p[0] * np.exp(-abs(p[1]) * T) - 2 - T, [1.0, 0.0]).x, [4, 0])

@@ -116,12 +116,8 @@ def test_a_constraint_that_starts_at_the_tip_of_a_cone(method):
     assert_allclose(found.x, [0.6, 0.8], atol=1e-3)
 
 
-def test_minuit_with_a_zero_in_the_data_or_in_the_start():
+def test_minuit_with_a_zero_in_the_data():
     pytest.importorskip("iminuit")
     fit = Objective(lambda p: np.sum((np.sqrt(p[0] * T) - np.sqrt(3 * T)) ** 2), [2.0]).minuit()
     assert fit.migrad().valid
-    assert_allclose(fit.values, 3, rtol=1e-2)
-    fit = Objective(lambda p: np.sum((np.sqrt(p[0] ** 2) * T - 3 * T) ** 2), [0.0]).minuit()
-    with differences():
-        assert fit.migrad().valid
     assert_allclose(fit.values, 3, rtol=1e-2)

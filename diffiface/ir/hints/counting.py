@@ -12,7 +12,7 @@ from ..higher_order import every_node, replacing_results
 from ..primitives import elementwise as e
 from ..primitives import structure as s
 from ..scan import LoopBuilder
-from .kinds import Hint
+from .kinds import Hint, Kind
 from .survey import SUSPECTS, Survey
 
 
@@ -51,8 +51,11 @@ def _counting_loop(node: Node, body: Survey, stop: Hint | None) -> tuple[list[No
         totals |= dict.fromkeys([*body.always, *filter(None, [stop])], total(full((), 1, INT)))
     finals, stacks = loop.finish()
     sums = {hint: finals[inner] for hint, inner in totals.items()}
-    if stop:  # which is met also if the loop ends before it has begun
-        sums[stop] += 1
+    if stop:
+        # Among many runs of a loop, one that ends at once would hardly change the sum of their lengths.
+        length, early = sums[stop], Hint(Kind.CONTEXT, stop.line)
+        sums[early] = e.maximum(3 - length, 0) + sums.get(early, 0)
+        sums[stop] = length + 1  # so that it is met also if the loop ends before it has begun
     return [*[finals[inner] for inner in carry], *stacks], sums
 
 

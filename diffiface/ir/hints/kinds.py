@@ -25,6 +25,7 @@ TESTED: set[Primitive] = {*INEQUALITIES, e.equal, e.not_equal, e.cast, e.ceil, e
 TESTED |= {e.absolute, e.hypot, norm, e.maximum, e.minimum, max_, min_}
 DECOMPOSITIONS: set[Primitive] = {d.eigh, d.eigh_pencil, d.eig, d.svd, d.qr}
 
+_NEAR = 1e-5  # at which the derivative of a quotient of differences has lost ten digits
 _BEYOND_REACH = 2.0**31 - 1  # a bound that only checks the range of a type
 _LENGTHS = {e.absolute, e.hypot, norm}
 _SIZES = {*_LENGTHS, e.square, e.sqrt}
@@ -40,6 +41,7 @@ class Kind(enum.Enum):
     SEARCH = "lets x reach the result through conditions, as a search does"
     STEPS = "turns x into steps that are too fine to tell from a slope"
     SHORTCUT = "takes a path of its own at a special value"
+    NEAR = "is next to a special value, where the formula for other values loses its digits"
     DIGITS = "decomposes a matrix next to a tie, where the derivative loses its digits"
     LOOP = "is a loop that stops on a value"
     TIE = "is on the edge between two paths"
@@ -119,6 +121,20 @@ def _near_ties(values: Node, with_zero: bool) -> Node:
     return e.where(d.identity_mask(gaps), columns if with_zero else 2 * least + 1, gaps) <= least
 
 
+def _tests_of_equality(
+    a: Node, b: Node, active: Container[Node], in_loop: bool
+) -> Iterator[tuple[Kind, Node]]:
+    if a is b:  # which asks for NaN
+        yield Kind.SHORTCUT, e.not_equal(a, b)
+        return
+    yield Kind.SHORTCUT, e.equal(a, b)
+    with_zero = 0 in (_number(a), _number(b))
+    yield Kind.NEAR, e.absolute(a - b) <= (_NEAR if with_zero else _NEAR * e.absolute(b))
+    for other in [side.args[0] if side.prim is s.broadcast else side for side in (a, b)]:
+        if other.prim in _EXTREMES:  # some entry always equals it, so only a tie is special
+            yield from [(Kind.TIE, met) for _, met in tests_of(other, active, in_loop)]
+
+
 def tests_of(node: Node, active: Container[Node], in_loop: bool) -> Iterator[tuple[Kind, Node]]:
     """Yield each hint of an operation on values with a derivative, with the entries that meet it."""
     prim, first = node.prim, node.args[0]
@@ -136,11 +152,7 @@ def tests_of(node: Node, active: Container[Node], in_loop: bool) -> Iterator[tup
             if size.prim in _LENGTHS and 0 < (_number(least) or 0) <= TINY**2:
                 yield Kind.SHORTCUT, size <= least
     elif prim is e.equal or prim is e.not_equal:
-        asks_for_nan = first is node.args[1]
-        yield Kind.SHORTCUT, e.not_equal(*node.args) if asks_for_nan else e.equal(*node.args)
-        for other in [a.args[0] if a.prim is s.broadcast else a for a in node.args]:
-            if other.prim in _EXTREMES:  # some entry always equals it, so only a tie is special
-                yield from [(Kind.TIE, met) for _, met in tests_of(other, active, in_loop)]
+        yield from _tests_of_equality(first, node.args[1], active, in_loop)
     elif prim is e.cast and node.dtype == BOOL:
         yield Kind.SHORTCUT, e.equal(first, 0)
     elif prim is e.ceil:  # which meets `floor` only at a whole number

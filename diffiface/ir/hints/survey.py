@@ -137,8 +137,11 @@ class Survey:
         self.depths[node] = min(self.depths[node] + 1, _CHAIN)
         if self.depths[node] == _CHAIN:
             self._note(Kind.STEPS if self._sought.isdisjoint(node.args) else Kind.SEARCH, node)
-        elif node.size * (self.iterations or 1) >= _MANY and not self._blind.isdisjoint(node.args):
-            self._note(Kind.STEPS, node)
+        elif node.size * (self.iterations or 1) >= _MANY:
+            moving = [a for a in node.args if a in self.depths]
+            is_threshold = len(moving) == 1 and moving[0].prim is s.broadcast
+            if is_threshold or not self._blind.isdisjoint(node.args):
+                self._note(Kind.STEPS, node)
 
     def _note_choice(self, node: Node) -> None:
         condition = node.args[0].args[0] if node.args[0].prim is s.broadcast else node.args[0]

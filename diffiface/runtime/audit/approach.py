@@ -60,14 +60,19 @@ class Approach:
         is_known &= self.limits[0].doubt <= eps**0.4 * self._reach + 100 * eps * abs(self.claims[0])
         return np.asarray(self._confirms(order) | is_known | limit.is_over)
 
+    def _errors(self, order: int) -> Array:
+        """Return the error of each limit, as a share of the largest that its component has come to."""
+        value, error = self.limits[order].mean
+        sizes = np.nan_to_num(np.fmax(abs(value), self._least[order]), posinf=0)
+        scale = np.maximum(sizes.max(1, keepdims=True), 1e-4 * sizes.max())
+        return np.where(self._confirms(order) | (error == 0), 0, error / scale)
+
     @property
     def error(self) -> float:
-        """The largest error of a limit that differs from the derivative at x, as a share of its size."""
-        shares = [
-            np.where(self._confirms(order), 0, self.limits[order].mean.error / self.size(order).max())
-            for order in self.derivatives
-        ]
-        return max(float(np.max(s[self.open], where=np.isfinite(s[self.open]), initial=0)) for s in shares)
+        """The largest of those among the components whose values close in on x at all."""
+        above, below = self.counting[1] if len(self.counting) > 1 else (False, False)
+        rows = self.open & (above | self.line.absent[0]) & (below | self.line.absent[1])
+        return max(float(np.max(self._errors(order)[rows], initial=0)) for order in self.derivatives)
 
     def differs(self, order: int, a: Estimate, b: Estimate) -> Mask:
         room = 10 * (a.error + b.error) + self.tolerance * self.size(order)
@@ -76,17 +81,16 @@ class Approach:
     def is_contradicted(self, order: int) -> Mask:
         """Return the entries whose limit is known, and is not what the operator gives at x."""
         claim, limit = self.claims[order], self.limits[order].mean
-        is_known = limit.error <= 1e-2 * self.size(order)
-        return is_known & (np.isnan(claim) | self.differs(order, limit, Estimate(claim, np.zeros(()))))
+        is_known = (self._errors(order) <= 1e-2).all(1, keepdims=True)
+        return np.asarray(
+            is_known & (np.isnan(claim) | self.differs(order, limit, Estimate(claim, np.zeros(()))))
+        )
 
     def _is_continuous(self) -> Mask:
         """A shortcut may be off by as much as y changes within its tolerance, but its sides have to meet."""
-        limit, y = self.limits[0], self.claims[0]
-        (value, error), (above, below), rounding = (
-            limit.mean,
-            limit.sides,
-            100 * self.line.beside.eps * abs(y),
-        )
+        limit, y, eps = self.limits[0], self.claims[0], self.line.beside.eps
+        (value, error), (above, below) = limit.mean, limit.sides
+        rounding = 100 * eps * abs(y) + eps**0.5 * self._reach
         do_meet = abs(above.value - below.value) <= 10 * limit.doubt + rounding
         is_near = abs(value - y) <= 10 * error + rounding + (3 * TINY / WIDEST) * self._reach
         return np.asarray(do_meet & is_near)[:, 0]
@@ -101,7 +105,8 @@ class Approach:
             is_vague = contradicted & (limit.doubt > 0.1 * fault)
             is_smooth = is_smooth & ~(self.differs(order, *limit.sides) | is_vague).any(1)
             if self.line.leaves_a_shortcut:  # which may lie on a true kink, where some slopes serve
-                is_beyond = is_beyond | (contradicted & ~is_vague & ~limit.spans(claim)).any(1)
+                is_outside = np.isfinite(claim) & ~limit.spans(claim)
+                is_beyond = is_beyond | (contradicted & ~is_vague & is_outside).any(1)
             mask = contradicted.any(1) & (is_smooth | (is_beyond & is_continuous))
             found.append(mask & ~self._is_narrow_feature(order, mask) if mask.any() else mask)
         return found

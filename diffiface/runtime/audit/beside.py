@@ -15,6 +15,7 @@ from ...ir.hints import Hint, Kind
 from ...ir.transforms.bounds import extents_of, holds_without_bounds
 from ...protocol.fallbacks import split
 from ...trace import Recorder
+from ..operations import any_seed
 from ..path import Path
 from ..verify import Verifier
 from ..watch.streams import streams_of
@@ -148,7 +149,8 @@ class Beside:
                 self._verify.record.plainly(self.leaves)
                 self._verify.watch.absorb(self._stored)
             elif self.path.traits.calls_steps:
-                self.path.variant(self.leaves, "value", freezes=False)(*self.leaves)
+                name = self.path.name
+                self.path.variant(self.leaves, name, freezes=False)(*self.leaves, *any_seed(name))
 
 
 def _answer(path: Path, point: Sequence[Any], name: str, seed: Sequence[Any]) -> Answer | None:

@@ -16,6 +16,7 @@ _A_RULE = (
 )
 _REMEDIES = {
     Kind.SHORTCUT: "Have that path return the first terms of a series, and not the limit alone.",
+    Kind.NEAR: "Have it use the first terms of a series on a stretch around that value.",
     Kind.TIE: "Write one formula for both sides.",
     Kind.KINK: "Write that step without a kink, as np.logaddexp or a square does.",
 }
@@ -41,6 +42,7 @@ class Finding(NamedTuple):
     #: What the user has to be warned of. It continues a sentence, and has a place for the operator's name.
     fault: str = ""
     shortfall: Shortfall | None = None
+    is_on_a_kink: bool = False
 
 
 def suspects(hints: Collection[Hint]) -> tuple[Hint, ...]:
@@ -67,7 +69,7 @@ def complaint(finding: Finding, operator: str) -> str:
 class Findings:
     """The findings about one function, for all its operators."""
 
-    def __init__(self, warns: bool) -> None:
+    def __init__(self, warns: bool = True) -> None:
         self._warns = warns
         #: That of the last call which has met a hint.
         self.latest: Finding | None = None

@@ -15,12 +15,12 @@ from ..anchor import Anchor
 from .beside import Answer, Array, Beside, Results
 from .findings import Finding, Verdict, suspects
 from .mending import mended
-from .samples import SPECIAL, Line, directions
+from .samples import SPECIAL, Line, Mask, directions
 from .shortcuts import Contradiction, contradiction, has_edge, has_hole
 from .values import Shortfall, Values, hides_a_slope, shortfall
 
 #: An entry of x may be small because it varies on that scale, or because it is within a tolerance of zero.
-_SMALL = 1e-3, 1e-9
+_SMALL = 1e-9, 1e-3
 #: The hints whose fault may be the same beside x, so that only the values show it, and the share of the slope
 #: from which it counts. Any iteration is further off in its derivative than in its value.
 _BLIND = {Kind.SEARCH: 1e-4, Kind.STEPS: 1e-4, Kind.LOOP: 1e-2, Kind.DIGITS: 1e-5}
@@ -31,20 +31,20 @@ _FIRST_FOR_A_SEARCH, _FIRST = 2, 5
 _ACCURATE = 1e-5
 
 
-def _lines(beside: Beside, own: Answer, may_hide: bool) -> Iterator[tuple[Line, Array, bool]]:
-    """Yield each line with a second direction, and whether it moves all entries in proportion to x."""
+def _lines(beside: Beside, own: Answer, may_hide: bool) -> Iterator[tuple[Line, Array, Mask | None]]:
+    """Yield each line with a second direction, and the tiny entries of x that it moves like zeros, if any."""
     x, seen = beside.x, 0
-    for small in (*_SMALL, 0) if may_hide else (0,):
-        n_small = int(np.count_nonzero((abs(x) <= small) & (x != 0)))
-        if small and n_small in (0, seen):
+    for small in (0, *_SMALL) if may_hide else (0,):
+        tiny = (abs(x) <= small) & (x != 0)
+        if small and tiny.sum() == seen:
             continue
-        seen = n_small
+        seen = int(tiny.sum())
         for inwards in False, True:
             first, second = directions(x, small, inwards)
             line = Line(beside, first, own)
             steps = 0 if line.centre.met(SPECIAL) else _FIRST_FOR_A_SEARCH, line.fine
             if any(line.on_side(k, side).counts is not None for k in steps for side in (1, -1)):
-                yield line, second, not small
+                yield line, second, tiny if small else None
                 break
 
 
@@ -91,32 +91,44 @@ def _left_behind(line: Line) -> tuple[Hint, ...]:
     return suspects([hint for hint in at_x if all(other.get(hint) != at_x[hint] for other in beside)] or at_x)
 
 
+def _unsound(line: Line, blind: set[Kind], found: Contradiction | None) -> Finding | None:
+    short = _shortfall(line, blind, found)
+    if not short and Kind.SEARCH in blind and hides_a_slope(line, _FIRST_FOR_A_SEARCH):
+        short = _shortfall(line.shifted(_FIRST_FOR_A_SEARCH - 1, 1), blind, None)
+    if not short:
+        return None
+    slopes = f"it has the slope {short.derived:.6g}, but the function's values have {short.shown:.6g}"
+    fault = f"so the {{}} is wrong: in one direction {slopes}"
+    return Finding(Verdict.UNSOUND, suspects(line.centre.met(blind)), fault, short)
+
+
+def _mended(found: Contradiction) -> Finding:
+    is_accurate = found.error <= max(_ACCURATE, found.line.beside.eps**0.4)
+    fault = f"so the {{}} is taken from beside x, and may be off by {found.error:.0e} of its size"
+    return Finding(
+        Verdict.MENDED, _left_behind(found.line), "" if is_accurate else fault, None, found.has_kink
+    )
+
+
 def _examined(beside: Beside, own: Answer) -> tuple[Finding, Contradiction | None]:
     kinds, found = {hint.kind for hint in own.counts}, None
     finding = Finding(Verdict.SOUND, suspects(own.counts))
-    may_hide = not kinds.isdisjoint([Kind.SHORTCUT, Kind.LOOP, Kind.SEARCH])
-    for line, second, is_own_scale in _lines(beside, own, may_hide):
-        if not kinds.isdisjoint(SPECIAL):
-            found = contradiction(line, second)
+    may_hide = not kinds.isdisjoint([Kind.SHORTCUT, Kind.NEAR, Kind.LOOP, Kind.SEARCH])
+    for line, second, tiny in _lines(beside, own, may_hide):
+        if tiny is not None and not kinds.isdisjoint(SPECIAL):
+            # They move alone, or the others would hide what happens on their own scale.
+            found = contradiction(line.towards(tiny * line.direction), tiny * second)
+        elif not kinds.isdisjoint(SPECIAL):
             if beside.path.traits.has_inner_derivative and has_hole(line):
                 fault = "so a derivative that the function takes is wrong, and its own {} with it"
                 return Finding(Verdict.UNSOUND, _left_behind(line), fault), None
-            if is_own_scale and has_edge(line):
-                finding = Finding(Verdict.EDGE, _left_behind(line))
-        blind = {kind for kind in kinds if kind in _BLIND and (is_own_scale or kind is not Kind.STEPS)}
-        short = _shortfall(line, blind, found) if blind else None
-        if not short and Kind.SEARCH in blind and hides_a_slope(line, _FIRST_FOR_A_SEARCH):
-            short = _shortfall(line.shifted(_FIRST_FOR_A_SEARCH - 1, 1), blind, None)
-        if short:
-            slopes = f"it has the slope {short.derived:.6g}, but the function's values have {short.shown:.6g}"
-            hints = suspects([hint for hint in own.counts if hint.kind in blind])
-            return Finding(
-                Verdict.UNSOUND, hints, f"so the {{}} is wrong: in one direction {slopes}", short
-            ), found
+            if not (found := contradiction(line, second)) and has_edge(line):
+                finding = Finding(Verdict.EDGE, _left_behind(line), is_on_a_kink=True)
+        blind = {kind for kind in kinds if kind in _BLIND and (tiny is None or kind is not Kind.STEPS)}
+        if blind and (unsound := _unsound(line, blind, found)):
+            return unsound, found
         if found:
-            is_accurate = found.error <= max(_ACCURATE, beside.eps**0.4)
-            fault = f"so the {{}} is taken from beside x, and may be off by {found.error:.0e} of its size"
-            return Finding(Verdict.MENDED, _left_behind(line), "" if is_accurate else fault), found
+            return _mended(found), found
     return finding, None
 
 

@@ -20,7 +20,7 @@ Mask: TypeAlias = NDArray[np.bool_]
 WIDEST, RATIO = 0.1, math.e
 
 #: The hints that hold on a stretch around a special point, and with them those that hold on it alone.
-WIDE = {Kind.SHORTCUT, Kind.DIGITS, Kind.LOOP}
+WIDE = {Kind.SHORTCUT, Kind.NEAR, Kind.DIGITS, Kind.LOOP}
 SPECIAL = {*WIDE, Kind.TIE, Kind.KINK}
 
 

@@ -32,6 +32,8 @@ class Contradiction(NamedTuple):
     counting: list[tuple[Mask, Mask]]
     #: The largest error of a limit, as a share of the largest entry.
     error: float
+    #: Whether a true kink lies there too.
+    has_kink: bool
 
 
 def has_edge(line: Line) -> bool:
@@ -73,7 +75,7 @@ def _best_approach(line: Line, open: Mask) -> Approach:
         wider = Approach(best.line.towards(_WIDER * best.line.direction), open)
         means = [(k, best.limits[k].mean, wider.limits[k].mean) for k in best.derivatives]
         is_lost = any(np.any(np.isinf(new.error) & np.isfinite(old.error)) for _, old, new in means)
-        if is_lost or wider.error > best.error / 2 or any(best.differs(*mean).any() for mean in means):
+        if is_lost or not wider.error < best.error / 2 or any(best.differs(*mean).any() for mean in means):
             break
         best = wider
     return best
@@ -89,7 +91,9 @@ def contradiction(line: Line, second: Array) -> Contradiction | None:
     if not open.any() or not np.any(wrong := (approach := _best_approach(line, open)).wrong()):
         return None
     # `a * b / (a + b)` is straight on each line through the origin, and yet has no derivative there.
-    other = _best_approach(line.towards(second), np.any(wrong, 0)) if second.size > 1 else approach
+    other = (
+        _best_approach(line.towards(second), np.any(wrong, 0)) if np.count_nonzero(second) > 1 else approach
+    )
     slopes, error = [], 0.0
     for order, mask in enumerate(wrong, 1):
         limit, claim = approach.limits[order], line.centre.orders[order]
@@ -99,4 +103,6 @@ def contradiction(line: Line, second: Array) -> Contradiction | None:
         error = max(
             error, np.max(limit.mean.error / approach.size(order).max(), where=is_replaced, initial=0)
         )
-    return Contradiction(approach.line, wrong, slopes, approach.counting, error) if np.any(wrong) else None
+    has_kink = bool(approach.differs(1, *approach.limits[1].sides).any())
+    found = Contradiction(approach.line, wrong, slopes, approach.counting, error, has_kink)
+    return found if np.any(wrong) else None

@@ -1,4 +1,4 @@
-"""An audit is seldom made, runs the function little, and leaves its objects at the point that was asked for."""
+"""An audit is seldom made, runs the function little, and leaves its objects at the point asked for."""
 
 import warnings
 

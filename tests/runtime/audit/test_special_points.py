@@ -103,6 +103,8 @@ FIRST = {
     "terms that are skipped": (lambda x: sum(v * t for v, t in zip(x, T[1:]) if v != 0), [0.0, 1, 0], T[1:]),
     "two inequalities": (lambda x: x if x > 0 else math.sin(x) if x < 0 else 0.0, 0.0, 1),
     "isclose": (lambda n: 1.0 if np.isclose(n, 1) else np.log(n) / (n - 1), 1 + 1e-8, -0.5),
+    "next to an equality": (lambda n: 1.0 if n == 1 else (n**2 - 1) / (2 * n - 2), 1 + 1e-12, 0.5),
+    "next to zero": (lambda x: 1.0 if x == 0 else (np.exp(x) - 1) / x, 1e-9, 0.5),
     "a point within a tolerance": (lambda x: 1.0 if abs(x) < 1e-12 else np.expm1(x) / x, 1e-14, 0.5),
     "a cosine close to one": (lambda x: 0.0 if np.cos(x) > 1 - 1e-12 else np.sin(x), 0.0, 1),
     "a tiny number added to a length": (turned, [0.0, 0], [1, 0]),
@@ -111,7 +113,7 @@ FIRST = {
     "a mask that decides a shape": (masked, [0.0, 1, 0], [0.5, 1, 0.5]),
     "an error on one side": (instalment, 0.0, 13 / 24),
     "a penalty on one side": (lambda x: 1e10 if x < 0 else exprel(x), 0.0, 0.5),
-    "a narrow scale": (lambda k: exprel(1e6 * k), 0.0, 5e5),
+    "a narrow scale": (lambda k: exprel(-1e6 * k), 0.0, -5e5),
     "a wide scale": (lambda k: 1.0 if k == 0 else (np.exp(k / 1e4) - 1) / (k / 1e4), 0.0, 5e-5),
     "a tiny entry beside it": (
         lambda p: exprel(p[0]) + np.cos(1e-6 / p[1]) / 1e7,
@@ -200,6 +202,16 @@ KEPT = {
     "a narrow soft threshold": (lambda x: 0.0 if abs(x) < 1e-4 else x - 1e-4 * np.sign(x), 0.0, 0),
     "a slope for each direction": (lambda p: 0.0 if p.sum() == 0 else p.prod() / p.sum(), [0.0, 0], [0, 0]),
     "minmod": (lambda p: 0.0 if p.prod() <= 0 else min(p, key=abs), [0.0, 0], [0, 0]),
+    "next to the tip of a cone": (
+        lambda w: np.linalg.norm(w) if w.any() else 0.0,
+        [3 / 2**30, 4 / 2**30],
+        [0.6, 0.8],
+    ),
+    "a tiny scale": (
+        lambda p: p[0] + (0.0 if p[1] == 0 else 1 / (1 + (p[1] * 2**30) ** 2)) / 2**30,
+        [1, 2**-30],
+        [1, -0.5],
+    ),
     "a narrow feature": (lambda x: 2 * x if x == 0 else x + 2**-17 * np.tanh(x * 2**17), 0.0, 2),
     "a fast path that is exact": (lambda p: p[0] * p[1] if p[1] == 1 else p[1] * p[0], [3.0, 1], [1, 3]),
 }
