@@ -27,8 +27,8 @@ def weighted_call(fun: Callable[..., Any], x: Any, weights: Any, *args: Any) -> 
     """`weights @ fun(x, *args)`, for a result of any structure and library, which may be traced."""
     total, start = 0.0, 0
     for part in flatten_result(fun(x, *args), False, "arrays")[0]:
-        size = math.prod(part.shape)
-        total, start = total + (weights[start : start + size].reshape(part.shape) * part).sum(), start + size
+        stop = start + math.prod(shape := np.shape(part))
+        total, start = total + (weights[start:stop].reshape(shape) * part).sum(), stop
     return total
 
 
@@ -115,6 +115,7 @@ def completed(
     if order > 1 and lacks_hess and callable(made.jac):
         weighted = functools.partial(weighted_call, fun)
         summed = Model(weighted, variables, backend, sparse=sparse, for_scipy=True, bounds=bounds)
+        summed.sibling = model
         # A constraint may have its own Jacobian because it cannot be recorded. It then keeps SciPy's BFGS.
         if lacks_jac or summed.can_prepare(
             "hessian" if sparse else "hvp",

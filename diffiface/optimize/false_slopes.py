@@ -58,8 +58,8 @@ def differences(f: Callable[[Vector], Any], x: Vector, step: float, box: Box) ->
 
 def off_the_kink(
     derivative: Callable[[Vector], Any], found: Any, weights: Vector | None, x: Vector, step: float, box: Box
-) -> Any:
-    """Return the derivative just beside x if it leads downhill more steeply than `found`, and else that.
+) -> tuple[Vector, Any]:
+    """Return a point beside x with its derivative if that leads downhill more steeply, or else x and `found`.
 
     What is minimised is the function itself, or else one whose gradient is `weights` times its Jacobian.
     """
@@ -83,4 +83,4 @@ def off_the_kink(
         point = x + side * moves * (np.arange(x.size) == k)
         if (beside := _or_none(derivative, point)) is not None and gain(side, beside)[k] > 0:
             x, found = point, beside
-    return found
+    return x, found

@@ -69,6 +69,10 @@ class Model:
     #: The value at the last point, if that may lie on a kink, and the count of points that met no hint.
     _edge: Any = None
     _calls = 0
+    #: The last point on a kink, and the one beside it whose derivative the solver got.
+    _left: tuple[bytes, Vector] | None = None
+    #: A model of the same function, with which this one warns only once.
+    sibling: Model | None = None
 
     def __init__(
         self,
@@ -110,7 +114,9 @@ class Model:
 
             def prepare(sparse: Any) -> Prep[Any]:
                 request = replace(request_for(self.f, self.backend, False, None, sparse), sees_kinks=True)
-                for other in list(self._preps.values())[:1]:
+                for other in [*self._preps.values(), *(self.sibling._preps.values() if self.sibling else ())][
+                    :1
+                ]:
                     request = replace(request, findings=other._request.findings)
                 return prepare_for(request, self.backend, ops, True, self.variables.converted(x), args)
 
@@ -202,9 +208,16 @@ class Model:
         y, step = self._edge, self.variables.eps**0.45
         with np.errstate(all="ignore"):
             weights = None if self.first == "gradient" else self.residuals(y)
-            return off_the_kink(
+            point, found = off_the_kink(
                 lambda point: self.evaluate(self.first, point, args)[1], found, weights, x, step, self._box(x)
             )
+        self._left = x.tobytes(), point
+        return found
+
+    def _on_that_side(self, x: Any) -> Vector:
+        """Return where the first derivative for x was last taken, so that the second is of the same side."""
+        x = self.variables.vector(x)
+        return self._left[1] if self._left and self._left[0] == x.tobytes() else x
 
     def value(self, x: Any, *args: Any) -> Any:
         """For a solver that seldom wants the derivative. Unless a backend is named, this is a plain call."""
@@ -284,11 +297,11 @@ class Model:
         return self._checked(self._half(1, x, args), self.first, x, args, fills=True)
 
     def hessian(self, x: Any, *args: Any) -> Any:
-        x = self.variables.vector(x)
+        x = self._on_that_side(x)
         return self._checked(self.evaluate("hessian", x, args)[1], "hessian", x, args)
 
     def hvp(self, x: Any, p: Any, *args: Any) -> Any:
-        x, p = self.variables.vector(x), self.variables.vector(np.ravel(p))
+        x, p = self._on_that_side(x), self.variables.vector(np.ravel(p))
         found = self.evaluate("hvp", x, args, p)[1]
         return self._checked(found, "hvp", x, args, p) if np.isfinite(p).all() else found
 
@@ -296,8 +309,9 @@ class Model:
         self, found: Any, op: str, x: Vector, args: Args, direction: Vector | None = None, fills: bool = False
     ) -> Any:
         if _is_finite(found):
-            is_on_an_edge = self._edge is not None and op == self.first and (fills or self._for_scipy)
-            return self._leaving_kinks(found, x, args) if is_on_an_edge else found
+            return (
+                self._leaving_kinks(found, x, args) if self._edge is not None and op == self.first else found
+            )
         filled = (fills or self._for_scipy) and self._fill(found, op, x, args, direction)
         if not self._reported and (self._warns_of_differences or not filled):
             self._reported = True

@@ -84,6 +84,11 @@ def test_a_root_a_constraint_and_an_objective_through_a_search():
     with loud():
         limit = {"type": "ineq", "fun": lambda a: bisected(a[0]) - 1.5}
         assert_allclose(minimize(lambda a: a[0] ** 2, [3.0], constraints=limit).x, 2.25, rtol=1e-6)
+    with loud() as caught:
+        assert_allclose(
+            minimize(lambda a: a[0], [3.0], method="trust-constr", constraints=limit).x, 2.25, 1e-3
+        )
+    assert len(caught) == 1
     with loud():
         objective = Objective(lambda a: bisected(a[0]), [4.0])
     assert_allclose(objective.jac([4.0]), 1 / 4, rtol=1e-8)
@@ -95,6 +100,7 @@ RATES = {
     "only upwards": lambda b: b if b > 0 else 0.0,
     "only downwards": lambda b: -b if b < 0 else 0.0,
     "norm": lambda b: np.linalg.norm([b, 2 * b]),
+    "a knot of a table": lambda b: np.interp(b, [-2, 0, 2], [2, 0, 0]),
     "two maxima": lambda b: np.maximum(b, -b),
 }
 
@@ -114,6 +120,15 @@ def test_a_start_on_a_kink(name):
         minimize(lambda p: np.sum((model(T, p[0]) - data) ** 2), [0.0], method="L-BFGS-B").x,
     ]
     assert_allclose([rate(b[0]) for b in found], 1.3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_leaves_a_kink(method):
+    assert_allclose(abs(minimize(lambda x: (abs(x[0]) - 1) ** 2, [0.0], method=method).x), 1, rtol=1e-3)
+
+
+def test_an_objective_leads_any_optimiser_off_a_kink():
+    assert_allclose(abs(Objective(lambda x: (abs(x[0]) - 1) ** 2, [0.0]).jac([0.0])), 2, rtol=1e-6)
 
 
 @pytest.mark.parametrize("side", [1, -1])

@@ -8,12 +8,12 @@ from functools import reduce
 from typing import NamedTuple
 
 from ..core import INT, Node, Program, full
-from ..higher_order import every_node, replacing_results
+from ..higher_order import replacing_results
 from ..primitives import elementwise as e
 from ..primitives import structure as s
 from ..scan import LoopBuilder
 from .kinds import Hint, Kind
-from .survey import SUSPECTS, Survey
+from .survey import Survey, may_have_hints
 
 
 def _with_counts(survey: Survey, outputs: Sequence[Node]) -> tuple[Sequence[Node], dict[Hint, Node]]:
@@ -69,7 +69,7 @@ class Counted(NamedTuple):
 
 def counted(program: Program, n_x: int, n_y: int, with_kinks: bool) -> Counted:
     """Find the hints about the first `n_y` outputs and the guards, as functions of the first `n_x` inputs."""
-    if not any(node.prim in SUSPECTS for node in every_node(program)):
+    if not may_have_hints(program):
         return Counted(program, (), frozenset())
     x, holds = program.inputs[:n_x], program.outputs[-1]
     survey = Survey(program, [*program.outputs[:n_y], holds], dict.fromkeys(x, 0), x, with_kinks)

@@ -12,6 +12,7 @@ from ..core import BOOL, Node, Primitive, item, placeholder, uniform
 from ..primitives import decompositions as d
 from ..primitives import elementwise as e
 from ..primitives import structure as s
+from ..primitives.opaque import searchsorted
 from ..primitives.picking import diagonal
 from ..primitives.reductions import max_, min_, norm, spread, sum_
 
@@ -20,9 +21,9 @@ TINY = 1e-3
 
 INEQUALITIES = {e.less, e.less_equal}
 
-#: The operations that `tests_of` has a test for, apart from sums and the results of decompositions.
+#: The operations that `tests_of` has a test for, apart from sums, quotients and decompositions.
 TESTED: set[Primitive] = {*INEQUALITIES, e.equal, e.not_equal, e.cast, e.ceil, e.sign, e.copysign}
-TESTED |= {e.absolute, e.hypot, norm, e.maximum, e.minimum, max_, min_}
+TESTED |= {e.absolute, e.hypot, norm, e.maximum, e.minimum, max_, min_, searchsorted}
 DECOMPOSITIONS: set[Primitive] = {d.eigh, d.eigh_pencil, d.eig, d.svd, d.qr}
 
 _NEAR = 1e-5  # at which the derivative of a quotient of differences has lost ten digits
@@ -67,6 +68,23 @@ def checks_range(node: Node) -> bool:
     """Tell whether a comparison only asks if a number is finite, or fits a type."""
     is_comparison = node.prim in INEQUALITIES or node.prim is e.equal
     return is_comparison and any(abs(_number(a) or 0) >= _BEYOND_REACH for a in node.args)
+
+
+def is_padded(node: Node) -> bool:
+    """Tell whether a division has a tiny number added to its divisor."""
+    divisor = node.args[1]
+    return divisor.prim is e.add and any(0 < (_number(a) or 0) <= _NEAR**2 for a in divisor.args)
+
+
+def band(node: Node, other: Node) -> Node | None:
+    """For two comparisons of one value with numbers that are close, return where it lies between them."""
+    operands = *node.args, *other.args
+    values = {a for a in operands if _number(a) is None}
+    bounds = sorted(bound for bound in map(_number, operands) if bound is not None)
+    if len(values) != 1 or len(bounds) != 2 or not 0 < bounds[1] - bounds[0] <= 2 * TINY:
+        return None
+    low, high = bounds
+    return e.absolute(values.pop() - (low + high) / 2) <= (high - low) / 2
 
 
 def _is_size(node: Node) -> bool:
@@ -151,6 +169,10 @@ def tests_of(node: Node, active: Container[Node], in_loop: bool) -> Iterator[tup
         for size, least in node.args, node.args[::-1]:
             if size.prim in _LENGTHS and 0 < (_number(least) or 0) <= TINY**2:
                 yield Kind.SHORTCUT, size <= least
+    elif prim is e.divide and is_padded(node):  # as in `sin(x + 1e-30) / (x + 1e-30)`
+        yield Kind.NEAR, e.absolute(node.args[1]) <= _NEAR
+    elif prim is searchsorted:
+        yield Kind.KINK, e.not_equal(*[searchsorted(first, node.args[1], side) for side in ("left", "right")])
     elif prim is e.equal or prim is e.not_equal:
         yield from _tests_of_equality(first, node.args[1], active, in_loop)
     elif prim is e.cast and node.dtype == BOOL:

@@ -7,12 +7,24 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..core import BOOL, INT, Node, Primitive, Program, Site, full, item
 from ..derivatives import carries_derivative
+from ..higher_order import every_node
 from ..primitives import elementwise as e
 from ..primitives import structure as s
 from ..primitives.opaque import opaque, searchsorted
 from ..primitives.reductions import argmax, argmin, sum_
 from ..scan import Loop, scan
-from .kinds import DECOMPOSITIONS, INEQUALITIES, TESTED, Hint, Kind, checks_range, tests_of, tolerance
+from .kinds import (
+    DECOMPOSITIONS,
+    INEQUALITIES,
+    TESTED,
+    Hint,
+    Kind,
+    band,
+    checks_range,
+    is_padded,
+    tests_of,
+    tolerance,
+)
 
 #: The decisions in a row, each made on what the last has chosen, from which they are taken for a search.
 _CHAIN = 6
@@ -21,8 +33,13 @@ _MANY = 1000
 
 _MOVES = {s.slice_, s.reshape, s.broadcast, s.transpose, s.concat}
 _DECISIONS: set[Primitive] = {*INEQUALITIES, e.sign, e.copysign}
-#: A program with none of these has no hints.
-SUSPECTS = {*TESTED, *DECOMPOSITIONS, searchsorted, opaque, argmax, argmin}
+_SUSPECTS = {*TESTED, *DECOMPOSITIONS, opaque, argmax, argmin}
+
+
+def may_have_hints(program: Program) -> bool:
+    return any(
+        node.prim in _SUSPECTS or (node.prim is e.divide and is_padded(node)) for node in every_node(program)
+    )
 
 
 class Survey:
@@ -54,6 +71,9 @@ class Survey:
         self._counted: set[Node] = set()
         #: What is computed from a kink entry by entry.
         self._kinked: set[Node] = set()
+        self._rounded: set[Node] = set()
+        #: The first inequality on each value.
+        self._compared: dict[Node, Node] = {}
         needed, self._sloped = _relevant(program, roots)
         #: What is computed from a part of x whose derivative does not reach the result.
         self._blind = {x for x in self.active if x not in self._sloped}
@@ -102,7 +122,9 @@ class Survey:
             return active.update([node] * is_active)
         depths[node] = max([depths.get(a, 0) for a in args])
         if active.isdisjoint(args):
-            return None
+            return self._visit_rounded(node)
+        if prim is e.rint:
+            self._rounded.add(node)
         if carries_derivative(node):
             active.add(node)
             is_part_of_x = prim is s.slice_ and not args[0].args
@@ -117,11 +139,19 @@ class Survey:
             self._visit_decision(node)
         return None
 
+    def _visit_rounded(self, node: Node) -> None:
+        """`round(n, 6) == 1` is a tolerance too."""
+        if not self._rounded.isdisjoint(node.args):
+            if node.prim is e.equal or node.prim is e.not_equal:
+                self._note(Kind.SHORTCUT, node, e.equal(*node.args))
+            elif node.prim is e.divide or node.prim is e.multiply or node.prim in _MOVES:
+                self._rounded.add(node)
+
     def _note_tests(self, node: Node) -> None:
         prim, follows_a_kink = node.prim, not self._kinked.isdisjoint(node.args)
         if follows_a_kink and (isinstance(prim, e.Elementwise) or prim in _MOVES):
             self._kinked.add(node)
-        if prim not in TESTED and prim is not e.add and prim is not item:
+        if prim not in TESTED and prim not in (e.add, e.divide, item):
             return
         # A mean of means is no mean of the sides, so a kink on a kink may spoil a first derivative too.
         kinks_count = self._with_kinks or (follows_a_kink and prim not in INEQUALITIES)
@@ -134,6 +164,12 @@ class Survey:
     def _visit_decision(self, node: Node) -> None:
         if node.prim in INEQUALITIES and tolerance(node, self.active, self.iterations is not None):
             return
+        if node.prim in INEQUALITIES:
+            value = next(a for a in node.args if a in self.active)
+            if (first := self._compared.setdefault(value, node)) is not node and (
+                between := band(first, node)
+            ):
+                self._note(Kind.SHORTCUT, node, between)
         self.depths[node] = min(self.depths[node] + 1, _CHAIN)
         if self.depths[node] == _CHAIN:
             self._note(Kind.STEPS if self._sought.isdisjoint(node.args) else Kind.SEARCH, node)

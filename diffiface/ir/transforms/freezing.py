@@ -56,10 +56,9 @@ def _frozen_entries(node: Node, twin: Node) -> Node:
             if node.prim not in _ARITHMETIC:  # the edges of most functions' domains
                 causes.append(e.equal(a, other) & (e.equal(a, 0) | e.equal(e.absolute(a), 1)))
     frozen = _is_same(node, twin) & reduce(e.logical_or, causes)
-    if node.prim in _ROOTS:  # of what has all but underflowed, and whose higher derivatives overflow
-        least = float(np.finfo(node.dtype).smallest_normal) ** 0.6
-        is_tiny = e.maximum(e.absolute(node.args[0]), e.absolute(twin.args[0])) <= least
-        frozen = frozen | (is_tiny & (e.absolute(node) <= least ** (1 / 3)))
+    if node.prim in _ROOTS:  # of what has underflowed, though it may not quite do so in the twin
+        least = float(np.finfo(node.dtype).smallest_normal)
+        frozen = frozen | (e.equal(node.args[0], 0) & (e.absolute(twin.args[0]) < least) & e.equal(node, 0))
     return frozen
 
 

@@ -11,6 +11,7 @@
 | `approach.py`  | The limits of the values and the derivatives, and what they say of x         |
 | `shortcuts.py` | Whether the derivative at x is that limit                                    |
 | `mending.py`   | Putting the limit in its place                                               |
+| `recipe.py`    | Doing that again at later calls, without an audit                            |
 | `values.py`    | Whether the values have a slope that the derivative lacks, also beside x     |
 | `nan.py`       | NaN from entries that do not move with x                                     |
 | `caches.py`    | Recording a function that remembers its last point                           |

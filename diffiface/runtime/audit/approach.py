@@ -9,6 +9,9 @@ from .beside import Array
 from .limits import Estimate, Limit
 from .samples import WIDE, WIDEST, Line, Mask
 
+#: The doubt in the limit of the values, as a share of their change, from which a small jump could hide in it.
+_VAGUE = 1e-3
+
 
 class Approach:
     """The limits along a line, taken as far as the `open` components need. Order 0 is that of the values."""
@@ -68,6 +71,17 @@ class Approach:
         return np.where(self._confirms(order) | (error == 0), 0, error / scale)
 
     @property
+    def is_far(self) -> bool:
+        """Whether the values of some component have not closed in on x even at the fine step."""
+        latest = self.counting[: self.line.fine + 1][-1:]
+        return any(np.any(self.open & ~np.any(sides, 0)) for sides in latest)
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether nothing speaks against the derivative at x."""
+        return not self.counting or all(self._confirms(k)[self.open].all() for k in self.derivatives)
+
+    @property
     def error(self) -> float:
         """The largest of those among the components whose values close in on x at all."""
         above, below = self.counting[1] if len(self.counting) > 1 else (False, False)
@@ -92,8 +106,22 @@ class Approach:
         (value, error), (above, below) = limit.mean, limit.sides
         rounding = 100 * eps * abs(y) + eps**0.5 * self._reach
         do_meet = abs(above.value - below.value) <= 10 * limit.doubt + rounding
+        is_known = limit.doubt <= _VAGUE * self._reach + rounding
         is_near = abs(value - y) <= 10 * error + rounding + (3 * TINY / WIDEST) * self._reach
-        return np.asarray(do_meet & is_near)[:, 0]
+        return np.asarray(do_meet & is_known & is_near & ~self._is_a_true_piece(rounding))[:, 0]
+
+    def _is_a_true_piece(self, rounding: Array) -> Mask:
+        """Return where the formula outside misses the value at x, and crosses the one inside on both sides.
+
+        That is a narrow piece of a continuous function, as the middle of Huber's loss is.
+        """
+        line, y, last = self.line, self.claims[0], max(len(self.counting) - 1, 0)
+        found = np.full(y.shape, line.leaves_a_shortcut)
+        for limit, outside, inside in zip(self.limits[0].sides, line.at(last), line.at(line.fine)):
+            continued = y + (inside.orders[0] - y) * line.step(last) / line.step(line.fine)
+            miss = limit.value - y
+            found &= (abs(miss) > 3 * limit.error + rounding) & (miss * (outside.orders[0] - continued) < 0)
+        return found
 
     def wrong(self) -> list[Mask]:
         """Return, for each order of derivative, the components in which the limit is to take its place."""

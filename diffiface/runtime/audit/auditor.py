@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.hints import Kind
 from ..path import Path
 from ..verify import Verifier
 from .beside import Beside, Results, answer_of
-from .findings import Findings, Verdict
+from .findings import Finding, Findings, Verdict
 from .inquiry import audit
 from .nan import NAN, freeze_for_a_while, without_nan
 from .schedule import Schedule
 
 _SPARE = 8
+_SAMPLE = 64  # entries of an array, by which two points are told apart
 
 
 class Auditor:
@@ -38,21 +40,22 @@ class Auditor:
             return results
         is_frozen = results is not given
         # A factor that is zero hides a wrong slope for as long as it stays so.
-        zeros = sum(map(_count_zeros, leaves[: path.target.n_x])) if path.hints else 0
+        n_x = path.target.n_x
+        numbers = [leaf for k, leaf in enumerate(leaves) if k < n_x or type(leaf) is not np.ndarray]
+        zeros = sum(map(_count_zeros, numbers))
         key = path.form, pattern, zeros, n_nan > 0
 
         def counts() -> dict[Hashable, int]:
             context = (NAN, n_nan > 0), ("zeros", zeros), ("guards", path.n_guards)
             return dict([*path.counts(results).items(), *context])
 
-        finding, is_due = self._schedule.consult(key, counts)
+        finding, is_due = self._schedule.consult(key, counts, lambda: tuple(map(_sample_of, leaves)))
         if is_due:
-            # To confirm what is known is not worth a call of the function.
-            may_call = finding is None or finding.verdict is Verdict.MENDED
+            may_call = finding is None or _is_worth_a_call(finding)
             paths = [path, *[other for other in others if other is not path], *self._spare]
             beside = Beside(paths, leaves, self.verify, may_call)
             beside.kept = [] if finding and path.reused else None
-            new, mended = audit(beside, answer_of(path, results, n_nan), seed)
+            new, mended = audit(beside, answer_of(path, results, n_nan), seed, finding)
             self._spare = [*(beside.kept or []), *self._spare][:_SPARE]
             finding, results = self._schedule.learn(key, counts(), new), mended
         assert finding is not None
@@ -64,3 +67,13 @@ class Auditor:
 
 def _count_zeros(leaf: Any) -> int:
     return int(leaf.size - np.count_nonzero(leaf) if type(leaf) is np.ndarray else leaf == 0)
+
+
+def _sample_of(leaf: Any) -> bytes:
+    entries = np.asarray(leaf)
+    return entries.flat[:: 1 + entries.size // _SAMPLE].tobytes()
+
+
+def _is_worth_a_call(finding: Finding) -> bool:
+    """Tell whether to run the function for another audit. The paths beside a shortcut are few."""
+    return finding.verdict is Verdict.MENDED or any(hint.kind is Kind.SHORTCUT for hint in finding.hints)

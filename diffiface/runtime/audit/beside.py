@@ -15,6 +15,8 @@ from ...ir.hints import Hint, Kind
 from ...ir.transforms.bounds import extents_of, holds_without_bounds
 from ...protocol.fallbacks import split
 from ...trace import Recorder
+from ...trace.muting import muted
+from ...trace.snapshot import Snapshot
 from ..operations import any_seed
 from ..path import Path
 from ..verify import Verifier
@@ -70,6 +72,7 @@ class Beside:
         self.kept: list[Path] | None = None
         #: The places in which recordings have left values.
         self._stored: set[Hashable] = set()
+        self._before: Snapshot | None = None
 
     def begin_test(self) -> None:
         self._recordings = 0
@@ -115,7 +118,7 @@ class Beside:
         if not self._may_call or any(stream.kind != "random" for stream in streams):
             return None
         positions, self._has_called = [stream.position() for stream in streams], True
-        found = call()
+        found = muted(call)
         self._may_call = positions == [stream.position() for stream in streams]
         return found if self._may_call else None
 
@@ -123,16 +126,19 @@ class Beside:
         if not self.path.has_rivals or self._recordings >= _MOST_RECORDINGS:
             return None
         self._recordings += 1
-        if not (trace := self._call(partial(cautious(self._verify.record, self.path.trace.length), point))):
-            return None
+        return self._call(partial(self._path_at, point))
+
+    def _path_at(self, point: Sequence[Any]) -> Path:
+        before = self._before = self._before or Snapshot(self._verify.record.roots)
+        trace = cautious(self._verify.record, self.path.trace.length)(point)
         self._stored |= trace.leftovers.places
-        if (
-            self.kept is not None
-            and (trace := self._verify(trace, point, True, first=False)).path is not None
-        ):
-            self.kept.append(Path(self.path.target, trace, reused=True))
+        try:
+            if self.kept is None or (checked := self._verify(trace, point, True, first=False)).path is None:
+                return Path(self.path.target, trace, reused=False)
+            self.kept.append(Path(self.path.target, checked, reused=True))
             return self.kept[-1]
-        return Path(self.path.target, trace, reused=False)
+        finally:
+            before.restore(trace.walk)
 
     def plainly(self, step: Array) -> Sequence[Any] | None:
         """Return the arrays of y from a plain call, if it gives any."""
@@ -146,7 +152,7 @@ class Beside:
         """Have whatever the function, or a step of it, stores be of the point that was asked for."""
         with suppress(Exception):
             if self._has_called:
-                self._verify.record.plainly(self.leaves)
+                muted(partial(self._verify.record.plainly, self.leaves))
                 self._verify.watch.absorb(self._stored)
             elif self.path.traits.calls_steps:
                 name = self.path.name

@@ -2,73 +2,106 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...ir.core import Program
-from ...ir.hints import Hint, Kind, counted
+from ...errors import UntraceableError
+from ...ir.core import Program, constant
+from ...ir.hints import Kind, counted
 from ...ir.interpret import evaluate
 from ...ir.transforms.bounds import bounded
 from ...trace import Recorder, Trace
+from ...trace.conditions import NEEDS_VALUE
 from ...trace.leftovers import CachedResultError
+from ...trace.muting import muted
 from ...trace.run import quietly
+from ...trace.snapshot import Snapshot
 from ..watch.streams import streams_of
 from .beside import cautious, flat, moved
 from .samples import directions
 
-_STEP = 0.01  # as a share of x, which is beyond the tolerance of `np.allclose`
+#: As shares of x. The first is beyond the tolerance of `np.allclose`.
+_STEP, _FAR = 0.01, 0.5
 _TYPICAL_LENGTH = 20_000  # operations, for a function of which there is no recording
+
+#: The signs of a cache other than an equality on x, from which an audit could still find the derivative.
+_KEYED, _CONSTANT = "a key that is made of x", "a constant result"
+
+
+def _is_still_cached(trace: Trace, other: Trace) -> bool:
+    """Tell whether a recording has only read where another, at another point, has stored its results."""
+    accesses, places = trace.accesses, other.leftovers.places
+    holders = {id(binding.place.holder) for key, binding in other.walk.bindings.items() if key in places}
+    containers = (accesses.contents | accesses.items.keys()) - accesses.namespaces.keys()
+    return not (trace.leftovers.carried or (places | holders).isdisjoint([*trace.walk.bindings, *containers]))
 
 
 class ColdRecorder:
-    """Records a function at another point first, if it has recognised x."""
+    """Records a function at another point first, if it may have recognised x."""
 
     def __init__(self, record: Recorder) -> None:
         self.record = record
-        #: The shortcuts that have turned out to be no caches.
-        self._harmless: set[Hint] = set()
+        #: The signs that have turned out to be of no cache.
+        self._harmless: set[Hashable] = set()
 
     def __call__(self, leaves: Sequence[Any]) -> Trace:
         try:
             trace = self.record(leaves)
         except CachedResultError:
-            return self._after_another_point(leaves, _TYPICAL_LENGTH)
-        shortcuts = self._shortcuts_in_guards(trace, leaves)
-        if not shortcuts or any(stream.kind != "random" for stream in streams_of(trace.walk)):
+            self._elsewhere(leaves, _FAR, 0)
+            return self.record(leaves)
+        signs = self._signs(trace, leaves) - self._harmless
+        if not signs or any(stream.kind != "random" for stream in streams_of(trace.walk)):
             return trace
-        cold = quietly(partial(self._after_another_point, leaves, trace.length + _TYPICAL_LENGTH))
-        if not cold.leftovers.carried:
-            self._harmless = self._harmless | shortcuts
-        return cold
+        before = Snapshot(self.record.roots)
+        other = self._elsewhere(leaves, _FAR if _CONSTANT in signs else _STEP, trace.length)
+        if other and (cache := other.leftovers.carried):
+            cold = quietly(partial(self.record, leaves))
+            may_audit = _KEYED not in signs and signs != {_CONSTANT}
+            if may_audit or not _is_still_cached(cold, other):
+                return cold
+            before.restore(other.walk)
+            raise UntraceableError(
+                f"The function finds its result for this x in {cache.partition('[')[0]}, where an earlier "
+                "call has left it, so its derivative would be lost. Clear that cache before each call."
+            )
+        if other:
+            before.restore(other.walk)
+        self._harmless = self._harmless | signs
+        return quietly(partial(self.record, leaves))  # which leaves the function's objects at x
 
-    def _shortcuts_in_guards(self, trace: Trace, leaves: Sequence[Any]) -> set[Hint]:
-        """Return the equalities on x that hold, and that lead to another path beside x."""
+    def _signs(self, trace: Trace, leaves: Sequence[Any]) -> set[Hashable]:
+        """Return what a cache would leave: an equality or a key that fails beside x, or no slope at all."""
+        inputs, outputs = trace.program.inputs, trace.program.outputs
+        signs: set[Hashable] = {_CONSTANT} if len(outputs) > 1 and outputs[0].prim is constant else set()
         if not trace.has_rivals:
-            return set()
-        guards = bounded(Program(trace.program.inputs, trace.program.outputs[-1:]))
+            return signs
+        guards = bounded(Program(inputs, outputs[-1:]))
         program, hints, _ = counted(guards, self.record.n_x, 0, with_kinks=False)
-        if all(hint.kind is not Kind.SHORTCUT or hint in self._harmless for hint in hints):
-            return set()
+        in_guards: set[Hashable] = {_KEYED for c in trace.conditions if c.reason == NEEDS_VALUE}
         with np.errstate(all="ignore"):
-            (counts,) = evaluate(program.outputs[:1], trace.values)
-            met = {hint for hint, n in zip(hints, counts) if n and hint.kind is Kind.SHORTCUT}
+            if any(hint.kind is Kind.SHORTCUT and hint not in self._harmless for hint in hints):
+                (counts,) = evaluate(program.outputs[:1], trace.values)
+                in_guards |= {hint for hint, n in zip(hints, counts) if n and hint.kind is Kind.SHORTCUT}
             with suppress(Exception):  # beyond a failed guard anything may happen
-                point = [np.asarray(leaf)[()] for leaf in self._beside(leaves, 1)] if met else []
-                if met and evaluate(guards.outputs, dict(zip(guards.inputs, point)))[0]:
-                    return set()
-        return met - self._harmless
+                if in_guards - self._harmless:
+                    point = [np.asarray(leaf)[()] for leaf in self._moved(leaves, _STEP)]
+                    return (
+                        signs if evaluate(guards.outputs, dict(zip(inputs, point)))[0] else signs | in_guards
+                    )
+        return signs | in_guards
 
-    def _beside(self, leaves: Sequence[Any], side: int) -> list[Any]:
+    def _moved(self, leaves: Sequence[Any], step: float) -> list[Any]:
         n_x = self.record.n_x
-        return moved(leaves, n_x, side * _STEP * directions(flat(leaves[:n_x]), small=1e-6)[0])
+        return moved(leaves, n_x, step * directions(flat(leaves[:n_x]), small=1e-6)[0])
 
-    def _after_another_point(self, leaves: Sequence[Any], length: int) -> Trace:
-        for side in 1, -1:
+    def _elsewhere(self, leaves: Sequence[Any], step: float, length: int) -> Trace | None:
+        record = cautious(self.record, length + _TYPICAL_LENGTH)
+        for side in step, -step:
             with suppress(Exception):  # the point may lie outside the function's domain
-                quietly(partial(cautious(self.record, length), self._beside(leaves, side)))
-                break
-        return self.record(leaves)
+                return quietly(partial(muted, partial(record, self._moved(leaves, side))))
+        return None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...errors import REPEATING, DerivativeWarning, warn
 from ...ir.hints import Hint, Kind
+from .recipe import Recipe
 from .values import Shortfall
 
 _MOST_LINES = 3
@@ -43,6 +44,7 @@ class Finding(NamedTuple):
     fault: str = ""
     shortfall: Shortfall | None = None
     is_on_a_kink: bool = False
+    recipe: Recipe | None = None
 
 
 def suspects(hints: Collection[Hint]) -> tuple[Hint, ...]:

@@ -15,6 +15,7 @@ from ..anchor import Anchor
 from .beside import Answer, Array, Beside, Results
 from .findings import Finding, Verdict, suspects
 from .mending import mended
+from .recipe import followed, recipe_of
 from .samples import SPECIAL, Line, Mask, directions
 from .shortcuts import Contradiction, contradiction, has_edge, has_hole
 from .values import Shortfall, Values, hides_a_slope, shortfall
@@ -44,8 +45,8 @@ def _lines(beside: Beside, own: Answer, may_hide: bool) -> Iterator[tuple[Line, 
             line = Line(beside, first, own)
             steps = 0 if line.centre.met(SPECIAL) else _FIRST_FOR_A_SEARCH, line.fine
             if any(line.on_side(k, side).counts is not None for k in steps for side in (1, -1)):
-                yield line, second, tiny if small else None
                 break
+        yield line, second, tiny if small else None
 
 
 def _anchored(line: Line) -> Values:
@@ -105,9 +106,8 @@ def _unsound(line: Line, blind: set[Kind], found: Contradiction | None) -> Findi
 def _mended(found: Contradiction) -> Finding:
     is_accurate = found.error <= max(_ACCURATE, found.line.beside.eps**0.4)
     fault = f"so the {{}} is taken from beside x, and may be off by {found.error:.0e} of its size"
-    return Finding(
-        Verdict.MENDED, _left_behind(found.line), "" if is_accurate else fault, None, found.has_kink
-    )
+    hints, fault = _left_behind(found.line), "" if is_accurate else fault
+    return Finding(Verdict.MENDED, hints, fault, is_on_a_kink=found.has_kink, recipe=recipe_of(found))
 
 
 def _examined(beside: Beside, own: Answer) -> tuple[Finding, Contradiction | None]:
@@ -122,7 +122,7 @@ def _examined(beside: Beside, own: Answer) -> tuple[Finding, Contradiction | Non
             if beside.path.traits.has_inner_derivative and has_hole(line):
                 fault = "so a derivative that the function takes is wrong, and its own {} with it"
                 return Finding(Verdict.UNSOUND, _left_behind(line), fault), None
-            if not (found := contradiction(line, second)) and has_edge(line):
+            if not (found := contradiction(line, second, by_axes=True)) and has_edge(line):
                 finding = Finding(Verdict.EDGE, _left_behind(line), is_on_a_kink=True)
         blind = {kind for kind in kinds if kind in _BLIND and (tiny is None or kind is not Kind.STEPS)}
         if blind and (unsound := _unsound(line, blind, found)):
@@ -133,11 +133,18 @@ def _examined(beside: Beside, own: Answer) -> tuple[Finding, Contradiction | Non
 
 
 @isolated
-def audit(beside: Beside, own: Answer, seed: Sequence[Any]) -> tuple[Finding, Results]:
-    """Look at the points beside x. Return the finding, and the results with what can be mended."""
+def audit(
+    beside: Beside, own: Answer, seed: Sequence[Any], known: Finding | None = None
+) -> tuple[Finding, Results]:
+    """Look at the points beside x. Return the finding, and the results with what can be mended.
+
+    The finding that is `known` of calls like this one may say how to mend them.
+    """
 
     def inquire() -> tuple[Finding, Results]:
         with np.errstate(all="ignore"):
+            if known and known.recipe and (results := followed(known.recipe, beside, own.results, seed)):
+                return known, results
             finding, found = _examined(beside, own)
             return finding, mended(own.results, found, seed) if found else own.results
 

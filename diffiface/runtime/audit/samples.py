@@ -51,7 +51,7 @@ class Line:
         )
         #: The last step that is used, and one that only the digits of a derivative can tell from x itself.
         self.last, self.fine = (round(math.log(WIDEST / beside.eps**share, RATIO)) for share in (0.6, 0.4))
-        path = beside.path
+        path, self._own = beside.path, own
         self._name = "hvp" if path.name == "hessian_operator" else path.name  # which gives the gradient too
         size = sum(y.size for y in path.program.outputs[: path.n_y])
         self._weights = np.random.default_rng(0).uniform(0.5, 1, size) if path.name == "vjp" else None
@@ -59,7 +59,12 @@ class Line:
         self.centre = self._read((self._seed and beside.answer(self._origin, self._name, self._seed)) or own)
         self._samples: dict[tuple[int, int], Sample] = {}
 
+    def along(self, direction: Array) -> Line:
+        """Return a line whose derivatives are taken along another direction."""
+        return Line(self.beside, direction, self._own)
+
     def towards(self, direction: Array) -> Line:
+        """Return a line whose samples lie in another direction."""
         line = copy.copy(self)
         line.direction, line._samples = direction, {}
         return line

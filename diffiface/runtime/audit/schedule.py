@@ -8,8 +8,11 @@ from .findings import Finding, Verdict
 
 #: The patterns of counts that are each audited. After that, one is only if it lies outside all of those.
 _DISTINCT = 12
+#: The points at which a pattern is audited before it is trusted, since a factor may be zero at the first. The
+#: second number limits such further audits in all.
+_POINTS, _MOST_TRIALS = 3, 8
 _REMEMBERED = 4096
-_BACKOFF, _MARGIN = 8, 1.25
+_BACKOFF, _MARGIN = 8, 1.5
 
 
 class Schedule:
@@ -17,7 +20,8 @@ class Schedule:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Finding] = {}
-        self._calls, self._due = 0, _BACKOFF
+        self._points: dict[Hashable, set[Hashable]] = {}
+        self._calls, self._due, self._trials = 0, _BACKOFF, 0
         #: The last finding that left the derivative as it was, and how many patterns have had such a one.
         self._usual: Finding | None = None
         self._n_usual = 0
@@ -25,7 +29,7 @@ class Schedule:
         self._ranges: dict[Hashable, tuple[int, int]] = {}
 
     def consult(
-        self, key: Hashable, counts: Callable[[], Mapping[Hashable, int]]
+        self, key: Hashable, counts: Callable[[], Mapping[Hashable, int]], point: Callable[[], Hashable]
     ) -> tuple[Finding | None, bool]:
         """Return what has been found for calls like this one, and whether it is to be audited."""
         known = self._known.get(key)
@@ -33,11 +37,21 @@ class Schedule:
             known = self._usual
             if known and len(self._known) < _REMEMBERED:
                 self._known[key] = known
+        elif self._trials < _MOST_TRIALS and self._is_on_trial(key, point):
+            return known, True
         self._calls += 1
         if self._calls >= self._due:
             self._due *= _BACKOFF
             return known, True
         return known, known is None or known.verdict is Verdict.MENDED
+
+    def _is_on_trial(self, key: Hashable, point: Callable[[], Hashable]) -> bool:
+        points = self._points.setdefault(key, set())
+        if len(points) >= _POINTS or (here := point()) in points:
+            return False
+        self._trials += bool(points)
+        points.add(here)
+        return True
 
     def _is_within_ranges(self, counts: Mapping[Hashable, int]) -> bool:
         for hint in {*counts, *self._ranges}:

@@ -18,6 +18,8 @@ from .samples import RATIO, WIDE, Line, Mask
 
 #: The error of a limit from which wider steps are tried, since a formula may cancel far from its shortcut.
 _WORTH_WIDENING = 1e-7
+_NARROWER = 1e-9, 1e-15
+_MOST_AXES = 32
 _WIDER, _MOST_WIDENINGS = RATIO**2, 4
 
 
@@ -32,7 +34,7 @@ class Contradiction(NamedTuple):
     counting: list[tuple[Mask, Mask]]
     #: The largest error of a limit, as a share of the largest entry.
     error: float
-    #: Whether a true kink lies there too.
+    #: Whether a true kink may lie there too.
     has_kink: bool
 
 
@@ -69,6 +71,14 @@ def _is_kept(line: Line) -> Mask:
 
 def _best_approach(line: Line, open: Mask) -> Approach:
     best = Approach(line, open)
+    for factor in (
+        _NARROWER if best.is_far and not best.is_confirmed else ()
+    ):  # an entry of x that is zero says nothing of its scale
+        narrower = line.towards(factor * line.direction)
+        pairs = zip(narrower.at(3), line.at(line.fine))
+        if all(np.all((line.change(near) <= line.change(far) / 2)[open]) for near, far in pairs):
+            best = Approach(narrower, open)
+            break
     for _ in range(_MOST_WIDENINGS):
         if best.error <= max(_WORTH_WIDENING, 1e3 * line.beside.eps):
             break
@@ -81,14 +91,37 @@ def _best_approach(line: Line, open: Mask) -> Approach:
     return best
 
 
-def contradiction(line: Line, second: Array) -> Contradiction | None:
-    """Compare the derivatives at x with their limits along a line. A `second` direction confirms a fault."""
+def _suspicion(line: Line) -> Approach | None:
+    """Take the limits along a line, unless a few samples show that there is no need to."""
     far, open = line.at(line.widest), np.isfinite(line.centre.orders[0][:, 0])
     if line.is_inside(line.widest) or all(side.counts is None for side in far):
         return None
     if all(a.met(WIDE) == b.met(WIDE) for a, b in zip(far, line.at(line.fine)) if a.counts is not None):
         open &= ~_is_kept(line)
-    if not open.any() or not np.any(wrong := (approach := _best_approach(line, open)).wrong()):
+    return _best_approach(line, open) if open.any() else None
+
+
+def contradiction(line: Line, second: Array, by_axes: bool = False) -> Contradiction | None:
+    """Compare the derivatives at x with their limits along a line. A `second` direction confirms a fault.
+
+    `by_axes` allows for other entries of x that lie on a kink or on the edge of the domain. It then looks for
+    those that have a fault when they move alone, and moves only them.
+    """
+    approach = _suspicion(line)
+    if found := approach and _confirmed(approach, line, second):
+        return found
+    is_blocked = all(side.counts is None for side in line.at(line.fine))
+    if not (
+        by_axes and 1 < second.size <= _MOST_AXES and (is_blocked or (approach and not approach.is_confirmed))
+    ):
+        return None
+    axes = (line.along(line.direction * unit) for unit in np.eye(second.size))
+    faulty = np.array([bool((own := _suspicion(axis)) and np.any(own.wrong())) for axis in axes])
+    return contradiction(line.towards(faulty * line.direction), faulty * second) if faulty.any() else None
+
+
+def _confirmed(approach: Approach, line: Line, second: Array) -> Contradiction | None:
+    if not np.any(wrong := approach.wrong()):
         return None
     # `a * b / (a + b)` is straight on each line through the origin, and yet has no derivative there.
     other = (
@@ -103,6 +136,6 @@ def contradiction(line: Line, second: Array) -> Contradiction | None:
         error = max(
             error, np.max(limit.mean.error / approach.size(order).max(), where=is_replaced, initial=0)
         )
-    has_kink = bool(approach.differs(1, *approach.limits[1].sides).any())
+    has_kink = bool(approach.differs(1, *approach.limits[1].sides).any() or not np.all(second))
     found = Contradiction(approach.line, wrong, slopes, approach.counting, error, has_kink)
     return found if np.any(wrong) else None

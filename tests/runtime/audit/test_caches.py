@@ -31,6 +31,11 @@ class ByDistance(Whole):
         return np.linalg.norm(x - self.x) < 1e-10
 
 
+class Coarse(Whole):
+    def is_known(self, x):
+        return np.allclose(x, self.x, atol=0.02)
+
+
 class Part:
     first = None
 
@@ -51,7 +56,7 @@ def in_a_dict():
     return f
 
 
-KINDS = [Whole, Close, ByDistance, Part, in_a_dict]
+KINDS = [Whole, Close, Coarse, ByDistance, Part, in_a_dict]
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -85,3 +90,18 @@ def test_the_cache_is_left_at_the_point():
     di.gradient(f, X)
     assert_array_equal(f.x, X)
     assert type(f.y) is np.float64
+
+
+@pytest.mark.parametrize("key", [lambda x: tuple(np.round(x, 10)), str], ids=["rounded", "text"])
+def test_a_cache_that_keeps_every_point_is_refused(key):
+    memory = {}
+
+    def f(x):
+        if key(x) not in memory:
+            memory[key(x)] = np.sum(np.sin(x))
+        return memory[key(x)]
+
+    f(X)
+    with pytest.raises(di.UntraceableError, match="finds its result for this x in memory"):
+        di.gradient(f, X)
+    assert len(memory) == 1

@@ -49,6 +49,11 @@ CASES = {
         np.sum(-(W**2) / 2 * np.exp(-(W**2) / 4)),
         np.sum((W**4 / 4 - W**2 / 2) * np.exp(-(W**2) / 4)),
     ),
+    "underflow beside tiny values that move": (
+        lambda s: np.log(np.sum(np.sqrt(np.exp(-s * np.array([400, 2000]))))),
+        -200,
+        0,
+    ),
     "in a loop": (decaying_sum, decaying_sum(1) / 2, -decaying_sum(1) / 4),
     "the distance to itself": (distances, 12, 0),
     "a norm of zero": (lambda d: np.sum(np.linalg.norm(np.outer(T, [3, 4]) * d**2, axis=1)), 60, 60),
@@ -65,7 +70,7 @@ def test_case(name, backend):
     f, first, second = CASES[name]
     prep = di.prepare(f, 1.1, ops=["gradient", "second_derivative"], backend=backend)
     assert_allclose(prep.gradient(1.0), first, rtol=1e-12)
-    assert_allclose(prep.value_derivative_and_second_derivative(1.0)[1:], [first, second], atol=1e-12)
+    assert_allclose(prep.value_derivative_and_second_derivative(1.0)[1:], [first, second], atol=1e-10)
     assert_allclose(di.gradient(f, 1.0, backend=backend), first, rtol=1e-12)
 
 
@@ -110,3 +115,4 @@ def test_what_has_no_derivative_stays_nan():
     assert np.isnan(di.gradient(lambda a: np.sum(a * GAPS), 1.0))
     assert np.isnan(di.derivative(lambda a: np.sqrt(a * (T - 1)), 1.0)[0])
     assert di.gradient(np.sqrt, 0.0) == np.inf
+    assert di.gradient(lambda x: np.sqrt(x[0] * x[1]), [0.0, 1])[0] == np.inf

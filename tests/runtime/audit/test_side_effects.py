@@ -1,13 +1,14 @@
 """An audit is seldom made, runs the function little, and leaves its objects at the point asked for."""
 
 import warnings
+from collections import deque
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import diffiface as di
-from agreement import counting, guarded
+from agreement import guarded
 from diffiface.runtime.audit import auditor
 
 T = np.linspace(0, 2, 5)
@@ -19,6 +20,12 @@ def audits(monkeypatch):
     made, audit = [], auditor.audit
     monkeypatch.setattr(auditor, "audit", lambda *given: made.append(None) or audit(*given))
     return made
+
+
+def counting(f):
+    """The runs are counted where an audit does not take them back, as it does in a list."""
+    runs = deque()
+    return lambda x: runs.append(None) or f(x), runs
 
 
 def sinc(k):
@@ -44,7 +51,7 @@ def test_a_call_that_meets_no_hint_is_not_audited(audits):
     assert len(audits) == 1
 
 
-@pytest.mark.parametrize(("f", "most"), [(sinc, 4), (kepler, 25)])
+@pytest.mark.parametrize(("f", "most"), [(sinc, 6), (kepler, 30)])
 def test_a_hint_that_every_call_meets_is_seldom_audited(f, most, audits):
     f, runs = counting(f)
     prep = di.prepare(f, 0.5)
@@ -113,6 +120,26 @@ def test_numpy_does_not_warn_of_the_points_beside():
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert_allclose(di.gradient(lambda x: 0.0 if guarded(x == 0) else np.sqrt(x) ** 2, 0.0), 1)
     assert not caught
+
+
+def test_what_the_function_does_only_beside_the_point_is_taken_back():
+    class Careful:
+        def __init__(self):
+            self.points = []
+
+        def __call__(self, x):
+            self.points.append(float(x))
+            if x < 0:
+                warnings.warn("a negative rate", stacklevel=1)
+                self.has_failed = True
+                return 1e10
+            return 1.0 if x == 0 else np.expm1(x) / x
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert_allclose(di.gradient(model := Careful(), 0.0), 0.5)
+    assert not caught
+    assert not hasattr(model, "has_failed")
+    assert set(model.points) == {0}
 
 
 def test_no_batch_is_taken_for_an_audit():

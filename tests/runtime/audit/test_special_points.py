@@ -105,6 +105,11 @@ FIRST = {
     "isclose": (lambda n: 1.0 if np.isclose(n, 1) else np.log(n) / (n - 1), 1 + 1e-8, -0.5),
     "next to an equality": (lambda n: 1.0 if n == 1 else (n**2 - 1) / (2 * n - 2), 1 + 1e-12, 0.5),
     "next to zero": (lambda x: 1.0 if x == 0 else (np.exp(x) - 1) / x, 1e-9, 0.5),
+    "a band round a number": (lambda n: 1.0 if 4.9999 < n < 5.0001 else np.expm1(n - 5) / (n - 5), 5.0, 0.5),
+    "an equality after rounding": (lambda n: 1.0 if round(n, 6) == 1 else np.log(n) / (n - 1), 1.0, -0.5),
+    "a padded divisor": (lambda x: np.expm1(x + 1e-30) / (x + 1e-30), 0.0, 0.5),
+    "a very narrow scale": (lambda k: exprel(-1e12 * k), 0.0, -5e11),
+    "a tie in other entries": (lambda p: exprel(p[0] - 1) + np.max(p[1:]), [1.0] * 4, [0.5, *[1 / 3] * 3]),
     "a point within a tolerance": (lambda x: 1.0 if abs(x) < 1e-12 else np.expm1(x) / x, 1e-14, 0.5),
     "a cosine close to one": (lambda x: 0.0 if np.cos(x) > 1 - 1e-12 else np.sin(x), 0.0, 1),
     "a tiny number added to a length": (turned, [0.0, 0], [1, 0]),
@@ -153,6 +158,11 @@ SECOND = {
     "several powers": (lambda x: np.sum(abs(x) ** [2, 3]), [0.0, 0], [[2, 0], [0, 0]]),
     "gennorm": (lambda x: stats.gennorm.logpdf(x, 2.0), 0.0, -2),
     "softplus": (lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))), 0.0, 0.25),
+    "softplus beside a true kink": (
+        lambda x: np.maximum(x[0], 0) + np.log1p(np.exp(-abs(x[0]))) + abs(x[1]),
+        [0.0, 0],
+        [[0.25, 0], [0, 0]],
+    ),
     "a Matern kernel": (lambda x: (1 + abs(x)) * np.exp(-abs(x)), 0.0, -1),
     "a function of a norm": (lambda x: np.cos(np.linalg.norm(x)), [0.0, 0], -np.eye(2)),
     "an angle from its cosine": (lambda x: np.arccos(np.cos(x)) ** 2, 0.0, 2),
@@ -212,6 +222,8 @@ KEPT = {
         [1, 2**-30],
         [1, -0.5],
     ),
+    "a narrow elastic range": (lambda x: 200 * np.clip(x, -1e-3, 1e-3) + 10 * x, 0.0, 210),
+    "a narrow linear piece": (lambda x: 100 * x if abs(x) < 1e-4 else np.sign(x) * np.sqrt(abs(x)), 0.0, 100),
     "a narrow feature": (lambda x: 2 * x if x == 0 else x + 2**-17 * np.tanh(x * 2**17), 0.0, 2),
     "a fast path that is exact": (lambda p: p[0] * p[1] if p[1] == 1 else p[1] * p[0], [3.0, 1], [1, 3]),
 }
@@ -228,6 +240,20 @@ def test_a_slope_that_is_kept_keeps_all_its_digits(name):
 def test_second_derivatives_at_a_true_kink_are_kept():
     assert di.second_derivative(lambda x: np.maximum(x, 0) ** 2, 0.0) == 0.5
     assert di.second_derivative(lambda x: np.exp(-abs(x)), 0.0) == 0
+
+
+def test_second_derivatives_of_a_narrow_piece_are_kept():
+    assert di.second_derivative(lambda r: 500 * r**2 if abs(r) < 1e-3 else abs(r) - 5e-4, 0.0) == 1000
+    assert di.second_derivative(lambda x: np.maximum(x**2, 1e-6), 0.0) == 0
+
+
+def test_other_entries_that_may_not_move():
+    def f(p):
+        if abs(p[1] + p[2] - 1) > 1e-12:
+            raise ValueError("the shares must add up to 1")
+        return p[1] * exprel(p[0])
+
+    assert_allclose(di.gradient(f, [0.0, 0.25, 0.75]), [0.125, 1, 0])
 
 
 # Every operator
@@ -344,6 +370,21 @@ def test_a_shortcut_that_was_harmless_at_first(harmless):
     for _ in range(20):
         prep.gradient(np.array(harmless))
     close(prep.gradient(np.array([2.0, 0])), [1, 1])
+
+
+def test_a_shortcut_that_was_harmless_at_the_first_point_for_no_zero_in_x():
+    prep = di.prepare(lambda x, t: exprel(x * np.log(t)) if x else 1.0, 0.0, 1.0)
+    for _ in range(20):
+        prep.gradient(0.0, 1.0)
+    close(prep.gradient(0.0, np.e), 0.5)
+
+
+def test_a_parameter_that_stays_at_its_special_value(backend):
+    prep = di.prepare(total, X, ops=["gradient", "hvp"], backend=backend)
+    for dose in np.linspace(1, 3, 4):
+        x = np.array([0, dose])
+        close(prep.gradient(x), GRADIENT * [dose / 2, 1])
+        close(prep.hvp(x, V), HESSIAN * [[dose / 2, 1], [1, 1]] @ V)
 
 
 def test_one_of_many_iterations_starts_at_its_solution_after_many_calls():
