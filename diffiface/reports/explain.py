@@ -8,7 +8,7 @@ from typing import Any
 
 from ..ir.core import Node, Program, uniform
 from ..ir.higher_order import every_node
-from ..ir.hints import Kind
+from ..ir.hints import Hint, Kind
 from ..ir.loops.graph import FEWEST
 from ..ir.scan import scan
 from ..ir.sites import sites_of
@@ -85,7 +85,9 @@ def _special_points(
     met, verdicts = set(), []
     for operator in operators:
         hints, finding = spec.recorded.examine(spec.operation(operator), trace, leaves)
-        met |= {(hint.line, hint.kind.value) for hint in hints if hint.line and hint.kind is not Kind.CONTEXT}
+        own = {hint for hint in hints if hint.kind is not Kind.CONTEXT}
+        own -= {Hint(Kind.NEAR, hint.line) for hint in own if hint.kind is Kind.SHORTCUT}
+        met |= {(hint.line, hint.kind.value) for hint in own if hint.line}
         if finding.fault:
             verdicts.append(f"  {complaint(finding, operator)}")
         elif finding.hints:

@@ -37,7 +37,7 @@ class Schedule:
             known = self._usual
             if known and len(self._known) < _REMEMBERED:
                 self._known[key] = known
-        elif self._trials < _MOST_TRIALS and self._is_on_trial(key, point):
+        elif (known is None or key in self._points) and self._is_on_trial(key, point):
             return known, True
         self._calls += 1
         if self._calls >= self._due:
@@ -47,7 +47,7 @@ class Schedule:
 
     def _is_on_trial(self, key: Hashable, point: Callable[[], Hashable]) -> bool:
         points = self._points.setdefault(key, set())
-        if len(points) >= _POINTS or (here := point()) in points:
+        if self._trials >= _MOST_TRIALS or len(points) >= _POINTS or (here := point()) in points:
             return False
         self._trials += bool(points)
         points.add(here)
