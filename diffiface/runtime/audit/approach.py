@@ -25,9 +25,8 @@ class Approach:
         self.limits = [Limit(claim.shape, line.absent) for claim in self.claims]
         #: For each step, the components that count above x and below it.
         self.counting: list[tuple[Mask, Mask]] = []
-        #: How far the values move over the widest step, and the least that each entry has come to.
+        #: How far the values move over the widest step.
         self._reach = np.fmin(*map(line.change, line.at(first)))[:, None]
-        self._least = [np.full(claim.shape, np.nan) for claim in self.claims]
         for k in range(line.last + 1):
             if line.is_inside(k) or (k > first + 3 and line.shortcuts(k) > line.shortcuts(k - 1)):
                 break
@@ -44,11 +43,10 @@ class Approach:
         for order, limit in enumerate(self.limits):
             sides = [np.where(m[:, None], s.orders[order], np.nan) for m, s in zip((above, below), pair)]
             limit.add(*sides)
-            self._least[order] = np.fmin(self._least[order], np.fmax(abs(sides[0]), abs(sides[1])))
 
     def size(self, order: int) -> Array:
         """Return what an error in each entry is measured against."""
-        parts = self._least[order], self.limits[order].mean.value, self.claims[order]
+        parts = self.limits[order].least, self.limits[order].mean.value, self.claims[order]
         size = np.max([np.where(np.isfinite(part), abs(part), 0) for part in parts], 0)
         return np.asarray(np.maximum(size, 1e-4 * size.max()))
 
@@ -66,7 +64,7 @@ class Approach:
     def _errors(self, order: int) -> Array:
         """Return the error of each limit, as a share of the largest that its component has come to."""
         value, error = self.limits[order].mean
-        sizes = np.nan_to_num(np.fmax(abs(value), self._least[order]), posinf=0)
+        sizes = np.nan_to_num(np.fmax(abs(value), self.limits[order].least), posinf=0)
         scale = np.maximum(sizes.max(1, keepdims=True), 1e-4 * sizes.max())
         return np.where(self._confirms(order) | (error == 0), 0, error / scale)
 
@@ -95,7 +93,7 @@ class Approach:
     def is_contradicted(self, order: int) -> Mask:
         """Return the entries whose limit is known, and is not what the operator gives at x."""
         claim, limit = self.claims[order], self.limits[order].mean
-        is_known = (self._errors(order) <= 1e-2).all(1, keepdims=True)
+        is_known = (self._errors(order) <= 1e-2).all(1, keepdims=True) & self.limits[order].settles(claim)
         return np.asarray(
             is_known & (np.isnan(claim) | self.differs(order, limit, Estimate(claim, np.zeros(()))))
         )

@@ -117,7 +117,9 @@ def _examined(beside: Beside, own: Answer) -> tuple[Finding, Contradiction | Non
     for line, second, tiny in _lines(beside, own, may_hide):
         if tiny is not None and not kinds.isdisjoint(SPECIAL):
             # They move alone, or the others would hide what happens on their own scale.
-            found = contradiction(line.towards(tiny * line.direction), tiny * second)
+            alone = line.towards(tiny * line.direction)
+            is_felt = any(np.any(alone.change(side) > 0) for side in alone.at(1))
+            found = contradiction(alone, tiny * second) if is_felt else None
         elif not kinds.isdisjoint(SPECIAL):
             if beside.path.traits.has_inner_derivative and has_hole(line):
                 fault = "so a derivative that the function takes is wrong, and its own {} with it"

@@ -52,11 +52,14 @@ class Limit:
         # If one smooth formula holds on both sides, their mean has only even powers and needs fewer steps.
         self._even = _Extrapolation(shape, (2, 4, 6, 8))
         self._absent = absent[0][:, None], absent[1][:, None]
+        #: The least that the samples of each entry have come to.
+        self.least = np.full(shape, math.nan)
 
     def add(self, above: Array, below: Array) -> None:
         self._sides[0].add(above)
         self._sides[1].add(below)
         self._even.add((above + below) / 2)
+        self.least = np.fmin(self.least, np.fmax(abs(above), abs(below)))
 
     @property
     def sides(self) -> tuple[Estimate, Estimate]:
@@ -75,6 +78,16 @@ class Limit:
         """How far the sides may seem to differ by their errors alone."""
         above, below = self.sides
         return above.error + below.error
+
+    def settles(self, claim: Array) -> Mask:
+        """Return the entries that have a limit at all, each judged by its own size.
+
+        One that is zero throughout is all noise, which serves only where the claim is no number.
+        """
+        value, error = self.mean
+        size = np.nan_to_num(np.fmax(abs(value), self.least), posinf=0)
+        is_noise = np.isnan(claim) & (error <= 1e-9 * size.max(1, keepdims=True, initial=0))
+        return np.asarray((error <= 1e-2 * size) | is_noise)
 
     def spans(self, claim: Array) -> Mask:
         """Return the entries that lie between the sides, as any slope at a kink does."""

@@ -33,7 +33,7 @@ def _limited(claim: Array, pairs: Pairs, plan: _Plan, rows: Rows) -> Array:
         sides = [np.where(m[rows, None], np.nan if a is None else a, np.nan) for a, m in zip(pair, counting)]
         limit.add(*[np.broadcast_to(side, claim.shape) for side in sides])
     value, error = limit.mean
-    is_kept = np.isinf(error) | (abs(value - claim) <= 4 * error) | limit.spans(claim)
+    is_kept = ~limit.settles(claim) | (abs(value - claim) <= 4 * error) | limit.spans(claim)
     return np.where(plan.wrong[rows, None] & ~is_kept, value, claim)
 
 
