@@ -259,32 +259,26 @@ def prepare(
     operators = tuple(dict.fromkeys([ops] if isinstance(ops, str) else ops))
     if not operators or not set(operators) <= LAYOUTS.keys():
         raise InputError(f"ops is {ops!r}, but it must be one or more of {', '.join(map(repr, LAYOUTS))}.")
-    return prepare_for(request_for(f, backend, has_aux, mode, sparse), backend, operators, strict, x, args)
+    return preparer(request_for(f, backend, has_aux, mode, sparse), backend, operators, strict)(x, args)
 
 
-def prepare_for(
-    request: Request,
-    backend: str | Backend | None,
-    operators: tuple[str, ...],
-    strict: bool,
-    x: Any,
-    args: tuple[Any, ...],
-) -> Prep[Any]:
-    """Prepare what has been asked for, on the fastest backend if that is the choice."""
+def preparer(
+    request: Request, backend: str | Backend | None, operators: tuple[str, ...], strict: bool
+) -> Callable[[Any, tuple[Any, ...]], Prep[Any]]:
+    """Return what prepares a request for x and args, on the fastest backend if that is the choice."""
     if request.sparse is not False and {"jacobian", "hessian"}.isdisjoint(operators):
         raise InputError("sparse is for a matrix. Add 'jacobian' or 'hessian' to ops, or drop it.")
     if backend is None or request.backend:
-        prep: Prep[Any] = Prep(request, operators, strict, "prepare")
-        prep._prepare(x, args)
-        return prep
+        return Prep(request, operators, strict, "prepare")._prepare
 
-    def prepared(backend: Backend | None) -> Prep[Any]:
-        entrant: Prep[Any] = Prep(replace(request, backend=backend), operators, strict, "prepare")
-        entrant._prepare(x, args)
-        return entrant
+    def fastest(x: Any, args: tuple[Any, ...]) -> Prep[Any]:
+        from .runtime.fastest import race
 
-    from .runtime.fastest import race
+        def prepared(backend: Backend | None) -> Prep[Any]:
+            return Prep(replace(request, backend=backend), operators, strict, "prepare")._prepare(x, args)
 
-    winner, verdicts = race(cast("registry.Fastest", registry.resolve(backend)).budget, prepared, x, args)
-    winner._verdicts = verdicts
-    return winner
+        winner, verdicts = race(cast("registry.Fastest", registry.resolve(backend)).budget, prepared, x, args)
+        winner._verdicts = verdicts
+        return winner
+
+    return fastest

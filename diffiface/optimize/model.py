@@ -16,7 +16,7 @@ from scipy.optimize import Bounds
 
 from ..errors import DiffifaceError, InputError, UntraceableError, warn
 from ..ir.core import FLOAT64
-from ..prep import Prep, prepare_for, request_for
+from ..prep import Prep, preparer, request_for
 from ..protocol import Backend
 from ..reports.origin import origin
 from ..sparse.given import IncompletePatternError
@@ -114,11 +114,9 @@ class Model:
 
             def prepare(sparse: Any) -> Prep[Any]:
                 request = replace(request_for(self.f, self.backend, False, None, sparse), sees_kinks=True)
-                for other in [*self._preps.values(), *(self.sibling._preps.values() if self.sibling else ())][
-                    :1
-                ]:
-                    request = replace(request, findings=other._request.findings)
-                return prepare_for(request, self.backend, ops, True, self.variables.converted(x), args)
+                if others := [*self._preps.values(), *(self.sibling._preps.values() if self.sibling else ())]:
+                    request = replace(request, findings=others[0]._request.findings)
+                return preparer(request, self.backend, ops, True)(self.variables.converted(x), args)
 
             try:
                 prep = prepare(sparse)

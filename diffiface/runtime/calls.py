@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from ..errors import BackendError, InputError, warn
 from ..trace import NativeCode
@@ -36,22 +36,23 @@ class Calls:
         self._asleep = False
         self._reported: set[str] = set()
 
-    def _prepare(self, x: Any, args: tuple[Any, ...]) -> None:
+    def _prepare(self, x: Any, args: tuple[Any, ...]) -> Self:
         within = WITHIN.get()
         if isinstance(within, str) or (within and has_tracers((x, args))):
-            return  # every call will be part of the outer derivative
+            return self  # every call will be part of the outer derivative
         spec, leaves, effort = self._specialize(x, args)
         try:
             for operator in self._operators:
                 spec.start(operator, leaves, effort, any_seed(operator))
         except Nested:
-            return
+            return self
         finally:
             spec.recorded.trace = None
         self._keep(spec)
         # An optimiser may write into x. The arrays in args are not copied, since they can be large.
         own = list(map(foreign.copied, leaves[: spec.signature.n_x]))
         self._example, self._asleep = self._example or spec.signature.build(own + leaves[len(own) :]), False
+        return self
 
     def _is_stale(self) -> bool:
         specs = self._specializations

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..prep import prepare_for, request_for
+from ..prep import preparer, request_for
 from ..protocol import Backend
 from ..runtime.audit.findings import Findings, Verdict, cause, complaint
 from ..runtime.operations import SEEDS
@@ -47,7 +47,7 @@ def check_derivatives(
         request = replace(
             request_for(f, backend, has_aux, None, sparse), sees_kinks=True, findings=Findings(warns=False)
         )
-        prep = prepare_for(request, backend, tuple(dict.fromkeys(names)), True, x, args)
+        prep = preparer(request, backend, tuple(dict.fromkeys(names)), True)(x, args)
     elif not (callable(f) and callable(by_hand)) or len(names) > 1 or backend is not None:
         raise InputError(
             "by_hand must be a function that gives one derivative of the function f. Name that one in ops, "

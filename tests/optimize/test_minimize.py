@@ -41,13 +41,13 @@ def bowl_hess(x, centre):
 @pytest.fixture
 def prepared(monkeypatch):
     """The operators of each preparation that an adapter makes."""
-    seen = []
+    seen, preparer = [], model.preparer
 
-    def watched(*args, ops, **options):
+    def watched(request, backend, ops, strict):
         seen.append(ops)
-        return di.prepare(*args, ops=ops, **options)
+        return preparer(request, backend, ops, strict)
 
-    monkeypatch.setattr(model, "prepare", watched)
+    monkeypatch.setattr(model, "preparer", watched)
     return seen
 
 

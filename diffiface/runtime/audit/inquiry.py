@@ -17,7 +17,7 @@ from .findings import Finding, Verdict, suspects
 from .mending import mended
 from .recipe import followed, recipe_of
 from .samples import SPECIAL, Line, Mask, directions
-from .shortcuts import Contradiction, contradiction, has_edge, has_hole
+from .shortcuts import Contradiction, contradiction, has_edge, has_hole, is_of_its_own_scale
 from .values import Shortfall, Values, hides_a_slope, shortfall
 
 #: An entry of x may be small because it varies on that scale, or because it is within a tolerance of zero.
@@ -73,7 +73,7 @@ def _shortfall(line: Line, blind: set[Kind], found: Contradiction | None) -> Sho
     tolerance = max(min(map(_BLIND.__getitem__, blind)), 20 * path.traits.eps**0.5)
     orders, steps = line.centre.orders, range(first, line.last + 1)
     for order in range(1, 2 if path.traits.has_chosen_slopes else len(orders)):
-        slope = found.slopes[order - 1] if found else orders[order].sum(1)
+        slope = (found.limits[order - 1] if found else orders[order]).sum(1)
         test = functools.partial(shortfall, line, order, slope, tolerance)
         short = test(steps, functools.partial(_recorded, line, order - 1), path.traits.rounds)
         if short and path.traits.has_chosen_slopes:
@@ -110,16 +110,22 @@ def _mended(found: Contradiction) -> Finding:
     return Finding(Verdict.MENDED, hints, fault, is_on_a_kink=found.has_kink, recipe=recipe_of(found))
 
 
+def _of_tiny_entries(line: Line, second: Array, tiny: Mask) -> Contradiction | None:
+    """Move these entries of x like zeros, and alone, since the others would hide what they do."""
+    alone = line.towards(tiny * line.direction)
+    is_felt = any(np.any(alone.change(side) > 0) for side in alone.at(1))
+    found = contradiction(alone, tiny * second) if is_felt else None
+    own = line.towards(alone.direction * np.where(tiny, line.beside.x, 0))
+    return None if found and is_of_its_own_scale(found, own) else found
+
+
 def _examined(beside: Beside, own: Answer) -> tuple[Finding, Contradiction | None]:
     kinds, found = {hint.kind for hint in own.counts}, None
     finding = Finding(Verdict.SOUND, suspects(own.counts))
     may_hide = not kinds.isdisjoint([Kind.SHORTCUT, Kind.NEAR, Kind.LOOP, Kind.SEARCH])
     for line, second, tiny in _lines(beside, own, may_hide):
         if tiny is not None and not kinds.isdisjoint(SPECIAL):
-            # They move alone, or the others would hide what happens on their own scale.
-            alone = line.towards(tiny * line.direction)
-            is_felt = any(np.any(alone.change(side) > 0) for side in alone.at(1))
-            found = contradiction(alone, tiny * second) if is_felt else None
+            found = _of_tiny_entries(line, second, tiny)
         elif not kinds.isdisjoint(SPECIAL):
             if beside.path.traits.has_inner_derivative and has_hole(line):
                 fault = "so a derivative that the function takes is wrong, and its own {} with it"

@@ -27,9 +27,9 @@ class Contradiction(NamedTuple):
     """The components of y whose derivative at x is not its limit, and how that limit is taken."""
 
     line: Line
-    #: For the first derivatives and any second ones, the components to mend and their slopes along the line.
+    #: For the first derivatives and any second ones, the components to mend and the mended entries.
     wrong: list[Mask]
-    slopes: list[Array]
+    limits: list[Array]
     #: For each step that was used, the components that count above x and below it.
     counting: list[tuple[Mask, Mask]]
     #: The largest error of a limit, as a share of the largest entry.
@@ -120,6 +120,21 @@ def contradiction(line: Line, second: Array, by_axes: bool = False) -> Contradic
     return contradiction(line.towards(faulty * line.direction), faulty * second) if faulty.any() else None
 
 
+def is_of_its_own_scale(found: Contradiction, own: Line) -> bool:
+    """Tell whether a derivative turns smoothly, and by as much as it seemed to be off, along a finer line.
+
+    The entries of x that this line moves are then small because the function varies on their scale.
+    """
+    k = 2
+    for order, limit in enumerate(found.limits, 1):
+        claim, (above, below) = own.centre.orders[order], (side.orders[order] for side in own.at(k))
+        turn, fault = abs(above - below), abs(limit - claim)
+        is_smooth = abs(above + below - 2 * claim) <= 0.1 * turn
+        if np.any(is_smooth & (fault > 0) & (turn > 0.01 * own.step(k) * fault)):
+            return True
+    return False
+
+
 def _confirmed(approach: Approach, line: Line, second: Array) -> Contradiction | None:
     if not np.any(wrong := approach.wrong()):
         return None
@@ -127,15 +142,15 @@ def _confirmed(approach: Approach, line: Line, second: Array) -> Contradiction |
     other = (
         _best_approach(line.towards(second), np.any(wrong, 0)) if np.count_nonzero(second) > 1 else approach
     )
-    slopes, error = [], 0.0
+    limits, error = [], 0.0
     for order, mask in enumerate(wrong, 1):
         limit, claim = approach.limits[order], line.centre.orders[order]
         mask &= ~approach.differs(order, limit.mean, other.limits[order].mean).any(1)
         is_replaced = mask[:, None] & approach.is_contradicted(order) & ~limit.spans(claim)
-        slopes.append(np.where(is_replaced, limit.mean.value, claim).sum(1))
+        limits.append(np.where(is_replaced, limit.mean.value, claim))
         error = max(
             error, np.max(limit.mean.error / approach.size(order).max(), where=is_replaced, initial=0)
         )
     has_kink = bool(approach.differs(1, *approach.limits[1].sides).any() or not np.all(second))
-    found = Contradiction(approach.line, wrong, slopes, approach.counting, error, has_kink)
+    found = Contradiction(approach.line, wrong, limits, approach.counting, error, has_kink)
     return found if np.any(wrong) else None
