@@ -122,10 +122,10 @@ def test_value_and_gradient_share_one_evaluation():
         calls.append(x.detach().numpy().copy())
         return torch.sum(torch.cosh(x - 1))
 
-    objective = Objective(f, START)
+    objective, other = Objective(f, START), CENTRE + 1
     calls.clear()
-    objective.fun(CENTRE), objective.jac(CENTRE), objective.jac(START), objective.fun(START)
-    assert_array_equal(calls, [CENTRE, START])
+    objective.fun(other), objective.jac(other), objective.jac(START), objective.fun(START)
+    assert_array_equal(calls, [other, START])
     calls.clear()
     assert minimize(f, START, method="L-BFGS-B").nfev + 3 >= len(calls)
 
