@@ -71,9 +71,8 @@ def _is_kept(line: Line) -> Mask:
 
 def _best_approach(line: Line, open: Mask) -> Approach:
     best = Approach(line, open)
-    for factor in (
-        _NARROWER if best.is_far and not best.is_confirmed else ()
-    ):  # an entry of x that is zero says nothing of its scale
+    # An entry of x that is zero says nothing of its scale.
+    for factor in _NARROWER if best.is_far and not best.is_confirmed else ():
         narrower = line.towards(factor * line.direction)
         pairs = zip(narrower.at(3), line.at(line.fine))
         if all(np.all((line.change(near) <= line.change(far) / 2)[open]) for near, far in pairs):
