@@ -66,7 +66,7 @@ def test_a_minimum_from_a_warm_cache():
 def test_a_minimum_through_a_search(method):
     with loud() as caught:
         found = minimize(lambda p: (bisected(p[0]) - 1.5) ** 2 + (p[1] - 1) ** 2, [3.0, 0.0], method=method)
-    assert len(caught) == 1
+    assert sum("isfortran" not in str(w.message) for w in caught) == 1  # SciPy calls that, and NumPy warns
     assert_allclose(found.x, [2.25, 1], rtol=1e-3)
 
 
