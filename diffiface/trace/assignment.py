@@ -131,7 +131,7 @@ def _assign(x: Any, key: Any, source: Any) -> None:
     if type(key) is int or not holds_tracers(key):
         return write(x, key, source)
     if not any(tracer.shape for tracer in tracers_in(key)):
-        if not is_worth_following(recording, x.size) or recording.key("index") in recording.avoided:
+        if not is_worth_following(recording, x.size) or recording.key("index") in recording.flow.avoided:
             return write(x, static(key), source)
         if found := located(recording, x.shape, key):
             x.start_writing()

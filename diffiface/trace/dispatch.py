@@ -152,7 +152,7 @@ def _elementwise(recording: Recording, prim: Any, compute: Callable[..., Any], o
     result = derive(recording, node, value, *given)
     if result.node.args:
         recording.watch_errors(node, value)
-        if python or recording.loose:
+        if python or recording.flow.loose:
             follow_python(recording, operation, result, given, is_operator=not isinstance(compute, np.ufunc))
     return result
 
@@ -346,7 +346,7 @@ def call_function(recording: Recording, function: Any, args: Any, options: dict[
         if (out := options.pop("out", None)) is not None:
             compute = functools.partial(call_function, recording, function, args, options)
             return HANDLERS["into"](recording, out, compute, True, "unsafe")
-    if recording.loose and args and is_traced(args[0]) and name_of(function).endswith(_BY_DTYPE):
+    if recording.flow.loose and args and is_traced(args[0]) and name_of(function).endswith(_BY_DTYPE):
         require_floats(recording, args[0])
     record = functools.partial(
         tamed, recording, lambda given: _defined(recording, function, given, options), args

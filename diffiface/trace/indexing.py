@@ -97,7 +97,7 @@ def _advanced(x: Tracer, entries: list[Any], adjacent: bool) -> Node:
             tuple(len(ranges[k]) for k in others),
             [ranges[k].step * strides[k] for k in others],
         )
-        x.recording.has_control_flow = True
+        x.recording.flow.has_control_flow = True
     else:
         node = transpose(slice_(x.node, ranges), picked + others)
         node = reshape(node, (math.prod(node.shape[: len(picked)]), *node.shape[len(picked) :]))

@@ -14,9 +14,10 @@ import numpy as np
 from ..ir.core import Node, Program, ancestors, placeholder
 from ..ir.interpret import evaluate
 from ..ir.ranges import Affine
+from .flow_state import Original
 from .journal import Key, Region, Restart, Slot
 from .memory import Memory
-from .recording import Original, Recording
+from .recording import Recording
 from .shadows import root_of
 from .slots import Entries, Variable
 from .tracer import ALIASED
@@ -35,7 +36,7 @@ def note_store(recording: Recording, memory: Memory, start: Node | None, place: 
     if memory.old is None or memory.varies:
         return
     inputs = [node for node in ancestors(filter(None, [start])) if node.prim is placeholder]
-    if not recording.counters.issuperset(inputs):
+    if not recording.flow.counters.issuperset(inputs):
         note_varying(recording, memory, recording.key("index"))
     elif recording.journal.regions:
         recording.journal.regions[-1].stores.add(
@@ -47,7 +48,7 @@ def note_varying(recording: Recording, memory: Memory, key: Key) -> None:
     """Note that x or args decide which entries of an array are stored into."""
     if memory.old is not None and not memory.varies:
         memory.varies = True
-        recording.inherited.append((memory, key))
+        recording.flow.inherited.append((memory, key))
 
 
 def note_merge(recording: Recording, first: Region, second: Region, key: Key) -> None:
@@ -79,18 +80,18 @@ def note_kept(recording: Recording, inputs: Mapping[Node, object]) -> None:
 
 def keep_original(recording: Recording, slot: Slot, before: object, at_hand: object) -> None:
     """Call this once a slot holds a merged value, whose state at the point at hand would be `at_hand`."""
-    known = recording.originals.get(slot.identity)
+    known = recording.flow.originals.get(slot.identity)
     if not recording.journal.is_real:
         return
     if known and slot.is_same(at_hand, known.merged):
-        recording.originals[slot.identity] = known._replace(merged=slot.get())
+        recording.flow.originals[slot.identity] = known._replace(merged=slot.get())
     elif slot.is_inherited and slot.is_same(at_hand, before) and not holds_tracers(before):
-        recording.originals[slot.identity] = Original(slot, slot.get(), before)
+        recording.flow.originals[slot.identity] = Original(slot, slot.get(), before)
 
 
 def restore_originals(recording: Recording) -> None:
-    while recording.originals:
-        slot, merged, state = recording.originals.popitem()[1]
+    while recording.flow.originals:
+        slot, merged, state = recording.flow.originals.popitem()[1]
         if slot.is_same(slot.get(), merged):
             slot.store(state)
 

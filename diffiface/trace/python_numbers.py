@@ -15,7 +15,8 @@ import numpy as np
 from ..ir.core import BOOL, FLOAT64, INT, Node, Primitive, constant
 from ..ir.primitives import elementwise as e
 from ..ir.primitives.reductions import all_
-from .recording import Loose, Recording
+from .flow_state import Loose
+from .recording import Recording
 from .tracer import TYPE_MATTERS, ArrayTracer, Tracer
 from .values import INTEGERS, is_traced, replace_tracers
 
@@ -105,14 +106,14 @@ def follow_python(
             [type(result.value), type(np.zeros((), result.dtype).item()), *[int] * may_be_int]
         )
         if may_be_python and len(possible) > 1:
-            recording.loose[result.node] = Loose(loose.key, possible)
+            recording.flow.loose[result.node] = Loose(loose.key, possible)
     if may_be_python:
         _guard_python(recording, prim, result)
 
 
 def require_one_answer(recording: Recording, value: object, question: Callable[[type], object]) -> None:
     """Call this before asking about the type of a value."""
-    loose = recording.looseness(value) if recording.loose and type(value) is Tracer else None
+    loose = recording.looseness(value) if recording.flow.loose and type(value) is Tracer else None
     if loose and len(set(map(question, loose.kinds))) > 1:
         recording.restart(loose.key, TYPE_MATTERS)
 
@@ -132,7 +133,7 @@ def require_floats(recording: Recording, tracer: Tracer) -> None:
 
     It cannot be so wherever an entry is not whole, which a guard can tell.
     """
-    loose = recording.looseness(tracer) if recording.loose and tracer.dtype.kind == "f" else None
+    loose = recording.looseness(tracer) if recording.flow.loose and tracer.dtype.kind == "f" else None
     if loose and not loose.kinds.isdisjoint(INTEGERS) and recording.is_called_by_user():
         if np.all(np.rint(tracer.value) == tracer.value):
             recording.restart(loose.key if recording.journal.regions else None, TYPE_MATTERS)

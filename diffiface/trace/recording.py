@@ -6,11 +6,10 @@ import contextvars
 import math
 import sys
 import threading
-from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from types import CodeType, FrameType, MappingProxyType
-from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -23,10 +22,11 @@ from ..ir.ranges import Ranges
 from .accesses import Accesses
 from .callers import NUMPY, OURS, Owner, is_library
 from .conditions import DECIDES, MAY_RAISE, NEEDS_VALUE, UNGUARDED, Condition
-from .journal import Abandon, Journal, Key, Restart, Slot
+from .flow_state import FlowState, Loose
+from .journal import Abandon, Journal, Key, Restart
 from .limit import too_long
 from .locations import describe
-from .memory import Memory, Shadow
+from .memory import Shadow
 
 T = TypeVar("T")
 
@@ -45,7 +45,6 @@ _OURS = OURS, NUMPY
 _KEPT_BYTES = 2**30
 _FREE_CONSTANTS = 1000
 _OPERATION_BYTES = 300
-_MOST_COPIED = 2 * 10**7  # entries that reads and stores at traced indices may cost outside of loops
 _SMALL = 512  # entries up to which a constant is recognised by all of its bytes
 
 
@@ -73,72 +72,12 @@ class Undefined(Unsupported):
     """Raised for a use that a definition leaves to the library's own Python, which is then followed."""
 
 
-class Loose(NamedTuple):
-    """What is known of a merged number whose type depends on the path."""
-
-    key: Key
-    kinds: frozenset[type]
-
-
-class Original(NamedTuple):
-    slot: Slot
-    merged: object
-    state: object
-
-
-class Growing(Protocol):
-    """A list whose length differs from one iteration, or from one point, to the next."""
-
-    #: Whether the loop that appends to it is still being recorded.
-    is_open: bool
-
-    def item(self, key: object) -> object:
-        """Return an item, or `NotImplemented` if the real list is to be asked."""
-
-    def length(self) -> object: ...
-
-
 class Recording:
     """The operations, guards and accesses of one run."""
 
     def __init__(self, limit: int, avoided: Mapping[Key | None, str] = MappingProxyType({})) -> None:
         self.limit, self.accesses, self.journal, self.ranges = limit, Accesses(), Journal(), Ranges()
-        #: The branches that are to be guards and the loops that are to be unrolled, with the reasons.
-        self.avoided = dict(avoided)
-        #: The only thread in which branches are merged and loops are recorded once, if there is one.
-        self.flow_thread = None if None in avoided else threading.get_ident()
-        #: Whether any of that has been done or tried, and whether the program has branches or windows.
-        self.has_flow = self.has_control_flow = False
-        #: The loops that were recorded once, each with a note of what became of it.
-        self.loops: dict[Key, str] = {}
-        #: How often a loop has been recorded once.
-        self.n_loops = 0
-        #: The short loops in which nothing was traced, so that recording them once would gain nothing.
-        self.constant_loops: set[Key] = set()
-        #: The lengths with which each short loop has been tried.
-        self.lengths: defaultdict[Key, set[int]] = defaultdict(set)
-        #: For a loop in which a guard has failed, what that is about.
-        self.cuts: dict[Key, Abandon] = {}
-        #: The branches that were merged, each with the costs of those of its arms that run only if taken.
-        self.merged: defaultdict[Key, set[float]] = defaultdict(set)
-        self.loose: dict[Node, Loose] = {}
-        #: The inputs of the loops whose bodies are being recorded.
-        self.carried: list[Node] = []
-        #: Guards that are needed only if the list that goes with each is read.
-        self.deferred: list[tuple[list[object], Condition]] = []
-        #: The places and the arrays in which a branch or a loop may keep what an earlier call left there.
-        self.inherited: list[tuple[Slot | Memory, Key]] = []
-        #: By the identity of its slot, what a merged value has replaced although the plain call would not.
-        self.originals: dict[Hashable, Original] = {}
-        #: The lists of which the body of a loop has read the length. Unless it appends, that is all of them.
-        self.measured: set[int] = set()
-        #: The inputs that count the iterations of loops.
-        self.counters: set[Node] = set()
-        #: By its `id`, what gives the items and the length of each list whose length is not fixed.
-        self.growing: dict[int, Growing] = {}
-        #: How often each loop has failed to be recorded once, less how often it has been.
-        self.failures: Counter[Key] = Counter()
-        self.copies_left = _MOST_COPIED
+        self.flow = FlowState(avoided)
         #: The operations so far, and the bytes of values that may still be kept.
         self.count, self.room = 0, _KEPT_BYTES
         self._checkpoint = min(limit, collector.LONG)
@@ -202,14 +141,15 @@ class Recording:
         """Do something with the hooks on, also where a tracer has got into another thread."""
         if CURRENT.get() is self:
             return work()
-        if self.journal.regions and threading.get_ident() != self.flow_thread:
+        if self.journal.regions and threading.get_ident() != self.flow.thread:
             self.failure = Restart(None, "runs in several threads")
         (context := contextvars.copy_context()).run(CURRENT.set, self)
         return context.run(work)
 
     def close(self) -> None:
-        self.open, self.caches, self.loose, self.carried = False, {}, {}, []
-        self.journal, self.ranges, self.pinned, self.growing = Journal(), Ranges(), {}, {}
+        self.open, self.caches, self.pinned = False, {}, {}
+        self.journal, self.ranges = Journal(), Ranges()
+        self.flow.close()
         collector.resume(self)
         self.root = self._checked = self._context = None
 
@@ -322,7 +262,7 @@ class Recording:
 
     @property
     def follows_flow(self) -> bool:
-        return self.flow_thread == threading.get_ident() and not self.solver
+        return self.flow.thread == threading.get_ident() and not self.solver
 
     def is_called_by_user(self) -> bool:
         """Tell whether the running code may get a traced integer or flag. A library would check its type."""
@@ -332,7 +272,7 @@ class Recording:
     def looseness(self, tracer: object) -> Loose | None:
         """Return what is known of the type of a traced number, if that depends on the path."""
         row = getattr(tracer, "row", None)
-        return self.loose.get(row[0] if row else tracer.node)  # type: ignore[attr-defined]
+        return self.flow.loose.get(row[0] if row else tracer.node)  # type: ignore[attr-defined]
 
     def key(self, kind: str) -> Key:
         site = self.site()
@@ -448,7 +388,7 @@ class Recording:
         first = next(region for region in self.journal.regions if not region.is_real)
         if node.number < first.start or not self.journal.is_taken:
             return self.journal.is_taken  # or else it may be a size that the condition is there to avoid
-        return node.dtype == BOOL or not (node in self.carried or descendants(self.carried, [node]))
+        return node.dtype == BOOL or not (node in self.flow.carried or descendants(self.flow.carried, [node]))
 
     def pin_regular(self, node: Node, value: Any, tiny: bool = False) -> None:
         """Guard which entries are finite (and, with `tiny`, not tiny), for an operation that may raise."""

@@ -169,7 +169,7 @@ class Recorder:
     def _once(self, leaves: Sequence[Any], avoided: dict[Key | None, str]) -> Trace:
         """Run the function once. However that ends, the user's objects hold plain values afterwards."""
         recording = Recording(self.limit, avoided)
-        inherited, stale = recording.inherited, recording.journal.stale
+        inherited, stale = recording.flow.inherited, recording.journal.stale
         accesses, shadows, alive = recording.accesses, recording.released, weakref.ref(recording)
         failure = walk = None
         try:
@@ -178,7 +178,7 @@ class Recorder:
             failure, cause = error, recording.mismatch_error
             is_suspect = recording.is_exposed or recording.bypassed_dispatch
             had_flow = None not in avoided and (
-                recording.has_flow or isinstance(error, NameError | RecursionError)
+                recording.flow.has_flow or isinstance(error, NameError | RecursionError)
             )
         finally:
             # The second round finishes the first, should an interrupt have stopped that.
@@ -239,10 +239,12 @@ class Recorder:
         # A tracer that was kept must not keep all the others.
         values, guards, recording.values, recording.guards = recording.values, recording.guards, {}, []
         program = Program(inputs, (*outputs, holds))
-        if recording.loops and any(node.prim is placeholder and node not in inputs for node in program.nodes):
+        if recording.flow.loops and any(
+            node.prim is placeholder and node not in inputs for node in program.nodes
+        ):
             raise Restart(None, "keeps a value from inside a loop where that cannot be followed")
         path = hash(tuple([condition.identity for condition in recording.conditions]))
-        is_recorded_once = any(fate.startswith("recorded") for fate in recording.loops.values())
+        is_recorded_once = any(fate.startswith("recorded") for fate in recording.flow.loops.values())
         return Trace(
             program,
             out_tree,
@@ -257,11 +259,11 @@ class Recorder:
             recording.bypassed_dispatch,
             recording.bypassed_dispatch or recording.has_written or recording.is_exposed or is_recorded_once,
             recording.is_exposed or is_recorded_once,
-            recording.has_flow,
-            recording.has_control_flow,
-            recording.loops,
-            set(recording.merged),
-            recording.avoided.get(None, ""),
+            recording.flow.has_flow,
+            recording.flow.has_control_flow,
+            recording.flow.loops,
+            set(recording.flow.merged),
+            recording.flow.avoided.get(None, ""),
         )
 
     def plainly(self, leaves: Sequence[Any], leftovers: Leftovers | None = None) -> Sequence[Any]:
@@ -309,8 +311,8 @@ def _input(recording: Recording, node: Node, leaf: Any, active: bool) -> object:
 def _finish_flow(recording: Recording) -> None:
     """Add the guards that have turned out to be needed, and check what could only be checked now."""
     accesses = recording.accesses
-    accesses.contents |= recording.measured
-    for holder, condition in recording.deferred:
+    accesses.contents |= recording.flow.measured
+    for holder, condition in recording.flow.deferred:
         if id(holder) in accesses.contents or id(holder) in accesses.reachable:
             recording.guards.append(condition.node())
             recording.conditions.append(condition)
@@ -318,7 +320,7 @@ def _finish_flow(recording: Recording) -> None:
         require_unchanged(recording, copied)
     if recording.journal.regions or recording.premises:
         raise Restart(None, "leaves a branch in a way that cannot be followed")
-    recording.deferred = []
+    recording.flow.deferred = []
 
 
 def _end(recording: Recording) -> None:

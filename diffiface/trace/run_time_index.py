@@ -28,8 +28,8 @@ def is_worth_following(recording: Recording, size: int) -> bool:
     """Tell whether to follow a traced index into an array, which while recording costs as much as a copy."""
     if size <= _ALWAYS_FOLLOWED or not recording.journal.is_real:
         return True
-    recording.copies_left -= size
-    return recording.copies_left > 0 and recording.follows_flow
+    recording.flow.copies_left -= size
+    return recording.flow.copies_left > 0 and recording.follows_flow
 
 
 def _within(recording: Recording, node: Node, low: int, high: int) -> Node:
@@ -116,7 +116,7 @@ def located(recording: Recording, shape: tuple[int, ...], key: object) -> Locate
                         for part in (entry.start, entry.stop, entry.step)
                     ]
                 )
-    recording.has_control_flow |= bool(moves)
+    recording.flow.has_control_flow |= bool(moves)
     return Located(tuple(entries), moves) if moves else None
 
 

@@ -125,7 +125,7 @@ def writable(recording: Recording, array: np.ndarray, any_dtype: bool = False) -
         is_simple = array.dtype in STATE_DTYPES and root_of(array).dtype == array.dtype
         if not (is_simple and (any_dtype or recording.journal.regions or recording.is_called_by_user())):
             return None
-        recording.has_flow = True
+        recording.flow.has_flow = True
     if not array.flags.writeable:
         raise ValueError("assignment destination is read-only")
     root = root_of(array)

@@ -29,7 +29,7 @@ def shortcut(own: Any, prim: Any, compute: Callable[..., Any], operands: Any) ->
         or not (prim.differentiable and own.active)
         or type(own.value) is float
         or recording.solver
-        or (recording.loose and any(type(o) is Tracer and recording.looseness(o) for o in operands))
+        or (recording.flow.loose and any(type(o) is Tracer and recording.looseness(o) for o in operands))
     ):
         return None
     values = []

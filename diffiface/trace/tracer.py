@@ -88,7 +88,7 @@ class Tracer:
         site = recording.site()
         if self.active:
             recording.refuse(f"{what}, so its derivative would be lost")
-        if recording.loose and (loose := recording.looseness(self)) and int in loose.kinds:
+        if recording.flow.loose and (loose := recording.looseness(self)) and int in loose.kinds:
             recording.restart(loose.key, TYPE_MATTERS)
         recording.pin(self.node, self.value)
         if type(self.value) is not np.ndarray:
@@ -299,7 +299,7 @@ class ArrayTracer(Tracer):
             if shift:
                 self.recording.pin(shift, 0)
             return None
-        self.recording.has_control_flow = True
+        self.recording.flow.has_control_flow = True
         start = full((), (address_of(view, lowest=True) - address_of(memory.values)) // view.itemsize, INT)
         return start + shift if shift else start, strides
 

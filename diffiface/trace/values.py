@@ -16,7 +16,8 @@ from ..ir.primitives import elementwise as e
 from ..ir.primitives.picking import pick
 from ..ir.primitives.structure import along, broadcast_to, concat, slice_, stack
 from ..trees import foreign
-from .recording import CURRENT, Loose, Nested, Recording, Undefined, Unsupported
+from .flow_state import Loose
+from .recording import CURRENT, Nested, Recording, Undefined, Unsupported
 from .shadows import load
 from .tracer import HANDLERS, ArrayTracer, Tracer
 
@@ -125,7 +126,9 @@ def _viewed(value: Any, operands: Iterable[Any]) -> ArrayTracer | None:
 
 def _pass_on_looseness(recording: Recording, node: Node, operands: Sequence[object]) -> None:
     """Note a result that would be of integers on the paths on which its operands are."""
-    if node in recording.loose or (isinstance(node.prim, e.Elementwise) and node.prim not in _KEEP_INTEGERS):
+    if node in recording.flow.loose or (
+        isinstance(node.prim, e.Elementwise) and node.prim not in _KEEP_INTEGERS
+    ):
         return
     key = None
     for operand in operands:
@@ -135,7 +138,7 @@ def _pass_on_looseness(recording: Recording, node: Node, operands: Sequence[obje
         elif np.asarray(values_of(operand)).dtype.kind == "f":
             return
     if key:
-        recording.loose[node] = Loose(key, frozenset([np.int64, node.dtype.type]))
+        recording.flow.loose[node] = Loose(key, frozenset([np.int64, node.dtype.type]))
 
 
 def derive(recording: Recording, node: Node, value: Any, *operands: Any, bases: Any = None) -> Any:
@@ -156,7 +159,7 @@ def derive(recording: Recording, node: Node, value: Any, *operands: Any, bases: 
         node = constant(np.array(value, node.dtype, copy=borrowed or None))
     elif active and node.args:
         active = carries_derivative(node)
-    if recording.loose and node.dtype.kind == "f":
+    if recording.flow.loose and node.dtype.kind == "f":
         _pass_on_looseness(recording, node, operands)
     result = trace(recording, node, value, active)
     if base is not None:
@@ -230,7 +233,9 @@ def _lift_rows(recording: Recording, items: Sequence[Tracer]) -> Tracer | None:
         if array:
             node = along(array, 0, range(first, first + stop - start))
             value = [t.value for t in items[start:stop]]
-            recording.loose |= {node: recording.loose[array]} if array in recording.loose else {}
+            recording.flow.loose |= (
+                {node: recording.flow.loose[array]} if array in recording.flow.loose else {}
+            )
             parts.append(trace(recording, node, np.array(value, node.dtype), items[start].active))
         else:
             parts.append(_lift_nested(recording, items[start:stop]))

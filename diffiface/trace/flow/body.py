@@ -73,7 +73,7 @@ class Body:
         self._passes, self._began = 0, recording.journal.clock
         self._stretch: Stretch | None = None
         self._new: list[Carried] = []
-        recording.has_flow = True
+        recording.flow.has_flow = True
 
     @property
     def may_stop(self) -> bool:
@@ -94,7 +94,7 @@ class Body:
         except Unmergeable as reason:
             raise Abandon(f"starts from {reason}") from None
         memories = [place.slot.holder for place in self.places.values() if type(place.slot) is Entries]
-        self._outer = recording.accesses.contents, len(recording.carried), recording.count
+        self._outer = recording.accesses.contents, len(recording.flow.carried), recording.count
         self._buffers = [(memory, memory.is_buffer) for memory in memories]
         recording.accesses.contents = set()  # which tells whether this pass reads a list that grows
         is_taken = not values_of(self.left) and (self.remaining is None or values_of(self.remaining) > 0)
@@ -103,8 +103,8 @@ class Body:
         self.counter = placeholder((), INT)
         self.ok = placeholder((), BOOL)
         recording.ranges.known[self.counter] = 0, self.most - 1
-        recording.carried += [self.counter, self.ok]
-        recording.counters.add(self.counter)
+        recording.flow.carried += [self.counter, self.ok]
+        recording.flow.counters.add(self.counter)
         recording.premises[0].append(self.ok)
         for slot in own.slots:
             recording.journal.save(slot, own.birth)
@@ -138,10 +138,10 @@ class Body:
             stretch.undo()
             contents, carried, count = self._outer
             self.conditions, self.cost, recording.count = stretch.conditions, recording.count - count, count
-            del recording.carried[carried:]
+            del recording.flow.carried[carried:]
             contents |= recording.accesses.contents
             recording.accesses.contents = contents
-            recording.measured -= self.growths.keys()
+            recording.flow.measured -= self.growths.keys()
             for memory, was_buffer in self._buffers:
                 memory.is_buffer = was_buffer
             for growth in self.growths.values():

@@ -69,7 +69,7 @@ def _whole(recording: Recording, function: Function, args: Args, options: Option
     if x.dtype.kind == "f":
         recording.guard(e.absolute(node) < float(_LARGEST))
         node = _ROUNDINGS.get(function, e.trunc)(node)
-    recording.has_flow, node = True, e.cast(node, INT)
+    recording.flow.has_flow, node = True, e.cast(node, INT)
     # A new node for one whose type is in doubt, since this is an `int` on every path.
     return partial(trace, recording, node + 0 if recording.looseness(x) else node, value, False)
 
@@ -91,7 +91,7 @@ def _better(recording: Recording, is_least: bool, first: object, other: object) 
     if type(test) is not Tracer:
         return other if test else first
     try:
-        if not (reason := recording.avoided.get(key)):
+        if not (reason := recording.flow.avoided.get(key)):
             return chosen(recording, Choice(test.node, test.value, key, recording.site()), other, first)
     except Unmergeable as failure:
         reason = str(failure)

@@ -97,7 +97,7 @@ class Carried:
         """Have it hold new inputs of the body, and return their values. The containers for them are noted."""
         recording, slot = self.recording, self.slot
         self.inputs = [placeholder(leaf.shape, leaf.dtype) for leaf in self.leaves]
-        recording.carried += self.inputs
+        recording.flow.carried += self.inputs
         if not self.is_read:
             return []
         recording.journal.save(slot, birth)

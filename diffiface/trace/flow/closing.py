@@ -154,15 +154,15 @@ class _Closing:
         cut = (results if results.length is None else self.evaluated(self.build(None))).count(
             body.counter
         ) - 1
-        failure = recording.cuts[body.key] = recording.cuts.get(body.key) or self._failed_guard(cut)
+        failure = recording.flow.cuts[body.key] = recording.flow.cuts.get(body.key) or self._failed_guard(cut)
         if cut < _FEW or not may_cut:
             raise Abandon(failure.reason, failure.site, wait=cut + 1 if may_cut else math.inf)
-        recording.loops[body.key] = f"recorded in parts, since {cause_of(failure, body.key)}"
+        recording.flow.loops[body.key] = f"recorded in parts, since {cause_of(failure, body.key)}"
         return cut
 
     def _require_gain(self, length: int) -> None:
         if not (self.varying or self.length_varies) and length * self.body.cost < _CHEAP:
-            self.recording.constant_loops.add(self.body.key)
+            self.recording.flow.constant_loops.add(self.body.key)
             raise Pointless("is short and plain")
 
     def finish(self, may_cut: bool) -> int | None:

@@ -123,7 +123,7 @@ def reduced(
     if fold and recording and not has_filter:
         length = found.length if (found := source_of(recording, source)) else 0
         fold = fold if type(length) is not int or length >= SHORTEST else None
-    if not (fold and recording) or (key := recording.key("fold")) in recording.avoided:
+    if not (fold and recording) or (key := recording.key("fold")) in recording.flow.avoided:
         return invoke(function, listed(comprehension, source))
     step = _folding_numbers(recording, key, fold.step) if may_change and function is not len else fold.step
     return invoke(fold.finish, comprehension(source, step, fold.start))

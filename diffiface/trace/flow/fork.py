@@ -33,7 +33,7 @@ def decided(value: object) -> bool | Tracer:
     """Return `bool(value)`, which stays traced if both arms of a branch on it can be recorded."""
     if type(value) is bool or (recording := CURRENT.get()) is None:
         return bool(value)
-    if type(value) is list and (id(value) in recording.growing or recording.journal.in_loop):
+    if type(value) is list and (id(value) in recording.flow.growing or recording.journal.in_loop):
         return decided(length_of(recording, value) > 0)
     if type(value) is Label:
         return decided(mapped(truth, value))
@@ -50,9 +50,11 @@ def decided(value: object) -> bool | Tracer:
         return sample
     if type(tracer.value) is bool and not recording.looseness(tracer):
         return tracer
-    recording.has_flow = True
+    recording.flow.has_flow = True
     # A new node for one whose type is in doubt, since this is a `bool` on every path.
-    node = e.not_equal(node, 0) if node.dtype != BOOL else node & node if node in recording.loose else node
+    node = (
+        e.not_equal(node, 0) if node.dtype != BOOL else node & node if node in recording.flow.loose else node
+    )
     return flag(recording, node, sample)
 
 
@@ -105,7 +107,7 @@ class Fork:
             recording.abandon("calls itself")
         if any(raises):
             self._guard(sample if journal.is_taken else int(raises[0]), ARM_RAISES)
-        elif reason := recording.avoided.get(self.choice.key):
+        elif reason := recording.flow.avoided.get(self.choice.key):
             self._guard(sample, reason)
         self._begin(0)
 

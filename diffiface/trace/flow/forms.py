@@ -16,9 +16,10 @@ import numpy as np
 from ...ir.core import BOOL, DType, Node, Shape, constant, full
 from ..accesses import ABSENT, note_read
 from ..callers import Owner, namespace_of, owner_of_value
+from ..flow_state import Loose
 from ..hooks.operands import ATOMS
 from ..journal import Key
-from ..recording import Loose, Recording
+from ..recording import Recording
 from ..shadows import STATE_DTYPES, tracer_of
 from ..slots import Attribute
 from ..tracer import ArrayTracer, Tracer
@@ -95,7 +96,7 @@ def _numbers(recording: Recording, items: Sequence[object], holder: type | None)
         return None
     if int in types and any(type(item) is int and abs(item) >= 2**53 for item in items):
         return None
-    for tracer in traced if recording.loose else ():
+    for tracer in traced if recording.flow.loose else ():
         kinds |= loose.kinds if (loose := recording.looseness(tracer)) else set()
     dtype = _common_dtype(kinds)
     shape = () if holder is None else (len(items),)
@@ -278,7 +279,7 @@ def value_of(recording: Recording, leaf: Leaf, part: Part, key: Key) -> object:
         found = value[()] if found is value and leaf.holder is None else found
     else:
         if is_loose:
-            recording.loose[node] = Loose(key, leaf.kinds)
+            recording.flow.loose[node] = Loose(key, leaf.kinds)
         active = leaf.active and node.prim is not constant and node.dtype.kind == "f"
         seen = value if leaf.holder else value.item() if is_python else value[()]
         tracer = trace(recording, node, seen, active)

@@ -44,7 +44,7 @@ class Growth:
 
     def __init__(self, recording: Recording, holder: list[object], start: int, key: Key) -> None:
         self.recording, self.holder, self.key, self.start = recording, holder, key, start
-        self._outer = recording.growing.get(id(holder))
+        self._outer = recording.flow.growing.get(id(holder))
         self.form: Form = Same(Maybe)  # until an item has been seen
         #: How many items from the end have been read back, and how many were known to be before this pass.
         self._needed = self._carried = 0
@@ -108,13 +108,13 @@ class Growth:
         self.inputs = [[placeholder(leaf.shape, leaf.dtype) for leaf in self.leaves] for _ in self._inits]
         self.appended = placeholder((), INT)
         recording.ranges.known[self.appended] = 0, LONGEST
-        recording.carried += [self.appended, *[node for nodes in self.inputs for node in nodes]]
+        recording.flow.carried += [self.appended, *[node for nodes in self.inputs for node in nodes]]
         self._so_far = counter * self.count if self.is_regular else trace(recording, self.appended, 0, False)
         self._recent = [
             self.item_of([Part(node, init.value.copy()) for node, init in zip(nodes, inits)], fixed)
             for nodes, inits in zip(self.inputs, self._inits)
         ]
-        recording.growing[id(self.holder)] = self
+        recording.flow.growing[id(self.holder)] = self
         return fixed
 
     def item_of(self, parts: Sequence[Part], changeable: list[object]) -> object:
@@ -170,9 +170,9 @@ class Growth:
     # After a pass
 
     def stop(self) -> None:
-        self.recording.growing.pop(id(self.holder), None)
+        self.recording.flow.growing.pop(id(self.holder), None)
         if self._outer:
-            self.recording.growing[id(self.holder)] = self._outer
+            self.recording.flow.growing[id(self.holder)] = self._outer
 
     def _parts(self, value: object, owners: list[Owner], containers: list[object]) -> list[Part]:
         found = forms.taken_apart(self.recording, self.form, value, containers)

@@ -70,9 +70,9 @@ class Grown:
 
 def length_of(recording: Recording, items: list[object]) -> int:
     """Return `len(items)`. In a loop that is no obstacle to appending, which a later pass then allows for."""
-    if growing := recording.growing.get(id(items)):
+    if growing := recording.flow.growing.get(id(items)):
         return cast(int, growing.length())
-    (recording.measured if recording.journal.in_loop else recording.accesses.contents).add(id(items))
+    (recording.flow.measured if recording.journal.in_loop else recording.accesses.contents).add(id(items))
     return len(items)
 
 
@@ -82,5 +82,5 @@ def defer(grown: Grown, holds: Node, outcome: Hashable, site: Site | None) -> No
     if holds.prim is constant:
         return
     reason = "makes a list whose length depends on x or args, and which is read"
-    recording.deferred.append((grown.holder, Condition(site, outcome, reason, holds, recording.path())))
-    recording.growing[key] = grown
+    recording.flow.deferred.append((grown.holder, Condition(site, outcome, reason, holds, recording.path())))
+    recording.flow.growing[key] = grown

@@ -36,7 +36,7 @@ _ENDLESS = Source(None, lambda k: None)
 
 
 def _work(recording: Recording) -> int:
-    return recording.count + _WEIGHT * recording.n_loops
+    return recording.count + _WEIGHT * recording.flow.n_loops
 
 
 class LoopRun:
@@ -83,7 +83,7 @@ class LoopRun:
         recording.journal.step()
         self._cost, self._work = _work(recording) - self._work, _work(recording)
         if self._source is None and self._position == SHORTEST:
-            recording.loops.setdefault(recording.key("loop"), _OF_AN_ITERATOR)
+            recording.flow.loops.setdefault(recording.key("loop"), _OF_AN_ITERATOR)
         if self._source and self._position >= self._next_attempt and self._attempt(recording, left):
             return True
         return self._fetch() if left is False else self._fetch_unless(recording, left)
@@ -140,7 +140,7 @@ class LoopRun:
         return self._fetch()
 
     def _why_unrolled(self, recording: Recording) -> str:
-        fate = recording.loops.get(recording.key("loop"), _OF_AN_ITERATOR)
+        fate = recording.flow.loops.get(recording.key("loop"), _OF_AN_ITERATOR)
         return f"is a loop whose length depends on x or args, and which is {fate}"
 
     # The rest as one body
@@ -158,9 +158,13 @@ class LoopRun:
         if not is_due:
             return False
         key = recording.key("loop")
-        if reason := recording.avoided.get(key):
-            recording.loops[key] = f"unrolled, since it {reason}"
-        if reason or recording.failures[key] >= _MOST_FAILURES or self._is_better_unrolled(recording, key):
+        if reason := recording.flow.avoided.get(key):
+            recording.flow.loops[key] = f"unrolled, since it {reason}"
+        if (
+            reason
+            or recording.flow.failures[key] >= _MOST_FAILURES
+            or self._is_better_unrolled(recording, key)
+        ):
             self._next_attempt = float("inf")
             return False
         # A list may have changed since the loop began.
@@ -175,12 +179,12 @@ class LoopRun:
         length = self._source and self._source.length
         if type(length) is not int or length >= _LONG:
             return False
-        lengths = recording.lengths[key]
+        lengths = recording.flow.lengths[key]
         if not (self._stops or recording.journal.in_loop) and len(lengths) >= _MOST_LENGTHS:
-            recording.loops[key] = "unrolled, since it is short, and has many different lengths"
+            recording.flow.loops[key] = "unrolled, since it is short, and has many different lengths"
             return True
         lengths.add(length)
-        return key in recording.constant_loops
+        return key in recording.flow.constant_loops
 
     def _begin_pass(self, body: Body) -> bool:
         self._error = None
@@ -209,8 +213,8 @@ class LoopRun:
         finally:
             recording.journal.forget_births()
         recording.count += body.cost
-        recording.n_loops += 1
-        recording.failures[body.key] = 0
+        recording.flow.n_loops += 1
+        recording.flow.failures[body.key] = 0
         self._work = _work(recording)
         if cut is None:
             self._is_over = True
@@ -224,9 +228,9 @@ class LoopRun:
         if isinstance(failure, Pointless):
             self._next_attempt = float("inf")
             return
-        if not recording.loops.get(body.key, "").startswith("recorded in parts"):
-            recording.loops[body.key] = f"unrolled, since {cause_of(failure, body.key)}"
-        recording.failures[body.key] += 1
+        if not recording.flow.loops.get(body.key, "").startswith("recorded in parts"):
+            recording.flow.loops[body.key] = f"unrolled, since {cause_of(failure, body.key)}"
+        recording.flow.failures[body.key] += 1
         wait = _WAITS[self._failures] if self._failures < len(_WAITS) else float("inf")
         self._next_attempt = self._position + max(wait, failure.wait)
         self._failures += 1

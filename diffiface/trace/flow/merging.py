@@ -102,9 +102,9 @@ class Merger:
         recording, choice, pairs = self.recording, self.choice, list(self._pairs.values())
         places = [[self.nodes(a.node, b.node) for a, b in zip(*pair.parts)] for pair in pairs]
         self._found = selected(
-            choice.node, self._nodes, self.start, choice.site, recording.merged[choice.key]
+            choice.node, self._nodes, self.start, choice.site, recording.flow.merged[choice.key]
         )
-        recording.has_control_flow = True
+        recording.flow.has_control_flow = True
         for tracer, place in self._routed:
             if (node := self._found[place]) is not tracer.node:
                 recording.note(node, np.array(tracer.value, node.dtype)[()])
@@ -238,7 +238,7 @@ class _StateMerger:
         self.finishers.append(partial(self._put, pair, *before[slot.identity], states[self.merger.side]))
         is_kept = any(slot.is_same(state, before[slot.identity].state) for state in states)
         if before[slot.identity].slot.is_inherited and (is_kept or not isinstance(slot, Variable)):
-            self.recording.inherited.append((slot, self.choice.key))
+            self.recording.flow.inherited.append((slot, self.choice.key))
 
     def _put(self, pair: _Pair, slot: Slot, before: object, at_hand: object) -> None:
         slot.put(pair.merged)
@@ -256,7 +256,7 @@ class _StateMerger:
         memory = slot.holder
         place = self.merger.nodes(values[0].node, values[1].node)
         if any(memory.is_as_it_came(cast("tuple[np.ndarray, np.ndarray]", state)[1]) for state in states):
-            recording.inherited.append((slot, self.choice.key))
+            recording.flow.inherited.append((slot, self.choice.key))
 
         def finish() -> None:
             node, active = self.merger.node(place), values[0].active or values[1].active

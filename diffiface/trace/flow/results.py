@@ -103,7 +103,7 @@ class _Handover:
         before = slot.get()
         slot.put(forms.built(recording, place.form, iter(values), made))
         if slot.is_inherited and (type(slot) is Contents or not body.is_entered):
-            recording.inherited.append((slot, body.key))
+            recording.flow.inherited.append((slot, body.key))
         if place.first is not ABSENT and all(
             np.array_equal(a.value, b.value) for a, b in zip(parts, place.inits)
         ):
@@ -217,9 +217,9 @@ def hand_over(body: Body, results: Results, has_while: bool) -> None:
         recording.guards.append(results.holds)
         own = sorted(body.conditions, key=lambda condition: condition.outcome is None)
         recording.conditions += [c._replace(holds=results.holds, path=recording.path()) for c in own]
-    recording.has_control_flow |= length is None
-    if not recording.loops.get(body.key, "").startswith("recorded in parts"):
-        recording.loops[body.key] = (
+    recording.flow.has_control_flow |= length is None
+    if not recording.flow.loops.get(body.key, "").startswith("recorded in parts"):
+        recording.flow.loops[body.key] = (
             f"recorded once, for {f'{length:,}' if length else 'any number of'} iterations"
         )
     for place in body.places.values():

@@ -13,10 +13,11 @@ from typing import cast
 import numpy as np
 
 from ..callers import Owner, owner_of_value
+from ..flow_state import Original
 from ..hooks.calls import invoke
 from ..hooks.operands import ATOMS, CONTAINERS, Search
 from ..labels import Label, tabulated
-from ..recording import Original, Recording
+from ..recording import Recording
 from ..run_time_index import is_traced_integer, is_worth_following
 from ..slots import Contents, save_contents
 from ..tracer import HANDLERS, Tracer
@@ -83,10 +84,10 @@ def _follows(recording: Recording, holder: Sequence[object], index: Tracer) -> b
     is_inside = -len(holder) <= index.value < len(holder) or not recording.journal.is_taken
     if (
         not (holder and is_inside and recording.is_called_by_user())
-        or recording.key("index") in recording.avoided
+        or recording.key("index") in recording.flow.avoided
     ):
         return False
-    recording.has_flow = True
+    recording.flow.has_flow = True
     return is_worth_following(recording, _COST_OF_AN_ITEM * len(holder))
 
 
@@ -125,7 +126,7 @@ def store_at(recording: Recording, holder: list[object], index: Tracer, value: o
         return False
     leaf = replace(leaf, shape=(len(holder),))
     if (slot := Contents(recording, holder)).is_inherited:
-        recording.inherited.append((slot, recording.key("index")))
+        recording.flow.inherited.append((slot, recording.key("index")))
     save_contents(recording, holder, math.inf)
     recording.accesses.changed.add(id(holder))
     array = trace(recording, *forms.part_of(recording, leaf, holder), leaf.active)
@@ -138,7 +139,7 @@ def store_at(recording: Recording, holder: list[object], index: Tracer, value: o
     holder[:] = cast("list[object]", items)
     if slot.is_inherited and not recording.journal.regions:
         plainly[index.value] = value
-        recording.originals[slot.identity] = Original(slot, slot.get(), tuple(plainly))
+        recording.flow.originals[slot.identity] = Original(slot, slot.get(), tuple(plainly))
     return True
 
 

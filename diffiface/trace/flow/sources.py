@@ -108,7 +108,7 @@ def _is_plain_table(recording: Recording, value: object) -> bool:
 
 
 def _is_growing(recording: Recording, value: object) -> bool:
-    return id(value) in recording.growing and recording.growing[id(value)].is_open
+    return id(value) in recording.flow.growing and recording.flow.growing[id(value)].is_open
 
 
 def _stepped(start: Count, step: Count, k: Count) -> Count:

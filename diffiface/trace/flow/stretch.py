@@ -38,7 +38,7 @@ class Stretch:
         self.region = Region(origin, condition, is_taken and journal.is_taken, is_real, journal.clock, start)
         self.guards: list[Node] = []
         self._outer = recording.guards, recording.premises
-        self._marks = len(recording.conditions), len(recording.pinned), len(recording.deferred)
+        self._marks = len(recording.conditions), len(recording.pinned), len(recording.flow.deferred)
         self._notes = recording.failure, recording.mismatch_error, recording.uncacheable
         self._values = len(recording.values), recording.room
         self._finals: list[Saved] = []
@@ -69,8 +69,8 @@ class Stretch:
             unmute()
         recording.guards, recording.premises = self._outer
         conditions, pinned, deferred = self._marks
-        self.conditions, self.deferred = recording.conditions[conditions:], recording.deferred[deferred:]
-        del recording.conditions[conditions:], recording.deferred[deferred:]
+        self.conditions, self.deferred = recording.conditions[conditions:], recording.flow.deferred[deferred:]
+        del recording.conditions[conditions:], recording.flow.deferred[deferred:]
         while len(recording.pinned) > pinned:
             recording.pinned.popitem()
         self._finals = [Saved(slot, slot.get()) for slot, _ in region.saved.values()]
@@ -102,7 +102,7 @@ class Stretch:
     def keep_notes(self) -> None:
         """Have what its guards are about count for the recording."""
         self.recording.conditions += self.conditions
-        self.recording.deferred += self.deferred
+        self.recording.flow.deferred += self.deferred
 
     def changed(self) -> list[Slot]:
         return [

@@ -129,7 +129,7 @@ def _of_tracer(tracer: Tracer, name: str) -> object:
     """Give a tracer just the attributes that its value has, so that duck typing takes the same branch."""
     if name == "shape" and type(tracer) is ArrayTracer:
         return tracer.shape
-    if tracer.recording.loose and tracer.recording.open:
+    if tracer.recording.flow.loose and tracer.recording.open:
         require_attribute(tracer.recording, tracer, name)
     if not hasattr(tracer.value, name):
         raise tracer.missing(name)

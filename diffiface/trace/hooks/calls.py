@@ -120,7 +120,7 @@ def followed(recording: Recording, function: Function, args: Args, options: Opti
     """Route a call to the instrumented copy of a Python function."""
     assert type(function) is FunctionType
     is_users = recording.accesses.owner(function.__globals__) in (Owner.USER, Owner.PACKAGE)
-    with_flow = recording.flow_thread is not None and (is_users or function.__module__ == _REDUCTIONS)
+    with_flow = recording.flow.thread is not None and (is_users or function.__module__ == _REDUCTIONS)
     if (copy := instrumented(function, with_flow)) is None:
         return unfollowed(recording, function, args, options)
     recording.accesses.functions[id(function)] = weakref.ref(function)
@@ -228,7 +228,7 @@ def _by_module(
     package = str(module).partition(".")[0].lstrip("_")
     if package in _CALLERS or type(getattr(function, "__self__", None)) is Context:
         if package in _CONCURRENT:  # whose guards and stores would land in whichever arm is open
-            recording.flow_thread = None
+            recording.flow.thread = None
         return with_callbacks(recording, function, args, options)
     if package in _CARRIERS:
         return cast(Thunk, HANDLERS["carried"](recording, function, args, options))

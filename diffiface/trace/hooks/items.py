@@ -113,7 +113,7 @@ def item(holder: Any, key: Any) -> object:
         return array_item(recording, holder, key)
     if kind in TRACERS:
         return holder[_key(recording, key)]
-    growing = recording.growing.get(id(holder))
+    growing = recording.flow.growing.get(id(holder))
     if growing and (found := growing.item(key)) is not NotImplemented:
         return found
     if kind is list or kind is tuple:
@@ -152,7 +152,7 @@ def array_item(recording: Recording, array: np.ndarray, key: Any) -> object:
 
 def _moves(recording: Recording, key: object, size: int) -> bool:
     """Tell whether a key holds traced integers that are to be followed into a plain array."""
-    if not any(map(is_traced_integer, tracers_in(key))) or recording.key("index") in recording.avoided:
+    if not any(map(is_traced_integer, tracers_in(key))) or recording.key("index") in recording.flow.avoided:
         return False
     return (not recording.journal.is_real or recording.is_called_by_user()) and is_worth_following(
         recording, size
@@ -160,7 +160,7 @@ def _moves(recording: Recording, key: object, size: int) -> bool:
 
 
 def _at_traced_index(recording: Recording, array: np.ndarray, key: object) -> object:
-    recording.has_flow = True
+    recording.flow.has_flow = True
     found = lift(recording, array)[key]
     if type(found) is ArrayTracer and found.shift:  # it is a view of a copy, and stands for one of the array
         if recording.journal.in_loop:
@@ -247,7 +247,7 @@ def item_slot(holder: object, key: object) -> Slot:
     recording = CURRENT.get()
     if recording is None or type(holder) not in (dict, list) or type(key) not in ATOMS:
         return Slot(_Items(holder), key, item(holder, key))
-    if id(holder) in recording.growing:
+    if id(holder) in recording.flow.growing:
         return Slot(_Items(holder), key, item(holder, key))
     save_item(recording, holder, key)
     note_write(recording.accesses.items[id(holder)], key, updates=True)
@@ -290,7 +290,7 @@ def _merged(holder: object, source: object) -> object:
 
 def _save(recording: Recording, holder: object, method: str, args: Args) -> None:
     """Have the journal save what a method is about to change."""
-    growing = recording.growing.get(id(holder))
+    growing = recording.flow.growing.get(id(holder))
     if growing and not growing.is_open and method not in _APPEND:
         recording.accesses.contents.add(id(holder))  # since where it acts depends on the length
     if _goes_by_key(holder, method, args) and method not in ("pop", "__delitem__"):  # which change the order
@@ -309,7 +309,7 @@ def _container_method(
         _save(recording, holder, name, args)
     if recording.journal.entangled and (name in _COMPARE or isinstance(holder, set | frozenset)):
         Search(recording, args).require_originals()
-    if name == "__getitem__" and id(holder) in recording.growing:
+    if name == "__getitem__" and id(holder) in recording.flow.growing:
         return partial(item, holder, *args)
     if _goes_by_key(holder, name, args):
         if name not in _STORE:

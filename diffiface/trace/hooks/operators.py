@@ -58,7 +58,7 @@ def _define(name: str, in_place: bool = False) -> None:
     compute = _native("i" * in_place + name)
 
     def operate(a: Any, b: Any) -> object:
-        if in_place and type(a) is ArrayTracer and a.recording.loose:
+        if in_place and type(a) is ArrayTracer and a.recording.flow.loose:
             require_floats(a.recording, a)
         if (type(a) in SCALARS and type(b) in SCALARS) or (recording := CURRENT.get()) is None:
             return compute(a, b)
@@ -245,7 +245,7 @@ def _require_distinct(recording: Recording, a: object, b: object) -> None:
 def _is(a: object, b: object) -> object:
     if Label in (type(a), type(b)):
         return mapped(_is, a, b)
-    if a is not b and (recording := CURRENT.get()) and recording.has_flow:
+    if a is not b and (recording := CURRENT.get()) and recording.flow.has_flow:
         _require_distinct(recording, a, b)
     for own, other in (a, b), (b, a):
         if type(own) is ArrayTracer and type(other) is np.ndarray:
@@ -328,7 +328,7 @@ def matched(value: object, names: Sequence[str] | None = None) -> object:
     if type(value) in _NUMERIC or type(value) is str or (recording := CURRENT.get()) is None:
         return _subject(value) if type(value) is Tracer else used(value)
     found = Search(recording, [value])
-    if any(_subject(tracer) is not tracer for tracer in found.tracers) and recording.has_flow:
+    if any(_subject(tracer) is not tracer for tracer in found.tracers) and recording.flow.has_flow:
         recording.restart(None, "matches an object that holds a traced flag")
     if found.has_shadow and any(_computes(type(part), names) for part in found.objects):
         found.hand_over()
