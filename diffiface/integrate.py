@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
-import scipy
 from scipy import integrate
-from scipy.sparse import coo_array
 
+from .ir.solvers.methods import IMPLICIT, banded
+from .library.scipy.solvers import ode
+from .library.scipy.solvers.call import Call
+from .library.scipy.solvers.results import Result
+from .library.scipy.solvers.routing import defines_ours
 from .optimize.bounds import RELATIVE_STEP, flat_options
+from .optimize.inside import Flat, Start, exact, flat
 from .optimize.model import Model, dense, jacobian_model
 from .optimize.numbers import as_array, as_numbers
 from .optimize.variables import Variables
 from .protocol import Backend
+from .trace import invoke
 from .trace.callers import adapter
+from .trace.hooks.compiled import Function
 from .trees import foreign
 from .trees.signature import is_number
 
 __all__ = ["solve_ivp"]
 
-_IMPLICIT = integrate.Radau, integrate.BDF, integrate.LSODA
 _EVENT = "terminal", "direction"
-#: Whether LSODA wants the rows that its factorisation fills in, too.
-_PADDED = np.lib.NumpyVersion(scipy.__version__) < "1.16.0"
 
 
 @adapter
@@ -47,15 +50,6 @@ def _is_numpy_scalar(value: Any) -> bool:
     return is_number(value) or (getattr(value, "shape", None) == () and not foreign.library_of(value))
 
 
-def _banded(matrix: Any, lower: int, upper: int) -> Any:
-    """As LSODA takes it. Entries outside the band are dropped, as the user has asked."""
-    entries, packed = coo_array(matrix), np.zeros((lower + upper + 1 + lower * _PADDED, matrix.shape[1]))
-    rows = upper + entries.row - entries.col
-    inside = (rows >= 0) & (rows <= lower + upper)
-    packed[rows[inside], entries.col[inside]] = entries.data[inside]
-    return packed
-
-
 def _on_vector(function: Any, variables: Variables, result: Callable[[Any], Any] = lambda y: y) -> Any:
     """Adapt an event or a Jacobian to the flat state, with the attributes that SciPy reads of an event."""
     if variables.plain or not callable(function):
@@ -73,8 +67,8 @@ def _jacobian(model: Model, kind: Any, options: dict[str, Any]) -> Callable[...,
     lsoda, n = issubclass(kind, integrate.LSODA), model.variables.x0.size
     lower, upper = options.get("lband"), options.get("uband")
     floor = RELATIVE_STEP * np.asarray(options.get("atol", 1e-6))  # SciPy's smallest step for a difference
-    banded = lsoda and (lower, upper) != (None, None)
-    derivative = dense(model.derivative) if lsoda and not banded else model.derivative
+    is_banded = lsoda and (lower, upper) != (None, None)
+    derivative = dense(model.derivative) if lsoda and not is_banded else model.derivative
 
     def jac(t: float, y: Any, *args: Any) -> Any:
         matrix = derivative(y, np.float64(t), *args)
@@ -85,7 +79,7 @@ def _jacobian(model: Model, kind: Any, options: dict[str, Any]) -> Callable[...,
             matrix = wider if abs(wider).max() < abs(matrix).max() / 2 else matrix
         if matrix.shape[0] == 1 < n:  # one rate for all entries
             matrix = matrix[np.zeros(n, int)]
-        return _banded(matrix, lower or 0, upper or 0) if banded else matrix
+        return banded(matrix, lower or 0, upper or 0) if is_banded else matrix
 
     return jac
 
@@ -115,7 +109,7 @@ def solve_ivp(
     """
     solve: Any = integrate.solve_ivp
     kind = getattr(integrate, method, None) if isinstance(method, str) else method
-    lacks_jac = isinstance(kind, type) and issubclass(kind, _IMPLICIT) and options.get("jac") is None
+    lacks_jac = isinstance(kind, type) and issubclass(kind, IMPLICIT) and options.get("jac") is None
     array = as_array(y0)
     is_plain = array is not None and array.ndim == 1 and backend is None
     is_real = array is not None and array.dtype.kind == "f" and array.size > 0
@@ -149,4 +143,34 @@ def solve_ivp(
         model.settle(result.y[:, -1], (result.t[-1], *given))
     if not variables.plain:
         result.y = variables.split(np.reshape(result.y, (variables.x0.size, -1)))
+    return result
+
+
+@defines_ours(solve_ivp)
+def _inside_a_recording(
+    call: Call,
+    fun: Function,
+    y0: object,
+    events: Function | Sequence[Function] | None = None,
+    **options: object,
+) -> Result:
+    start, solve = Start(call, y0, "y0"), cast("Callable[..., Result]", ode.solve_ivp)
+    variables, options = start.variables, options | {"jac": options.get("jac", exact)}
+    if variables.plain:
+        return solve(call, fun, y0=start.vector, events=events, **options)
+
+    def rate(t: float, y: np.ndarray, *args: object) -> object:
+        return flat(
+            call, _rate(functools.partial(invoke, fun), variables, False, variables.argument(y), t, *args)
+        )
+
+    def on_vector(event: Function) -> Function:
+        adapted = Flat(lambda t, y, *args: invoke(event, t, variables.argument(y), *args))
+        vars(adapted).update({name: getattr(event, name) for name in _EVENT if hasattr(event, name)})
+        return adapted
+
+    listed = None if events is None else list(map(on_vector, [events] if callable(events) else events))
+    options = flat_options(variables, options, atol=1e-6, rtol=1e-3) | {"vectorized": False}
+    result = solve(call, Flat(rate), y0=start.vector, events=listed, **options)
+    result["y"] = variables.split(np.reshape(cast(np.ndarray, result["y"]), (variables.x0.size, -1)))
     return result

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-import diffiface.library  # noqa: F401
+from diffiface.library.scipy.solvers.routing import DEFINITIONS
 from diffiface.trace import dispatch
 from diffiface.trace.tracer import ArrayTracer
 
@@ -46,8 +46,8 @@ negative one, raises `UntraceableError`.
 #: The public modules in which users find the functions.
 _MODULES = [
     *["math", "numpy", "numpy.lib.stride_tricks", "numpy.linalg", "numpy.polynomial.polynomial"],
-    *["scipy.linalg", "scipy.signal", "scipy.sparse", "scipy.sparse.linalg", "scipy.spatial.distance"],
-    "scipy.special",
+    *["scipy.interpolate", "scipy.linalg", "scipy.signal", "scipy.sparse", "scipy.sparse.linalg"],
+    *["scipy.spatial.distance", "scipy.special"],
 ]
 _DISTRIBUTIONS = "diffiface.library.scipy.stats"
 #: Classes that users know by another name.
@@ -85,6 +85,9 @@ def _entries() -> Iterator[tuple[str, str]]:
             yield f"ufunc.{function.__name__}", owner.__name__
         elif not isinstance(function, np.ufunc) and not function.__module__.startswith("diffiface"):
             yield _public_module(function), function.__name__
+    for solver in DEFINITIONS:
+        module, _, name = solver.rpartition(".")
+        yield module, name
     stats = sys.modules[_DISTRIBUTIONS]
     for name in stats.CONTINUOUS | stats.DISCRETE:
         yield "scipy.stats distributions", name

@@ -14,7 +14,7 @@ if "jax" not in optional.ABSENT and version("jax").startswith("0.10."):
         "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
     )
 
-pytest.register_assert_rewrite("checker")
+pytest.register_assert_rewrite("checker", "solved")
 
 import checker  # noqa: E402
 

@@ -13,6 +13,7 @@ from typing import Any
 from diffiface import BackendError
 from diffiface.backend_kit.deriving import Derive, DerivingBackend, require_budget
 from diffiface.ir.core import Program
+from diffiface.ir.solvers.native.inlining import with_native_solvers
 from diffiface.ir.transforms.simplify import simplify
 from diffiface.ir.transforms.trim import trim
 from diffiface.protocol import Function, Run
@@ -61,7 +62,7 @@ class Backend(DerivingBackend):
         from .link import executable, threads  # which load LLVM
         from .lower.rewrites import lower
 
-        program = trim(simplify(program, lower))
+        program = trim(simplify(with_native_solvers(program), lower))
         return executable.compile_program(
             program, self.cpu, int(self.threads or threads.default_count()), self._timed
         )

@@ -38,9 +38,15 @@ class Domain(Protocol[T]):
     def join(self, facts: Sequence[T]) -> T:
         """Return what is known of a value that is one of these or else zero, whichever it is."""
 
+    def mix(self, node: Node, args: Sequence[T]) -> list[T]:
+        """Return what is known of the results of a node, each of which depends on all of its arguments."""
+
 
 class HigherOrder(Primitive):
     """A primitive whose `params` hold programs. It has several results, and its programs are closed."""
+
+    #: Whether its programs are compiled by themselves, so that simplifying the one around it leaves them be.
+    runs_apart = False
 
     def programs(self, node: Node) -> Sequence[Program]:
         raise NotImplementedError
@@ -53,9 +59,9 @@ class HigherOrder(Primitive):
         """Drop what the needed results do not depend on. `trim` does that for a program."""
         raise NotImplementedError
 
-    def batched(self, node: Node, n: int, args: Sequence[Batched], rule: BatchRule) -> list[Batched]:
-        """Return the results for `n` sets of arguments at once."""
-        raise NotImplementedError
+    def batched(self, node: Node, n: int, args: Sequence[Batched], rule: BatchRule) -> list[Batched] | None:
+        """Return the results for `n` sets of arguments at once, unless those have to take turns."""
+        return None
 
     def interpret(self, node: Node, args: Sequence[T], domain: Domain[T]) -> list[T]:
         """Return what is known of the results, given what is known of the arguments."""

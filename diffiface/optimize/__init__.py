@@ -1,5 +1,6 @@
 """SciPy's optimisers with exact derivatives, and the same derivatives for any other optimiser."""
 
+from . import inside  # noqa: F401
 from .equations import least_squares, root
 from .fitting import curve_fit
 from .ipopt import ConstrainedProblem

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ from scipy import optimize
 
 from .._util.libraries import signature
 from ..errors import InputError
+from ..library.scipy.solvers.minima import count_parameters, default_start
 from ..protocol import Backend
 from ..trace.callers import adapter
 from ..trees.tree import Branch, branch_of
@@ -65,7 +65,7 @@ def _binds(f: Callable[..., Any], *parameters: None, **named: None) -> bool:
     return True
 
 
-def _calling(f: Callable[..., Any], variables: Variables) -> Callable[..., Any]:
+def calling(f: Callable[..., Any], variables: Variables) -> Callable[..., Any]:
     """How `f` takes its parameters."""
     tree = variables.tree
     if variables.plain or getattr(tree, "kind", None) in (list, tuple):
@@ -85,16 +85,10 @@ def _flattened(f: Callable[..., Any], p0: Any) -> Any:
 
 def _default_start(f: Callable[..., Any], bounds: Any) -> Any:
     """As SciPy chooses it."""
-    kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
-    n = sum(parameter.kind in kinds for parameter in signature(f).parameters.values()) - 1
-    if n < 1:
+    if (n := count_parameters(f)) < 1:
         raise InputError("The number of parameters cannot be told from the function. Pass p0.")
     limits = flat_bounds(Variables(np.ones(n)), bounds, pairs=False)
-    low, high = np.isfinite(limits.lb), np.isfinite(limits.ub)
-    with np.errstate(invalid="ignore"):
-        return np.select(
-            [low & high, low, high], [(limits.lb + limits.ub) / 2, limits.lb + 1, limits.ub - 1], 1
-        )
+    return default_start(limits.lb, limits.ub)
 
 
 def curve_fit(
@@ -123,7 +117,7 @@ def curve_fit(
     array([1.94, 0.43])
     """
     variables = Variables(_default_start(f, bounds) if p0 is None else _flattened(f, p0), "p0", wide=True)
-    call, limits = _calling(f, variables), functools.partial(flat_bounds, variables, bounds, pairs=False)
+    call, limits = calling(f, variables), functools.partial(flat_bounds, variables, bounds, pairs=False)
     kwargs = flat_options(variables, kwargs, **PER_ENTRY)
     if "callback" in kwargs:
         kwargs["callback"] = variables.callback(kwargs["callback"])

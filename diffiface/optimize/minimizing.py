@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ from .model import Model, as_args, dense
 from .numbers import as_numbers
 from .variables import Variables
 
-_NO_DERIVATIVES = ("nelder-mead", "powell", "cobyla", "cobyqa")
+NO_DERIVATIVES = ("nelder-mead", "powell", "cobyla", "cobyqa")
 #: For the methods that use second derivatives: the operator that suits them, without and with `sparse`.
-_SECOND = {
+SECOND = {
     "newton-cg": ("hvp", "hessian"),
     "trust-constr": ("hvp", "hessian"),
     "trust-ncg": ("hvp", "hvp"),
@@ -69,7 +69,7 @@ def _own_derivatives(variables: Variables, fun: Any, jac: Any, hess: Any, hessp:
     }
 
 
-def _options(variables: Variables, method: str, given: dict[str, Any] | None) -> dict[str, Any]:
+def flat_method_options(variables: Variables, method: str, given: dict[str, Any] | None) -> dict[str, Any]:
     """Copy the options, with those that have a number for each entry of x0 flattened."""
     absent = {"eps": RELATIVE_STEP, "finite_diff_rel_step": RELATIVE_STEP}
     absent |= {"scale": 1.0, "offset": 0.0} if method == "tnc" else {}
@@ -78,6 +78,10 @@ def _options(variables: Variables, method: str, given: dict[str, Any] | None) ->
     if name and (rows := options.get(name)) is not None:  # Powell's method writes into its rows
         options[name] = np.array(rows if variables.plain else [variables.flat(row, name) for row in rows])
     return options
+
+
+def default_method(constraints: Sequence[object], bounds: object) -> str:
+    return "SLSQP" if constraints else "BFGS" if bounds is None else "L-BFGS-B"
 
 
 def minimize(
@@ -107,19 +111,18 @@ def minimize(
     """
     variables, constraints, args = Variables(x0), listed(constraints), as_args(args)
     is_sparse = sparse is not False and sparse is not None
-    if method is None:
-        method = "SLSQP" if constraints else "BFGS" if bounds is None else "L-BFGS-B"
+    method = default_method(constraints, bounds) if method is None else method
     name = method.lower() if isinstance(method, str) else "custom"
     bounds = list(bounds) if isinstance(bounds, Iterator) else copy.copy(bounds)  # SciPy assigns to a Bounds
     limits = functools.partial(flat_bounds, variables, bounds, pairs=True)
 
-    ops = ["gradient"] * (name not in _NO_DERIVATIVES and not jac)
-    if ops and name in _SECOND and replaces_differences(hess, variables):
+    ops = ["gradient"] * (name not in NO_DERIVATIVES and not jac)
+    if ops and name in SECOND and replaces_differences(hess, variables):
         hess = None
     given = _own_derivatives(variables, fun, jac, hess, hessp)
     given["fun"] = watched = _Watched(given["fun"])
-    if name in _SECOND and hess is None and hessp is None and not isinstance(jac, str):
-        ops.append(_SECOND[name][is_sparse])
+    if name in SECOND and hess is None and hessp is None and not isinstance(jac, str):
+        ops.append(SECOND[name][is_sparse])
     value = functools.partial(_first_result, fun) if jac is True else fun
     model = Model(value, variables, backend, ops, sparse=sparse, for_scipy=True, bounds=limits)
     # A function may have its own gradient because it cannot be recorded. These methods need no more.
@@ -132,10 +135,10 @@ def minimize(
     if "hvp" in ops:
         given["hessp"] = model.hvp
     if "hessian" in ops:
-        given["hess"] = model.hessian if _SECOND[name][0] == "hvp" else dense(model.hessian)
+        given["hess"] = model.hessian if SECOND[name][0] == "hvp" else dense(model.hessian)
 
     order = 2 if name == "trust-constr" else 1 if name in ("slsqp", "custom") else 0
-    options = _options(variables, name, options)
+    options = flat_method_options(variables, name, options)
     if order == 2 and is_sparse:
         options.setdefault("sparse_jacobian", True)
     elif isinstance(jac, str) and backend is None:

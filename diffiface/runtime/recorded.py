@@ -47,6 +47,7 @@ class RecordedFunction:
             signature.n_x,
             lambda out_tree: count(y_of(out_tree, has_aux)) if returns != "anything" else 0,
             request.limit,
+            registry.compiler(request.backend),
         )
         self.record_cold, self.verify = ColdRecorder(self.record), Verifier(self.record, self.watch)
 

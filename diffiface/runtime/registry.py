@@ -5,10 +5,13 @@ from __future__ import annotations
 import functools
 import sys
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .._util.libraries import signature
+from ..backend_kit.deriving import DerivingBackend
 from ..errors import BackendError
+from ..ir.core import Program
+from ..ir.solvers.callbacks import Compiler, Function
 from ..protocol import VERSION, Backend
 
 if TYPE_CHECKING:
@@ -93,6 +96,18 @@ def resolve(choice: str | Backend) -> Backend:
             f"backend must be a name such as 'tape', or diffiface.backend(name), not {choice!r}."
         )
     return backend(choice)
+
+
+def compiler(chosen: Backend | None) -> Compiler | None:
+    """Return what compiles the callbacks of solvers: the tape for any backend, unless it is told not to."""
+    if not getattr(chosen, "compile", True):
+        return None
+
+    def compiled(program: Program) -> Function:
+        tape = chosen if chosen and chosen.name == "tape" else backend("tape")
+        return cast(DerivingBackend, tape).compiled(program, reused=True)
+
+    return compiled
 
 
 def available_backends() -> list[str]:

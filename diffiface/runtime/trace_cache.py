@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .._util.cleanup import isolated
+from ..ir.solvers.callbacks import WARMING_UP
 from ..ir.transforms.bounds import holds_without_bounds
 from ..protocol import Run
 from ..trace import Trace
@@ -36,7 +38,9 @@ class TraceCache:
         if trace.path is not None:
             self._keep(Path(self.target, trace, reused=True), leaves)
 
+    @isolated
     def _keep(self, path: Path, leaves: Sequence[Any]) -> None:
+        WARMING_UP.set(True)
         seed = any_seed(self.target.operation.name)
         results = path.build(leaves)(*leaves, *seed)
         others = [other for other in self.compiled if other.identity != path.identity]

@@ -14,11 +14,13 @@ from ..ir.primitives import elementwise as e
 from ..ir.primitives.external import external
 from ..ir.primitives.products import matmul
 from ..ir.primitives.reductions import max_, min_
+from ..ir.solvers.solver import Solver
 from ..protocol.stages import lines_of
 from ..trace import Trace
-from ..trace.conditions import UNGUARDED
+from ..trace.conditions import NEEDS_STEPS, SOLVER_VARIES, UNGUARDED
 
 _MANY_GUARDS = 8  # of one line, from which they may be the steps of a search
+_OF_SOLVERS = NEEDS_STEPS, SOLVER_VARIES
 _ROUNDING = {e.floor, e.ceil, e.trunc, e.rint, e.floor_divide, e.remainder, e.fmod}
 #: Their slopes are finite wherever their arguments are.
 _TAME = {e.add, e.subtract, e.multiply, e.negative, e.square, e.sin, e.cos, e.tanh, matmul}
@@ -43,7 +45,7 @@ def may_make_nan(program: Program, n_x: int) -> bool:
 
 def hints_in_guards(trace: Trace) -> set[Hint]:
     """Return the hints that no operation shows, since the function has decided on plain values."""
-    decisions = Counter(c.site for c in trace.conditions if not c.only_raises)
+    decisions = Counter(c.site for c in trace.conditions if not c.only_raises and c.reason not in _OF_SOLVERS)
     searches = lines_of(site for site, n in decisions.items() if n >= _MANY_GUARDS)
     found = {Hint(Kind.SEARCH, line) for line in searches}
     if trace.uncacheable:  # as where it catches a division by zero, and returns the limit
@@ -60,6 +62,8 @@ class Traits(NamedTuple):
     has_chosen_slopes: bool
     rounds: bool
     has_inner_derivative: bool
+    #: The share of a slope by which the errors of its solvers may set the values apart from the derivative.
+    solver_error: float
 
 
 def traits_of(program: Program, n_x: int) -> Traits:
@@ -73,4 +77,5 @@ def traits_of(program: Program, n_x: int) -> Traits:
         has_chosen_slopes=external in primitives or e.stop_gradient in primitives,
         rounds="fi" in casts or not primitives.isdisjoint(_ROUNDING),
         has_inner_derivative=e.alias in primitives,
+        solver_error=max([n.params.origin.tolerance for n in nodes if isinstance(n.prim, Solver)], default=0),
     )

@@ -29,6 +29,7 @@ from .watch.selection import probes_of
 from .watch.streams import Stream, is_a, streams_of
 
 _NEARBY = 2**-7
+_LOOSEST = 0.05
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ class Verifier:
         recorded = _recorded(trace)
         if all_agree(plain, recorded) or (_has_float32(trace) and all_agree(plain, recorded, FLOAT32)):
             return
+        if trace.tolerance and _is_within_tolerance(trace, plain, recorded):
+            return
         what = f"returned {_brief(recorded)} while it was recorded and {_brief(plain)} in a plain call"
         *arrays, out_tree = self.record.plainly(leaves, trace.leftovers)
         if not all_agree(_numbers(arrays, out_tree), [np.asarray(value) for value in plain]):
@@ -131,6 +134,18 @@ class Verifier:
             )
         if holds and also_holds and not all_agree(ours, theirs, FLOAT32):
             raise _mismatch(trace, "", [])
+
+
+def _is_within_tolerance(trace: Trace, plain: Sequence[Any], recorded: Sequence[Any]) -> bool:
+    """A solver may take other steps where a last digit differs, and may then count them otherwise too."""
+    error = min(trace.tolerance, _LOOSEST)
+    counts = _numbers(
+        [y.prim is not constant and y.dtype.kind == "i" for y in trace.program.outputs], trace.out_tree
+    )
+    return len(plain) == len(recorded) and all(
+        is_count is True or _agree(a, b, None, _largest_value(trace), error)
+        for a, b, is_count in zip(plain, recorded, counts)
+    )
 
 
 def _is_worth_a_call(trace: Trace, first: bool) -> bool:
@@ -255,13 +270,13 @@ def all_agree(these: Sequence[Any], those: Sequence[Any], precision: Any = None,
     return len(these) == len(those) and all(_agree(a, b, precision, scale) for a, b in zip(these, those))
 
 
-def _agree(plain: Any, recorded: Any, precision: Any, scale: float) -> bool:
+def _agree(plain: Any, recorded: Any, precision: Any, scale: float, error: float = 0) -> bool:
     # NumPy computed both, so they differ at most by how it treats memory that is laid out differently.
     if np.shape(plain) != recorded.shape:
         return False
     if (same := np.array_equal(plain, recorded)) or recorded.dtype.kind != "f":
         return same
-    tolerance = np.finfo(recorded.dtype if precision is None else precision).eps ** 0.7
+    tolerance = max(error, np.finfo(recorded.dtype if precision is None else precision).eps ** 0.7)
     scale = np.max(np.abs(recorded), where=np.isfinite(recorded), initial=scale)
     return np.allclose(plain, recorded, rtol=0, atol=tolerance * scale, equal_nan=True)
 

@@ -88,6 +88,11 @@ def _fact(graph: Graph, node: Node, args: Sequence[Any]) -> Any:
         return args[0][node.params]
     if holder := higher_order(node):
         return holder.interpret(node, args, _Facts(graph))
+    return _of_operation(graph, node, args)
+
+
+def _of_operation(graph: Graph, node: Node, args: Sequence[Any]) -> Any:
+    prim = node.prim
     active = any([a.sets is not None for a in args]) and derivatives.carries_derivative(node)
     if node.dtype is TUPLE:
         forms = prim.results(node)
@@ -124,6 +129,9 @@ class _Facts(NamedTuple):
     def join(self, facts: Sequence[Fact]) -> Fact:
         parts = [fact.sets for fact in facts if fact.sets is not None]
         return Fact(functools.reduce(self.graph.union, parts)) if parts else _NOTHING
+
+    def mix(self, node: Node, args: Sequence[Fact]) -> list[Fact]:
+        return list(_of_operation(self.graph, node, args))
 
 
 def _elementwise(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:

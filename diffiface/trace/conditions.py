@@ -12,6 +12,8 @@ DECIDES = "decides on a traced value in a library, a generator, an `assert` or c
 NEEDS_VALUE = "needs the value of a traced number or mask, as a shape, a key, a text or for compiled code"
 MAY_RAISE = "raises or overflows at some points"
 ARM_RAISES = "has an arm that raises"
+SOLVER_VARIES = "calls a solver whose result has other shapes at some points, as when it meets more events"
+NEEDS_STEPS = "reads all the steps of solve_ivp, whose number depends on x or args unless t_eval is given"
 UNGUARDED = "decides in a way that no guard can check"
 
 

@@ -80,6 +80,17 @@ class FlowState:
         #: How often each loop has failed to be recorded once, less how often it has been.
         self.failures: Counter[Key] = Counter()
         self.copies_left = _MOST_COPIED
+        #: How many callbacks of solvers are being recorded, one inside the other.
+        self.depth = 0
+        #: The relative difference from a plain call that the solvers allow for, if there are any.
+        self.tolerance = 0.0
+        #: Guards that have turned out to be needed only after the arms that they belong to were closed.
+        self.late: list[Condition] = []
+
+    def note_solver(self, tolerance: float, weight: int) -> None:
+        """Note a solver that is recorded as one node, and that counts for `weight` loops."""
+        self.has_flow = self.has_control_flow = True
+        self.tolerance, self.n_loops = max(self.tolerance, tolerance), self.n_loops + weight
 
     def close(self) -> None:
         """Let go of what holds traced values."""

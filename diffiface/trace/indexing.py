@@ -192,6 +192,8 @@ def _has_traced_slice(key: Any) -> bool:
 
 
 def getitem(x: Tracer, key: Any) -> Any:
+    if type(x) is ArrayTracer and x.elastic and (found := x.elastic.item(x, key)) is not NotImplemented:
+        return found
     if type(key) is int and type(x) is ArrayTracer and x.recording.open and len(x.shape) == 1:
         if x.memory and x.memory.version:
             return _read_written(x, key)

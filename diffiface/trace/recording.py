@@ -19,6 +19,7 @@ from ..ir.core import BOOL, DType, Node, Shape, Site, constant, descendants, ful
 from ..ir.primitives import elementwise as e
 from ..ir.primitives.reductions import all_
 from ..ir.ranges import Ranges
+from ..ir.solvers.callbacks import Compiler, Origin
 from .accesses import Accesses
 from .callers import NUMPY, OURS, Owner, is_library
 from .conditions import DECIDES, MAY_RAISE, NEEDS_VALUE, UNGUARDED, Condition
@@ -75,9 +76,20 @@ class Undefined(Unsupported):
 class Recording:
     """The operations, guards and accesses of one run."""
 
-    def __init__(self, limit: int, avoided: Mapping[Key | None, str] = MappingProxyType({})) -> None:
+    def __init__(
+        self,
+        limit: int,
+        avoided: Mapping[Key | None, str] = MappingProxyType({}),
+        compiler: Compiler | None = None,
+    ) -> None:
         self.limit, self.accesses, self.journal, self.ranges = limit, Accesses(), Journal(), Ranges()
         self.flow = FlowState(avoided)
+        #: What makes machine code of a solver's callbacks, if anything may.
+        self.compiler = compiler
+        #: By the name of the solver and the place, what the calls of one line share.
+        self.origins: dict[Hashable, Origin] = {}
+        #: Whether a node may carry a derivative, for the inputs and for those that have been asked about.
+        self.activity: dict[Node, bool] = {}
         #: The operations so far, and the bytes of values that may still be kept.
         self.count, self.room = 0, _KEPT_BYTES
         self._checkpoint = min(limit, collector.LONG)
@@ -147,7 +159,7 @@ class Recording:
         return context.run(work)
 
     def close(self) -> None:
-        self.open, self.caches, self.pinned = False, {}, {}
+        self.open, self.caches, self.pinned, self.activity, self.origins = False, {}, {}, {}, {}
         self.journal, self.ranges = Journal(), Ranges()
         self.flow.close()
         collector.resume(self)
@@ -356,6 +368,15 @@ class Recording:
         holds.site = holds.site or site
         self.guards.append(holds)
         self.conditions.append(Condition(site, outcome, reason, holds, self.path()))
+
+    def keep_deferred_guards(self) -> None:
+        """Add the guards on the lengths of those lists that have turned out to be read."""
+        accesses = self.accesses
+        accesses.contents |= self.flow.measured
+        for holder, condition in self.flow.deferred:
+            if id(holder) in accesses.contents or id(holder) in accesses.reachable:
+                self.guards.append(condition.node())
+                self.conditions.append(condition)
 
     def cannot_guard(self, what: str = "raises an exception that the function catches") -> None:
         """Note that no guard can tell where the function does what it does now."""

@@ -20,6 +20,7 @@ from ..ir.core import BOOL, FLOAT64, Node, Program, full, placeholder
 from ..ir.loops import recover_loops
 from ..ir.primitives import elementwise as e
 from ..ir.scan import SURVEYING, Loop
+from ..ir.solvers.callbacks import Compiler
 from ..ir.transforms.trim import trim
 from .accesses import Accesses
 from .conditions import Condition
@@ -76,6 +77,8 @@ class Trace:
     merged: set[Key]
     #: Why nothing was merged or recorded once, if that is so.
     without_flow: str
+    #: The relative difference from a plain call that its solvers allow for, if it has any.
+    tolerance: float
     roots: Sequence[tuple[str, object]] = ()
     leftovers: Leftovers = field(default_factory=Leftovers)
 
@@ -148,6 +151,7 @@ class Recorder:
     #: The number, or how to find it from the tree.
     n_y: int | Callable[[Any], int]
     limit: int = field(default_factory=LIMIT.get)
+    compiler: Compiler | None = None
 
     #: The branches and loops that have turned out to need guards, with the reasons. `None` stands for all.
     avoided: dict[Key | None, str] = field(default_factory=dict)
@@ -168,7 +172,7 @@ class Recorder:
 
     def _once(self, leaves: Sequence[Any], avoided: dict[Key | None, str]) -> Trace:
         """Run the function once. However that ends, the user's objects hold plain values afterwards."""
-        recording = Recording(self.limit, avoided)
+        recording = Recording(self.limit, avoided, self.compiler)
         inherited, stale = recording.flow.inherited, recording.journal.stale
         accesses, shadows, alive = recording.accesses, recording.released, weakref.ref(recording)
         failure = walk = None
@@ -239,12 +243,13 @@ class Recorder:
         # A tracer that was kept must not keep all the others.
         values, guards, recording.values, recording.guards = recording.values, recording.guards, {}, []
         program = Program(inputs, (*outputs, holds))
-        if recording.flow.loops and any(
-            node.prim is placeholder and node not in inputs for node in program.nodes
-        ):
-            raise Restart(None, "keeps a value from inside a loop where that cannot be followed")
+        if recording.flow.loops or recording.flow.tolerance:
+            _require_closed(recording, program)
         path = hash(tuple([condition.identity for condition in recording.conditions]))
-        is_recorded_once = any(fate.startswith("recorded") for fate in recording.flow.loops.values())
+        fates = recording.flow.loops.values()
+        is_recorded_once = bool(recording.flow.tolerance) or any(
+            fate.startswith("recorded") for fate in fates
+        )
         return Trace(
             program,
             out_tree,
@@ -264,6 +269,7 @@ class Recorder:
             recording.flow.loops,
             set(recording.flow.merged),
             recording.flow.avoided.get(None, ""),
+            recording.flow.tolerance,
         )
 
     def plainly(self, leaves: Sequence[Any], leftovers: Leftovers | None = None) -> Sequence[Any]:
@@ -305,17 +311,32 @@ class Recorder:
 def _input(recording: Recording, node: Node, leaf: Any, active: bool) -> object:
     # A view, so that the caller's array keeps its flags.
     value = leaf if not node.shape else leaf.view() if leaf.flags.carray else leaf.copy("C")
+    recording.activity[node] = active
     return trace(recording, node, value, active)
+
+
+def _require_closed(recording: Recording, program: Program) -> None:
+    """Refuse a program that uses an input of a loop's body or of a callback outside of that."""
+    inputs = set(program.inputs)
+    if stray := next(
+        (node for node in program.nodes if node.prim is placeholder and node not in inputs), None
+    ):
+        if None not in recording.flow.avoided:
+            raise Restart(
+                None, "keeps a value from inside a loop or a callback where that cannot be followed"
+            )
+        raise UntraceableError(
+            f"{stray.site} calls a solver, whose callback leaves a value behind that the function then uses. "
+            "That value belongs to one of the solver's trial points, and has no derivative. Compute it anew "
+            "from the solution."
+        )
 
 
 def _finish_flow(recording: Recording) -> None:
     """Add the guards that have turned out to be needed, and check what could only be checked now."""
-    accesses = recording.accesses
-    accesses.contents |= recording.flow.measured
-    for holder, condition in recording.flow.deferred:
-        if id(holder) in accesses.contents or id(holder) in accesses.reachable:
-            recording.guards.append(condition.node())
-            recording.conditions.append(condition)
+    recording.keep_deferred_guards()
+    recording.guards += [condition.node() for condition in recording.flow.late]
+    recording.conditions += recording.flow.late
     for copied in recording.journal.copied:
         require_unchanged(recording, copied)
     if recording.journal.regions or recording.premises:

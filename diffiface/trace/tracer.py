@@ -12,7 +12,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -251,10 +251,28 @@ class Tracer:
         return getattr(self.plain(what), name)
 
 
+class Incomplete(Protocol):
+    """What an array can do before its length is fixed. `elastic.py` has the class."""
+
+    @property
+    def active(self) -> bool: ...
+
+    def complete(self, array: ArrayTracer) -> None: ...
+
+    def item(self, array: ArrayTracer, key: object) -> object: ...
+
+    def transposed(self, array: ArrayTracer) -> ArrayTracer: ...
+
+    def rows(self, array: ArrayTracer) -> Iterator[object]: ...
+
+
 class ArrayTracer(Tracer):
     """A traced array. Once its memory has been written to, its node is made anew when it is needed."""
 
-    __slots__ = ("_active", "_node", "_origins", "_value", "_version", "base", "birth", "memory", "shift")
+    __slots__ = (
+        *("_active", "_node", "_origins", "_value", "_version"),
+        *("base", "birth", "elastic", "memory", "shift"),
+    )
     __hash__: Any = None
 
     def __init__(self, recording: Recording, node: Node, value: Any, active: bool) -> None:
@@ -268,6 +286,14 @@ class ArrayTracer(Tracer):
         self.birth = recording.journal.clock
         self._origins: Any = None
         self._version = 0
+        #: For an array of which only the ends are known yet. It then has no other attribute.
+        self.elastic: Incomplete | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ArrayTracer.__slots__ and self.elastic:
+            self.elastic.complete(self)
+            return getattr(self, name)
+        return super().__getattr__(name)
 
     def shared(self) -> Memory:
         self.memory = self.memory or Memory(self._node, self._value, self._active, self.birth)
@@ -334,7 +360,7 @@ class ArrayTracer(Tracer):
 
     @property
     def active(self) -> bool:  # type: ignore[override]
-        return bool(self.node and self._active)
+        return self.elastic.active if self.elastic else bool(self.node and self._active)
 
     @property
     def value(self) -> Any:
@@ -367,7 +393,7 @@ class ArrayTracer(Tracer):
         return len(self.value)
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[k] for k in range(len(self)))
+        return self.elastic.rows(self) if self.elastic else (self[k] for k in range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))

@@ -298,15 +298,14 @@ def test_a_log_shows_the_values_in_a_workspace(capsys):
 # A decision on a shadow's NaN would agree with the plain call where it is prepared, and only there.
 
 
-def test_a_solver_whose_callback_reads_a_workspace_is_refused():
+def test_a_solver_whose_callback_reads_a_workspace():
     work = np.zeros(1)
 
     def f(x):
         work[:] = x
         return odeint(lambda y, t: max(0.0, work[0] - 1.5) - y, 1.0, [0, 1])[-1, 0] + x[0] ** 2
 
-    with pytest.raises(di.UntraceableError, match="odeint"):
-        di.prepare(f, np.ones(1))
+    assert np.allclose(di.prepare(f, np.ones(1)).gradient(np.full(1, 2.0)), 5 - np.exp(-1))
 
 
 def test_another_way_to_a_workspace_gives_no_wrong_number():

@@ -13,6 +13,7 @@ import pytest
 import scipy.integrate
 import scipy.interpolate
 import scipy.ndimage
+import scipy.optimize
 from numpy import array, float64, logaddexp, zeros
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
@@ -367,7 +368,7 @@ def test_args_may_go_anywhere(use):
 
 def test_refusals_name_the_line_and_the_way_out():
     def compiled(x):
-        return scipy.integrate.quad(math.exp, 0, x[0])[0]  # here
+        return scipy.optimize.nnls(np.eye(len(x)), x)[1]  # here
 
     def unsupported(x):
         return abs(np.fft.fft(np.array([x[0], x[1]]))).sum()  # here
@@ -392,7 +393,7 @@ def test_refusals_name_the_line_and_the_way_out():
 
     refused(through_text, "from text")
     refused(through_percent, "from text")
-    refused(compiled, "scipy.integrate.quad", "differentiate_with")
+    refused(compiled, "scipy.optimize.nnls", "differentiate_with")
     refused(unsupported, "numpy.fft.fft", "differentiate_with")
     refused(in_math, "math.frexp", "custom_rule")
     refused(caught, "differentiate_with")

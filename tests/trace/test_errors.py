@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import integrate, special
+from scipy import optimize, special
 
 import diffiface as di
 from checker import central_differences
@@ -23,8 +23,8 @@ def squares(x):
     return np.sum(x**2)
 
 
-def integral(x):
-    return integrate.quad(np.cos, 0, x[0])[0]
+def misfit(x):
+    return optimize.nnls(np.eye(3), -np.abs(x))[1]
 
 
 def spectrum(x):
@@ -134,7 +134,7 @@ def test_an_out_that_cannot_take_the_gradient(out):
         di.prepare(squares, A).gradient(A, out=out)
 
 
-@pytest.mark.parametrize(("f", "cause"), [(integral, "scipy.integrate.quad"), (spectrum, "numpy.fft.fft")])
+@pytest.mark.parametrize(("f", "cause"), [(misfit, "scipy.optimize.nnls"), (spectrum, "numpy.fft.fft")])
 def test_a_refusal_names_the_line_the_cause_and_a_remedy(backend, f, cause):
     for operator in di.prepare, di.gradient:
         with pytest.raises(di.UntraceableError) as caught:
@@ -144,7 +144,7 @@ def test_a_refusal_names_the_line_the_cause_and_a_remedy(backend, f, cause):
 
 
 def test_the_remedy_works():
-    assert_allclose(di.gradient(integral, B, backend="finite"), [np.cos(1.5), 0, 0], atol=1e-6)
+    assert_allclose(di.gradient(misfit, B, backend="finite"), B / np.linalg.norm(B), atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", [Exception, BaseException])
@@ -152,7 +152,7 @@ def test_the_remedy_works():
 def test_a_refusal_that_the_function_catches_is_still_raised(kind, then):
     def f(x):
         try:
-            return integral(x)
+            return misfit(x)
         except kind:
             return then(x)
 

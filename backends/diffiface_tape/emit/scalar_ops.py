@@ -84,7 +84,7 @@ _INSTRUCTIONS: dict[str, tuple[str, int, Callable[..., Value]]] = {
 LIBM = {
     **{name: name for name in ("tan", "sinh", "cosh", "exp2", "log2", "log10", "cbrt", "hypot", "fmod")},
     **{"arc" + name: "a" + name for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    "power": "pow",
+    **{"power": "pow", "erf": "erf", "erfc": "erfc"},
 }
 
 

@@ -107,7 +107,7 @@ class _Scan(HigherOrder):
         n_consts = sum(k < loop.n_consts for k in args)
         return Trimmed(replace(loop, body=body, n_consts=n_consts, n_carry=len(carried)), args, results)
 
-    def batched(self, node: Node, n: int, args: Sequence[Batched], rule: BatchRule) -> list[Batched]:
+    def batched(self, node: Node, n: int, args: Sequence[Batched], rule: BatchRule) -> list[Batched] | None:
         """The number of iterations must be the same for all members of the batch."""
         loop: Loop = node.params
         body, (_, carry, xs) = loop.body, loop.split(loop.body.inputs)
@@ -117,7 +117,8 @@ class _Scan(HigherOrder):
             if not (more := {inner for inner, y in zip(carry, body.outputs) if y in reached} - varying):
                 break
             varying |= more
-        assert varying.isdisjoint([*body.inputs[: loop.counted], *carry[: loop.stops]])
+        if not varying.isdisjoint([*body.inputs[: loop.counted], *carry[: loop.stops]]):
+            return None
 
         def wide(value: Node, varies: bool, must_vary: bool) -> Node:
             return broadcast(value, (n, *value.shape), [0]) if must_vary and not varies else value

@@ -49,7 +49,8 @@ def residuals(loop: Loop) -> list[Node]:
     versions = {version for own in loop.buffers.values() for version in own}
     found = [inner for inner in loop.carry if inner not in versions]
     for node in loop.body.nodes:
-        if higher_order(node) and (loop.length == 1 or not versions.isdisjoint(node.args)):
+        prim = higher_order(node)
+        if prim and (prim.runs_apart or loop.length == 1 or not versions.isdisjoint(node.args)):
             found += [y for y in items(node) if not (y.params in node.prim.overwrites(node) and versions)]
         elif _is_worth_storing(node):
             found.append(node)

@@ -39,11 +39,13 @@ def _mapped(outputs: Sequence[Node], batches: Mapping[Node, Node], n: int) -> li
             new[node] = several[node.args[0]][node.params]
         elif not any(batched):
             new[node] = node.with_args(args), False
-        elif prim := higher_order(node):
-            several[node] = prim.batched(node, n, list(zip(args, batched)), _mapped)
+        elif (prim := higher_order(node)) and (
+            found := prim.batched(node, n, [*zip(args, batched)], _mapped)
+        ):
+            several[node] = found
         elif node.prim is item:
             new[node] = item(args[0], node.params), True
-        elif can_batch(node.prim) or node.prim is update:  # whose start has no derivative
+        elif can_batch(node.prim) or (node.prim is update and not batched[1]):
             new[node] = batch(node, n, [a if b else repeated(a, n) for a, b in zip(args, batched)]), True
         elif node.dtype is TUPLE:
             several[node] = [(result, True) for result in _in_turn(node, n, args, batched)]

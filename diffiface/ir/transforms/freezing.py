@@ -16,6 +16,7 @@ import numpy as np
 
 from ..core import Node, Program, constant, item, items, like, uniform
 from ..derivatives import carries_derivative
+from ..higher_order import higher_order
 from ..primitives import elementwise as e
 from ..primitives.external import external
 from ..primitives.products import matmul
@@ -100,7 +101,7 @@ def _with_twins(program: Program, given: Mapping[Node, Node]) -> tuple[list[Node
             continue
         elif old.prim is scan:
             several[old] = _loop_with_twins(old, args, others)
-        elif old.prim is external:  # the user's step, which is not called at a point that was not asked for
+        elif old.prim is external or higher_order(old):  # not called at a point that was not asked for
             results = items(node)
             several[old] = (
                 results,

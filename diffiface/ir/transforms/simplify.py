@@ -254,7 +254,7 @@ def simplify(program: Program, lower: Callable[[Node], Node | None] | None = Non
         """For a node whose arguments are settled. It recurses only into what a rewrite has just made."""
         if node.prim is placeholder:
             return settled.setdefault(node, node)
-        if higher_order(node):
+        if (prim := higher_order(node)) and not prim.runs_apart:
             if node.params not in simplified:
                 params = mapping_programs(node, lambda inner: simplify(inner, lower)).params
                 simplified[node.params] = simplified[params] = params

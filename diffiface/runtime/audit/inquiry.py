@@ -70,7 +70,9 @@ def _recorded(line: Line, order: int, k: int, side: int) -> Array:
 def _shortfall(line: Line, blind: set[Kind], found: Contradiction | None) -> Shortfall | None:
     line.beside.begin_test()
     path, first = line.beside.path, _FIRST_FOR_A_SEARCH if Kind.SEARCH in blind else _FIRST
-    tolerance = max(min(map(_BLIND.__getitem__, blind)), 20 * path.traits.eps**0.5)
+    tolerance = max(
+        min(map(_BLIND.__getitem__, blind)), 20 * path.traits.eps**0.5, min(3 * path.traits.solver_error, 0.3)
+    )
     orders, steps = line.centre.orders, range(first, line.last + 1)
     for order in range(1, 2 if path.traits.has_chosen_slopes else len(orders)):
         slope = (found.limits[order - 1] if found else orders[order]).sum(1)

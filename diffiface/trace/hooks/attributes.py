@@ -129,6 +129,8 @@ def _of_tracer(tracer: Tracer, name: str) -> object:
     """Give a tracer just the attributes that its value has, so that duck typing takes the same branch."""
     if name == "shape" and type(tracer) is ArrayTracer:
         return tracer.shape
+    if name == "T" and type(tracer) is ArrayTracer and tracer.elastic:
+        return tracer.elastic.transposed(tracer)
     if tracer.recording.flow.loose and tracer.recording.open:
         require_attribute(tracer.recording, tracer, name)
     if not hasattr(tracer.value, name):

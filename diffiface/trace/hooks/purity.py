@@ -62,7 +62,10 @@ _OF_OBJECTS |= {"__reduce_ex__", "__reduce__", "__getstate__", "__eq__", "__ne__
 _READERS = re.compile(r"__(iter|int|index|invert|(?!i|set|del|call|enter|exit|next)\w+)__")
 _HARMLESS_MANAGERS = np.errstate, contextlib.nullcontext, contextlib.suppress
 #: Our own functions that may stand in a branch: the methods of tracers, the ways out, and the operators.
-_OUR_MODULES = "diffiface.trace", "diffiface.custom", "diffiface.operators", "diffiface.prep"
+_OUR_MODULES = tuple([f"diffiface.{name}" for name in ("trace", "library", "custom", "operators", "prep")])
+
+#: The public names of the functions whose routes see to it themselves that they have no effect.
+JUDGED_INSIDE: set[str] = set()
 
 
 def _is_in_pure_module(function: object) -> bool:
@@ -92,6 +95,8 @@ def _is_pure_class(kind: type) -> bool:
 
 def _is_pure_function(recording: Recording, function: FunctionType) -> bool:
     """Judge a Python function that is not followed."""
+    if name_of(function) in JUDGED_INSIDE:
+        return True
     if recording.accesses.owner(function.__globals__) is Owner.US:
         return str(function.__globals__["__name__"]).startswith(_OUR_MODULES)
     if function.__qualname__.partition(".")[0] in [kind.__name__ for kind in _HARMLESS_MANAGERS]:

@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special
 
 import diffiface as di
 import diffiface_tape
@@ -32,7 +33,7 @@ def check_a_gradient():
 def every_c_function(x):
     """Each function for which a kernel may call the C library, itself or through an LLVM intrinsic."""
     names = [*scalar_ops.LIBM, "floor", "ceil", "trunc", "rint", "sqrt", "copysign", "sin", "cos"]
-    ufuncs = [getattr(np, name) for name in names]
+    ufuncs = [getattr(np, name, None) or getattr(special, name) for name in names]
     results = [f(x + 1) if f is np.arccosh else f(*[x, x[::-1] / 3][: f.nin]) for f in ufuncs]
     return *results, np.sin(x * 2.0**70), np.cos(x * 2.0**70), 2**x, 10**x
 

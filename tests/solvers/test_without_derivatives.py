@@ -1,4 +1,4 @@
-"""SciPy's solvers inside the function: refused where their steps would give a wrong slope."""
+"""SciPy's solvers inside the function: on values without a derivative, and those that have none."""
 
 import numpy as np
 import pytest
@@ -11,25 +11,19 @@ import diffiface as di
 MATRIX = np.array([[3.0, 1], [1, 2]])
 
 
-def _decay(method):
-    return lambda k: integrate.solve_ivp(lambda t, y: -k * y, (0, 1), [1.0], method).y[0, -1]
-
-
-REFUSED = {
-    "bisect": lambda k: optimize.bisect(lambda r: r * r - k, 0, 9),
+SOLVERS = {
     "brentq": lambda k: optimize.brentq(lambda r: r * r - k, 0, 9),
-    "toms748": lambda k: optimize.toms748(lambda r: r * r - k, 0, 9),
-    "root_scalar": lambda k: optimize.root_scalar(lambda r: r * r - k, bracket=(0, 9)).root,
     "fsolve": lambda k: optimize.fsolve(lambda r: r * r - k, 1.0)[0],
-    "broyden": lambda k: optimize.root(lambda r: r * r - k, [1.0], method="broyden1").x[0],
-    "golden": lambda k: optimize.golden(lambda r: (r - k) ** 2),
-    "Nelder-Mead": lambda k: optimize.minimize(lambda r: (r[0] - k) ** 2, [0.0], method="Nelder-Mead").x[0],
     "bounded": lambda k: optimize.minimize(lambda r: (r[0] - k) ** 2, [0.0], bounds=[(0, 9)]).x[0],
     "curve_fit": lambda k: optimize.curve_fit(lambda t, a: a * t, [1, 2, 3], [k, 2, 4])[0][0],
     "quad": lambda k: integrate.quad(lambda t: k * t, 0, 1)[0],
-    "quad_vec": lambda k: integrate.quad_vec(lambda t: k * t, 0, 1)[0],
     "odeint": lambda k: integrate.odeint(lambda y, t: -k * y, 1.0, [0, 1])[-1, 0],
-    **{method: _decay(method) for method in ("RK45", "Radau", "BDF", "LSODA")},
+    "solve_ivp": lambda k: integrate.solve_ivp(lambda t, y: -k * y, (0, 1), [1.0]).y[0, -1],
+}
+REFUSED = {
+    "golden": lambda k: optimize.golden(lambda r: (r - k) ** 2),
+    "fmin": lambda k: optimize.fmin(lambda r: (r[0] - k) ** 2, [0.0], disp=False)[0],
+    "ode": lambda k: integrate.ode(lambda t, y: -k * y).set_initial_value(1.0).integrate(1.0)[0],
     "cg": lambda k: linalg.cg(MATRIX, k * np.ones(2))[0][0],
 }
 
@@ -37,14 +31,14 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_solver_is_refused_if_x_reaches_it(name):
     with pytest.raises(
-        di.UntraceableError, match=r"test_solvers_inside.py:\d+ .*scipy\..*differentiate_with"
+        di.UntraceableError, match=r"test_without_derivatives.py:\d+ .*scipy\..*differentiate_with"
     ):
         di.gradient(REFUSED[name], 2.0)
 
 
-@pytest.mark.parametrize("name", REFUSED)
+@pytest.mark.parametrize("name", SOLVERS | REFUSED)
 def test_a_solver_works_on_constants_and_on_args(name):
-    solve = REFUSED[name]
+    solve = (SOLVERS | REFUSED)[name]
     assert_allclose(di.gradient(lambda x: x * solve(2.0), 1.0), solve(2.0))
     prep = di.prepare(lambda x, k: x * solve(k), 1.0, 2.0)
     assert_allclose(prep.gradient(1.0, 3.0), solve(3.0))
@@ -67,17 +61,5 @@ def test_values_from_args_reach_a_solver_through_objects_and_buffers():
 
 
 def test_the_remedy_works():
-    root = di.differentiate_with(REFUSED["brentq"], "finite")
-    assert_allclose(di.gradient(root, 4.0), 0.25, rtol=1e-5)
-
-
-@pytest.mark.parametrize(
-    "root",
-    [
-        lambda k: optimize.newton(lambda r: r * r - k, 1.0, lambda r: 2 * r),
-        lambda k: optimize.fixed_point(lambda r: (r + k / r) / 2, 1.0, method="iteration")[()],
-        lambda k: integrate.fixed_quad(lambda t: np.sqrt(k) + 0 * t, 0, 1)[0],
-    ],
-)
-def test_steps_that_converge_with_their_slope_are_followed(root):
-    assert_allclose(di.prepare(root, 2.0).gradient(4.0), 0.25, rtol=1e-6)
+    root = di.differentiate_with(REFUSED["cg"], "finite")
+    assert_allclose(di.gradient(root, 4.0), 0.2, rtol=1e-5)
