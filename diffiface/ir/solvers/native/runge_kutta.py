@@ -9,7 +9,7 @@ import numpy as np
 from scipy import integrate
 
 from ...core import FLOAT64, INT, Node, Program, constant, full, zeros_like
-from ...higher_order import every_node
+from ...higher_order import every_node, higher_order
 from ...primitives import elementwise as e
 from ...primitives import reductions as r
 from ...primitives import structure as s
@@ -27,6 +27,7 @@ Nodes = Sequence[Node]
 
 _MOST_WORK = 2 * 10**9  # entries that a solve may compute, since Ctrl-C cannot stop machine code
 _MOST_STORED = 2**23  # entries
+_MOST_UNROLLED = 400  # entries that one evaluation of the rate computes
 
 
 def serves(method: Method) -> bool:
@@ -44,8 +45,12 @@ def _option(method: Method, name: str, consts: Nodes) -> Node | None:
     return None if value is None else number(cast(float, value))
 
 
+def _work(rate: Program) -> int:
+    return sum(node.size for node in every_node(rate) if node.args)
+
+
 def _most_steps(rate: Program) -> int:
-    return max(1000, _MOST_WORK // (1000 + 10 * sum(node.size for node in every_node(rate) if node.args)))
+    return max(1000, _MOST_WORK // (1000 + 10 * _work(rate)))
 
 
 def _differs(a: Node, b: Node) -> Node:
@@ -59,7 +64,9 @@ class _Solve:
         self.system, self.method, self.may_jump = system, method, may_jump
         self.start, self.end, _, self.first, atol, *self.consts = args
         self.sign = e.where(self.end < self.start, -1, number(1))
-        self.stepper = Stepper(cast("type[integrate.RK45]", method.kind), method.rtol, [atol], self.sign)
+        is_small = _work(system.rate) <= _MOST_UNROLLED and not any(map(higher_order, system.rate.nodes))
+        kind = cast("type[integrate.RK45]", method.kind)
+        self.stepper = Stepper(kind, method.rtol, [atol], self.sign, is_unrolled=is_small)
         self.longest = _option(method, "max_step", self.consts) or number(np.inf)
 
     def rate(self, t: Node, y: Node) -> tuple[Nodes, Node]:

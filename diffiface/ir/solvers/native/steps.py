@@ -57,6 +57,8 @@ class Stepper:
     atols: Sequence[Node]
     #: One forwards in time, and minus one backwards.
     sign: Node
+    #: Whether each stage of a state in one part gets code of its own. That is faster, but slower to compile.
+    is_unrolled: bool = False
 
     def first_length(self, rate: Rate, t: Node, y: Node, f: Node, span: Node) -> Node:
         scale = self.atols[0] + self.rtol * e.absolute(y)
@@ -82,6 +84,14 @@ class Stepper:
             (own, *others), holds = rate(t + share * h, point)
             return [update(known, place, own, [1]), point, has_held & holds], others
 
+        if self.is_unrolled:
+            earlier, last, holds = [rates[0]], y, TRUE
+            for row, share in zip(weights.tolist(), xs[1].tolist()):
+                first, *terms = [weight * own for weight, own in zip(row, earlier) if weight]
+                last = y + sum(terms, first) * spread(h, y)
+                (own,), is_fit = rate(t + share * h, last)
+                earlier, holds = [*earlier, own], holds & is_fit
+            return last, holds, [s.stack(earlier)]
         known = s.embed([rates[0]], [(0, range(n))], (count + 1, n))
         (known, last, holds), stacks = for_each(list(map(constant, xs)), [known, y, TRUE], stage)
         return last, holds, [known, *stacks]
