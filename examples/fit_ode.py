@@ -1,52 +1,73 @@
-"""Fit the rates and the starting populations of a predator-prey model to noisy counts.
+"""Fit a predator-prey model, written with plain `solve_ivp`, to noisy counts, and give standard errors.
 
-Write the integrator by hand, with a fixed step. It is recorded as a loop, and the Jacobian is exact for the
-steps taken. SciPy's `solve_ivp` cannot be recorded, so inside an objective it needs
-`di.differentiate_with(step, "finite")`, whose differences also see the solver's changes of step.
+It saves a plot as `fit_ode.png`, for which it needs matplotlib.
 """
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from scipy.integrate import solve_ivp
 
+import diffiface as di
 from diffiface.optimize import least_squares
 
-Array = NDArray[np.float64]
+Array: TypeAlias = NDArray[np.float64]
+Parameters: TypeAlias = dict[str, Array]
 
 TRUTH = {"rates": np.array([1.1, 0.4, 0.1, 0.4]), "populations": np.array([10.0, 5.0])}
 START = {"rates": np.array([1.0, 0.3, 0.15, 0.5]), "populations": np.array([8.0, 4.0])}
-READINGS, INTERVAL, STEPS = 30, 0.5, 8  # STEPS of the integrator lie between two readings
+TIMES = np.linspace(0.5, 15, 30)
 
 
-def slope(y: Array, rates: Array) -> Array:
+def slope(t: float, y: Array, rates: Array) -> list[float]:
     (prey, predators), (birth, predation, growth, death) = y, rates
-    return np.array([prey * (birth - predation * predators), predators * (growth * prey - death)])
+    return [prey * (birth - predation * predators), predators * (growth * prey - death)]
 
 
-def trajectory(p: dict[str, Array]) -> Array:
-    """Both populations at each reading, by the classical Runge-Kutta method."""
-    y, rates, h, states = p["populations"], p["rates"], INTERVAL / STEPS, []
-    for _ in range(READINGS * STEPS):
-        k1 = slope(y, rates)
-        k2 = slope(y + h / 2 * k1, rates)
-        k3 = slope(y + h / 2 * k2, rates)
-        k4 = slope(y + h * k3, rates)
-        y = y + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-        states.append(y)
-    return np.array(states)[STEPS - 1 :: STEPS]
+def trajectory(p: Parameters, times: Array) -> Array:
+    span = 0, times[-1]
+    return solve_ivp(slope, span, p["populations"], t_eval=times, args=(p["rates"],), rtol=1e-8, atol=1e-10).y
 
 
 def simulate() -> Array:
-    return trajectory(TRUTH) * np.random.default_rng(0).lognormal(0, 0.05, (READINGS, 2))
+    return trajectory(TRUTH, TIMES) * np.random.default_rng(0).lognormal(0, 0.05, (2, TIMES.size))
 
 
-def residuals(p: dict[str, Array], counts: Array) -> Any:
-    return np.log(trajectory(p) / counts)
+def residuals(p: Parameters, counts: Array) -> Array:
+    return np.log(trajectory(p, TIMES) / counts).ravel()
+
+
+def fit(counts: Array) -> tuple[Parameters, Array]:
+    """Return the estimates, and their covariance in the order of `di.ravel`."""
+    result = least_squares(residuals, START, bounds=(0, np.inf), args=(counts,))
+    readings, unknowns = result.jac.shape
+    variance = 2 * result.cost / (readings - unknowns)
+    return result.x, variance * np.linalg.inv(result.jac.T @ result.jac)
+
+
+def plot(best: Parameters, covariance: Array, counts: Array) -> Figure:
+    """Draw the fit with a band of two standard errors, which the Jacobian of the solution gives."""
+    times, (flat, unravel) = np.linspace(0, TIMES[-1], 200), di.ravel(best)
+    curves, slopes = di.value_and_jacobian(lambda p: trajectory(unravel(p), times).ravel(), flat)
+    errors = np.sqrt(np.sum(slopes @ covariance * slopes, axis=1))
+    figure = Figure(layout="constrained")
+    axes = figure.add_subplot(xlabel="Time", ylabel="Population")
+    for name, points, curve, error in zip(
+        ["prey", "predators"], counts, *np.reshape([curves, errors], (2, 2, -1))
+    ):
+        (line,) = axes.plot(times, curve, label=name)
+        axes.fill_between(times, curve - 2 * error, curve + 2 * error, color=line.get_color(), alpha=0.3)
+        axes.plot(TIMES, points, ".", color=line.get_color())
+    axes.legend()
+    return figure
 
 
 if __name__ == "__main__":
     counts = simulate()
-    best = least_squares(residuals, START, bounds=(0, np.inf), args=(counts,)).x
+    best, covariance = fit(counts)
+    errors = di.ravel(best)[1](np.sqrt(np.diag(covariance)))
     for name, value in best.items():
-        print(f"{name}: {value.round(3)}, simulated with {TRUTH[name]}")
+        print(f"{name}: {value.round(3)} +- {errors[name].round(3)}, simulated with {TRUTH[name]}")
+    plot(best, covariance, counts).savefig("fit_ode.png")

@@ -24,20 +24,27 @@ def test_maximum_likelihood_agrees_with_the_normal_equations():
     assert_allclose(di.ravel(example["errors"])[0], np.sqrt(variances), rtol=1e-6)
 
 
-def test_the_ode_fit_agrees_with_scipy_alone():
+def test_the_ode_fit_agrees_with_scipy_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     example = run("fit_ode.py")
-    counts, times = example["counts"], example["INTERVAL"] * np.arange(1, example["READINGS"] + 1)
 
-    def residuals(p):
+    def model(times, *p):
         def slope(t, y):
             return y * [p[0] - p[1] * y[1], p[2] * y[0] - p[3]]
 
         path = integrate.odeint(slope, p[4:], [0, *times], tfirst=True, rtol=1e-11, atol=1e-11)
-        return np.log(path[1:] / counts).ravel()
+        return np.log(path[1:].T).ravel()
 
-    truth, found = (np.append(p["rates"], p["populations"]) for p in (example["TRUTH"], example["best"]))
-    assert_allclose(found, optimize.least_squares(residuals, truth, diff_step=1e-6).x, rtol=1e-4)
-    assert_allclose(found, truth, rtol=0.05)
+    truth, found, errors = (
+        np.append(example[name]["rates"], example[name]["populations"])
+        for name in ("TRUTH", "best", "errors")
+    )
+    data = example["TIMES"], np.log(example["counts"]).ravel()
+    expected, covariance = optimize.curve_fit(model, *data, truth, epsfcn=1e-11)
+    assert_allclose(found, expected, rtol=1e-4)
+    assert_allclose(errors, np.sqrt(np.diag(covariance)), rtol=1e-3)
+    assert np.all(np.abs(found - truth) < 3 * errors)
+    assert (tmp_path / "fit_ode.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_control_agrees_with_pontryagins_principle():
