@@ -20,6 +20,7 @@ bench: $(STAMP)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt casadi
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(BIN)/python benchmarks/branches.py
+	$(BIN)/python benchmarks/solvers.py
 	$(BIN)/python benchmarks/optimiser.py
 
 fuzz: $(STAMP)

@@ -101,7 +101,7 @@ MODELS = {
 }
 
 
-def _milliseconds(call: Callable[[Vector], object], points: Vector) -> float:
+def milliseconds(call: Callable[[Vector], object], points: Vector) -> float:
     times = []
     for point in points:
         start = time.perf_counter()
@@ -112,12 +112,12 @@ def _milliseconds(call: Callable[[Vector], object], points: Vector) -> float:
 
 def _row(f: Callable[[Vector], float], rewrite: Callable[[jax.Array], jax.Array], start: Vector) -> str:
     points = start * np.random.default_rng(1).uniform(0.95, 1.05, (50, len(start)))
-    plain, began = _milliseconds(f, points[:1]), time.perf_counter()
+    plain, began = milliseconds(f, points[:1]), time.perf_counter()
     prep = di.prepare(f, start)
     preparing, peer = 1e3 * (time.perf_counter() - began), jax.jit(jax.grad(rewrite))
     np.testing.assert_allclose(prep.gradient(points[0]), peer(points[0]), rtol=1e-6, atol=1e-9)
-    theirs = _milliseconds(lambda point: np.asarray(peer(point)), points[1:])
-    ours = _milliseconds(prep.gradient, points[1:])
+    theirs = milliseconds(lambda point: np.asarray(peer(point)), points[1:])
+    ours = milliseconds(prep.gradient, points[1:])
     return f"{plain:,.1f} | {ours:,.3g} | {theirs:,.3g} | {theirs / ours:.1f} | {preparing:,.0f}"
 
 

@@ -135,10 +135,10 @@ def differentiate_with(step: F, backend: str | Backend) -> F:
     """`step`, differentiated by another backend than the function that calls it.
 
     >>> import diffiface as di
-    >>> from scipy.integrate import quad
-    >>> area = di.differentiate_with(lambda b: quad(lambda t: t**2, 0, b)[0], "finite")
-    >>> di.gradient(area, 3.0).round(6)
-    np.float64(9.0)
+    >>> from scipy.special import struve
+    >>> wave = di.differentiate_with(lambda z: struve(0, z), "finite")
+    >>> di.gradient(wave, 0.0).round(6)
+    np.float64(0.63662)
     """
     if isinstance(chosen := registry.resolve(backend), registry.Fastest):
         raise InputError("'fastest' is a choice that prepare makes. Name the backend that the step needs.")
