@@ -164,7 +164,7 @@ def test_a_robust_loss(loss):
     def model(x):
         tight = dict.fromkeys(["ftol", "xtol", "gtol"], 1e-15)
         return o.least_squares(
-            lambda u: BASIS @ u - data(x), [0.3, 0.2], lambda u: BASIS, loss=loss, f_scale=x[2] / 2, **tight
+            lambda u: BASIS @ u - data(x), [0.3, 0.2], lambda u: +BASIS, loss=loss, f_scale=x[2] / 2, **tight
         ).x
 
     assert_close(di.prepare(model, NEAR, ops="jacobian").jacobian(X), differences(model, X, 3e-3), 1e-4)
