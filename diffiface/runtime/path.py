@@ -132,7 +132,9 @@ class Path:
             return run
         function = replace(self.function(leaves), reused=True, known={})
         if freezes:  # which takes the core's rules, since they know the entries that are discarded
-            function = replace(function, program=frozen(self.program, function.n_x), has_control_flow=True)
+            function = replace(
+                function, program=frozen(self.program, range(function.n_x)), has_control_flow=True
+            )
         backend = self.target.backend if compiles else registry.backend("tape", compile=False)
         run = self._built(backend, replace(self.target.operation, name=name), function)
         return known.setdefault((name, freezes, compiles), run)

@@ -19,6 +19,7 @@ from ..ir.derivatives import carries_derivative
 from ..ir.loops import recover_loops
 from ..ir.primitives import elementwise as e
 from ..ir.primitives import structure as s
+from ..ir.primitives.reductions import all_
 from ..ir.transforms.branches import where_all
 from ..ir.transforms.simplify import simplify
 from ..ir.transforms.trim import trim
@@ -29,6 +30,7 @@ from .tracer import Tracer
 from .values import trace
 
 _MOST_PATHS = 16
+_ONE_PATH = "Keep its shapes fixed, as np.where(mask, values, 0) and np.searchsorted do."
 _LONG = 200  # nodes, from which a callback may hold unrolled loops
 _PLAIN = 0, 1, math.inf, -math.inf  # numbers that are part of a formula, and hardly data
 #: What stays in a callback although it is the same at each call: as a const it would only be larger.
@@ -56,6 +58,7 @@ class Subprogram:
         self.recording, self.name, self._function = recording, name, function
         #: The nodes that it has made have higher numbers than this.
         self.start = placeholder((), BOOL).number
+        self._has_general_path = False
         self._are_python = [type(value) is float for value in point]
         path = self._steady_path(point)
         self.inputs, self.outputs, self.conditions = path.inputs, path.outputs, path.conditions
@@ -70,6 +73,7 @@ class Subprogram:
             len(recording.pinned),
         )
         flow.depth += 1
+        unguarded, recording.uncacheable = recording.uncacheable, ""
         try:
             given = [
                 trace(recording, node, np.copy(v) if node.shape else v, True)
@@ -81,11 +85,17 @@ class Subprogram:
                 [np.array(result.value) for result in results],
             )
             recording.keep_deferred_guards()
+            # No guard tells where an exception is caught. Such a path may serve where the others end, since
+            # a plain call then checks each point, but it must not hide them.
+            self._has_general_path = self._has_general_path or not recording.uncacheable
+            if not self._has_general_path:
+                recording.guards += [all_(e.equal(a, constant(np.asarray(v)))) for a, v in zip(inputs, point)]
             return _Path(
                 tuple(inputs), (*outputs, conjunction(recording.guards)), values, recording.conditions
             )
         finally:
             flow.depth -= 1
+            recording.uncacheable = unguarded or recording.uncacheable
             recording.guards, recording.premises, recording.conditions, flow.deferred = outer
             while len(recording.pinned) > pinned:
                 recording.pinned.popitem()
@@ -120,7 +130,7 @@ class Subprogram:
         if self._n_paths > _MOST_PATHS or forms[0] != forms[1]:
             cause = next((c for c in path.conditions if not c.only_raises), None)
             why = f", since {cause.site} {cause.reason}" if cause else ""
-            self.recording.refuse(f"gives {self.name} a function that takes ever new paths{why}")
+            self.recording.refuse(f"gives {self.name} a function that takes ever new paths{why}", _ONE_PATH)
         *others, holds = (
             Program(path.inputs, path.outputs).replacing(dict(zip(path.inputs, self.inputs))).outputs
         )

@@ -146,3 +146,29 @@ def test_a_keyword_that_is_not_supported_is_refused_by_name(f, keyword):
         di.UntraceableError, match=rf"test_integrals.py:\d+ calls scipy.integrate.* {keyword}"
     ):
         di.gradient(f, 2.0)
+
+
+def test_a_tail_that_overflows():
+    def model(x):
+        with np.errstate(over="ignore"):
+            return quad(lambda s: s**3 / (np.exp(s / x[0]) - 1) + 1 / np.cosh(x[1] * s) ** 2, 0, np.inf)[0]
+
+    check(model, lambda x: (np.pi * x[0]) ** 4 / 15 + 1 / x[1])
+
+
+@pytest.mark.filterwarnings("ignore::scipy.integrate.IntegrationWarning")
+def test_an_infinite_slope_that_moves_is_not_taken_for_such_a_tail():
+    with pytest.warns(di.DerivativeWarning, match="does not converge"):
+        assert np.isnan(di.gradient(lambda a: quad(lambda s: np.sqrt(a * s), 0, 1)[0], 0.0))
+
+
+@pytest.mark.parametrize("error", [OverflowError, ValueError])
+def test_an_integrand_that_catches_an_exception(error):
+    def integrand(s, a):
+        try:
+            return s / math.expm1(s / a) if error is OverflowError else a * math.sqrt(s - 0.5) * math.exp(-s)
+        except error:
+            return 0.0
+
+    slope = np.pi**2 / 3 * 1.3 if error is OverflowError else np.sqrt(np.pi / np.e) / 2
+    assert_allclose(di.gradient(lambda a: quad(integrand, 0, np.inf, (a,))[0], 1.3), slope, rtol=1e-6)

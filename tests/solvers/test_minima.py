@@ -218,3 +218,32 @@ def test_a_minimiser_that_gives_up_has_no_derivative():
 def test_what_is_not_supported_is_refused_by_name(f, text):
     with pytest.raises(di.UntraceableError, match=rf"test_minima.py:\d+ .*{text}"):
         di.gradient(f, X)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a: o.minimize_scalar(lambda u: (u - 3 * a) ** 2 if u < 2 else 1e10, bounds=(0, 4)).x,
+        lambda a: o.minimize_scalar(lambda u: 0.5 * (u - 100 - a) ** 2 + abs(u - 100)).x,
+    ],
+    ids=["a wall", "a kink far from zero"],
+)
+def test_a_minimum_does_not_get_the_slope_of_the_piece_beside_it(f):
+    assert np.isnan(di.gradient(f, 0.95))
+
+
+def test_a_fit_with_a_dose_of_zero():
+    doses = np.linspace(0, 4, 20)
+
+    def hill(dose, half, steepness):
+        return 1 / (1 + (dose / half) ** steepness)
+
+    def model(x):
+        spread = o.curve_fit(lambda t, d: np.sqrt(d * t), doses, x[2] * np.sqrt(doses))[0]
+        return np.r_[o.curve_fit(hill, doses, hill(doses, x[0], x[1]))[0], spread]
+
+    check(model, lambda x: np.r_[x[:2], x[2] ** 2], second=False)
+
+
+def test_a_bound_that_moves_gives_the_start():
+    check(lambda x: o.curve_fit(lambda t, a: a * t, T, 3 * T, bounds=(0, x[1]))[0], lambda x: x[1])

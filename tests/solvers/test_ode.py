@@ -374,3 +374,40 @@ def test_times_that_become_wrong_raise_what_scipy_raises(times):
     prep = di.prepare(lambda x: _run(x, t_eval=times(x)).y[0, -1], X)
     with pytest.raises(ValueError, match="t_eval"):
         prep.gradient(np.array([2.5, 1, 1]))
+
+
+def test_the_steps_stretch_with_their_span():
+    def mean(end):
+        return solve_ivp(lambda t, y: -y, (0, end), [1], max_step=0.005).y[0].mean()
+
+    assert_allclose(di.gradient(mean, 2.0), (3 * np.exp(-2) - 1) / 4, rtol=1e-2)
+
+
+@pytest.mark.parametrize("solver", ["solve_ivp", "odeint"])
+def test_a_rate_that_writes_into_the_state_to_no_effect(solver):
+    def model(x):
+        def rate(t, y):
+            y[y < 0] = 0
+            y[1] = x[1]
+            return [y[1] - x[0] * y[0], 0]
+
+        if solver == "odeint":
+            return odeint(rate, [0, x[1]], [0, 2], tfirst=True, **TIGHT)[-1, 0]
+        return solve_ivp(rate, (0, 2), [0, x[1]], **TIGHT).y[0, -1]
+
+    check(model, lambda x: -x[1] / x[0] * np.expm1(-2 * x[0]))
+
+
+def test_a_rate_that_resets_the_state_is_refused_once_it_does():
+    def f(drive):
+        def rate(t, y):
+            if y[0] > 1:
+                y[0] = 0
+            return drive - y
+
+        return solve_ivp(rate, (0, 0.6), [0], max_step=0.01).y[0, -1]
+
+    prep = di.prepare(f, 1.5)
+    assert_allclose(prep.gradient(2.0), -np.expm1(-0.6))
+    with pytest.raises(di.UntraceableError, match=r"writing into its y.*by an event"):
+        prep.gradient(4.5)

@@ -191,3 +191,32 @@ def test_a_message_that_the_function_reads_is_never_stale():
 def test_a_field_without_a_derivative_is_refused():
     with pytest.raises(di.UntraceableError, match=r"'fjac' of the result of scipy.optimize.root"):
         di.gradient(lambda x: o.root(system, [1, 1], (x,)).fjac.sum(), X)
+
+
+def test_a_root_on_a_jump_has_no_plausible_derivative():
+    def temperature(heat):
+        return o.brentq(lambda u: u + (5 if u > 273.15 else 0) - heat, 200, 400)
+
+    prep = di.prepare(temperature, 250.0)
+    assert np.isnan(prep.gradient(273.25))
+    assert_allclose(prep.gradient(280.0), 1)
+
+
+def test_an_unknown_with_a_large_offset():
+    def date(a):
+        return o.brentq(lambda u: np.exp((u - 1.7e9) / 60) - a, 1.7e9, 1.7e9 + 600)
+
+    assert_allclose(di.gradient(date, 2.0), 30, rtol=1e-6)
+
+
+def test_a_function_whose_first_path_does_not_read_x():
+    def model(x):
+        def residual(u):
+            try:
+                return 1 / u - x[0]
+            except ZeroDivisionError:
+                return 1e9
+
+        return o.brentq(residual, 0, 10)
+
+    assert_allclose(di.prepare(model, NEAR).gradient(X), [-1 / X[0] ** 2, 0, 0])

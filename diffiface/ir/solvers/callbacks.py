@@ -10,10 +10,12 @@ from typing import TypeAlias, TypeVar, cast
 import numpy as np
 
 from ...errors import REPEATING, DerivativeWarning, warn
-from ..core import Program, Site
+from ..core import FLOAT64, Node, Program, Site, full
 from ..higher_order import higher_order
 from ..interpret import interpreter
+from ..primitives.opaque import opaque
 from ..scan import SURVEYING
+from ..scan.building import when
 from ..transforms.bounds import extents_of
 
 T = TypeVar("T")
@@ -79,7 +81,7 @@ class Origin:
     tolerance: float = 0.0
     #: How many of its calls have been recorded one after the other, as in a loop that is unrolled.
     n_calls: int = 0
-    #: For the systems that are asked for one time after another: the last problem, and its solution.
+    #: For a system that is asked for one time after another, or a clock: the last problem, and its solution.
     solutions: dict[object, tuple[bytes, object]] = field(default_factory=dict)
     _shared: dict[Hashable, object] = field(default_factory=dict)
     _has_warned: bool = False
@@ -108,14 +110,24 @@ class Origin:
 
         return function
 
-    def report(self, failure: Failure) -> None:
+    def report(self, text: str) -> None:
+        """Warn once. The text continues a sentence about the line."""
         if not (self._has_warned or REPEATING.get()):
-            warn(
-                f"{self.site or 'The function'} calls {self.name}, {failure}. So its derivative is NaN. "
-                "This is reported once.",
-                DerivativeWarning,
-            )
+            line = self.site or "The function"
+            warn(f"{line} calls {self.name}, {text}. This is reported once.", DerivativeWarning)
             self._has_warned = True
+
+    def flagged(self, condition: Node, text: str, usual: float, otherwise: float) -> Node:
+        """Return a factor for a derivative. Where a condition holds, it is another, and that is reported."""
+
+        def factor(holds: Array) -> np.float64:
+            if holds:
+                self.report(text)
+            return np.float64(otherwise if holds else usual)
+
+        return when(
+            condition, lambda: [opaque(factor, (condition,), (), FLOAT64)], [full((), usual, FLOAT64)]
+        )[0]
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Self, cast
 import numpy as np
 
 from ..core import FLOAT64, Node, Program, constant, full, item
+from ..higher_order import every_node
 from ..primitives import elementwise as e
 from ..primitives import linalg
 from ..primitives import reductions as r
@@ -24,7 +25,9 @@ from .optimality import conditions_at
 from .solver import Attempt, Problem, Solver
 
 _PROBE = 1e-7  # of the solution: how close to a double root the residual may round to zero
-_MOST_CHANGE = 0.1  # of the Jacobian, within the distance by which the solution is in doubt
+_TINY = 1e-12  # of the solution
+_ROUGHNESS = 1e-3  # of the solution: how far the steps of an inner solver may displace it
+_MOST_CHANGE = 0.07  # of the Jacobian, within the distance by which the solution is in doubt
 _MOST_GAIN = 1e12
 
 
@@ -67,15 +70,23 @@ class _Inverse:
     def _size(self, vector: Node) -> Node:
         return e.absolute(vector) if self.is_diagonal else largest(s.along(vector, 0, range(self.n)))
 
-    def _probe(self) -> Node:
-        """Return a tiny step in about the direction that the equations hold least firmly."""
+    def _weakest(self) -> Node:
+        """Return about the direction that the equations hold least firmly, as long as the solution."""
         z = self.args[0]
         if self.is_diagonal:
-            return _PROBE * z
+            return z
         signs = constant(np.random.default_rng(0).uniform(0.5, 1, z.size) * (-1.0) ** np.arange(z.size))
         direction = self.times(signs * self.times(e.absolute(z), e.absolute(self.jacobian)))
         shares = e.where(e.equal(z, 0), 0, direction / z)
-        return direction * spread(e.where(largest(shares) > 0, _PROBE / largest(shares), 0), z)
+        return direction * spread(e.where(largest(shares) > 0, 1 / largest(shares), 0), z)
+
+    def _newton(self, z: Node) -> Node:
+        return -self.times(applied(self.equations, [z, *self.args[1:]])[0])
+
+    def _is_steady(self, offset: Node, way: Node) -> Node:
+        """Tell whether the slope along a way is about the same at an offset from the solution."""
+        slope = pushed(self.equations, [self.args[0] + offset, *self.args[1:]], {0: way})
+        return self._size(self.times(slope) - way) <= _MOST_CHANGE * self._size(way)
 
     def is_regular(self) -> Node:
         """Tell whether a simple root lies at the solution, or one step of Newton's method from it.
@@ -83,20 +94,17 @@ class _Inverse:
         No solver gets exactly to a double root, where the Jacobian is singular, so its size tells nothing.
         But it changes by a large share between the two. At a pole or a jump, that step leads to no root.
         """
-        z, *consts = self.args
-        step = -self.times(applied(self.equations, self.args)[0])
-        way = step + self._probe()
-        changes = [
-            self.times(pushed(self.equations, [at, *consts], {0: way})) - way for at in (z + way, z - way)
-        ]
+        z, weakest = self.args[0], self._weakest()
+        step, probe, tiny = self._newton(z), _PROBE * weakest, _TINY * weakest
+        half, left = 0.5 * step, self._newton(z + step)
         # One side may lie beyond a kink.
-        is_steady = functools.reduce(
-            e.logical_or, [self._size(c) <= _MOST_CHANGE * self._size(way) for c in changes]
-        )
-        left = self.times(applied(self.equations, [z + way, *consts])[0])
-        is_root = (self._size(step) <= 1e-3 * self._size(z) + 1e-9) | (
-            self._size(left) <= 0.5 * self._size(step)
-        )
+        is_steady = self._is_steady(half + probe, step + probe) | self._is_steady(half - probe, step + probe)
+        # An unknown with a large offset, such as a date, bends within the probe. Then rounding must not show.
+        is_sharp = self._size(left - self._newton(z + step + tiny) - tiny) < _MOST_CHANGE * self._size(tiny)
+        is_steady = is_steady | (is_sharp & self._is_steady(half + tiny, step + tiny))
+        is_rough = any(isinstance(node.prim, Solver) for node in every_node(self.equations))
+        noise = (_ROUGHNESS if is_rough else _PROBE) * self._size(z) + 1e-9
+        is_root = (self._size(step) <= noise) | (self._size(left) <= 0.5 * self._size(step))
         if self.is_diagonal:
             return is_steady & is_root & is_finite(self.matrix)
         gain = r.sum_(

@@ -150,7 +150,9 @@ class _Integral(Solver):
         value, error, is_trusted, is_fine = first_estimate(problem.system, low, high, consts)
         is_met = is_trusted & (error <= e.maximum(atol, problem.how.rtol * e.absolute(value)))
         wanted = constant(np.frombuffer(problem.wanted, BOOL).copy())
-        is_done = is_fine & r.all_(is_met | ~wanted)  # which a NaN in `atol` never is
+        # A rule that is too coarse for the value may see nothing of its derivative.
+        is_needed = wanted | constant(np.arange(wanted.size) < problem.how.size)
+        is_done = is_fine & r.all_(is_met | ~is_needed)  # which a NaN in `atol` never is
         return (
             [value, s.reshape(error, ()), TRUE, TRUE] if problem.call else [e.where(wanted, value, 0)]
         ), is_done

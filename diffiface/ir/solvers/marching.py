@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Iterator, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 from scipy import integrate, ndimage
 
-from .callbacks import Array, Failure, Origin
+from ..core import Program, ancestors
+from .callbacks import Array, Failure, Origin, filled
 from .methods import Method, has_succeeded
-from .switches import MARGIN, UNSOUND, differs, located
+from .switches import MARGIN, MOST_STOPS, UNSOUND, Switch, all_located, differs, located
 from .systems import Adjoint, System
+
+Rate: TypeAlias = Callable[[float, Array], Array]
+Piece: TypeAlias = Callable[[float | Array], Array]
 
 _MOST_JUMPS = 20_000
 _MOST_STEPS = 100_000  # between two times, for `odeint`
+_MOST_IDLE = 200  # steps in a row that make no headway
+_BLUR = 1e-10  # of the time: how well the place of a jump need be resolved
 _NEIGHBOURS = 10  # steps on each side, among which a short one marks a sudden change
 
 
@@ -26,6 +34,10 @@ class Crossing(NamedTuple):
     sides: tuple[float, Array, float, Array]
 
 
+def _constant(state: Array) -> Piece:
+    return lambda t: np.multiply.outer(state, np.ones(np.shape(t)))
+
+
 class Trajectory:
     """A solution as a function of time, in pieces."""
 
@@ -33,15 +45,12 @@ class Trajectory:
         self.sign = sign
         #: Where each piece ends, times the sign, so that these ascend.
         self.ends: list[float] = []
-        self.pieces: list[Callable[[float | Array], Array]] = []
+        self.pieces: list[Piece] = []
         self.crossings: list[Crossing] = []
 
-    def add(self, end: float, piece: Callable[[float | Array], Array]) -> None:
+    def add(self, end: float, piece: Piece) -> None:
         self.ends.append(self.sign * end)
         self.pieces.append(piece)
-
-    def add_constant(self, end: float, state: Array) -> None:
-        self.add(end, lambda t: np.multiply.outer(state, np.ones(np.shape(t))))
 
     def at(self, t: float) -> Array:
         return self.pieces[bisect.bisect_left(self.ends, self.sign * t, hi=len(self.ends) - 1)](t)
@@ -61,16 +70,35 @@ class Trajectory:
         return np.asarray(self.sign * np.compress(is_sudden, self.ends))
 
 
-def _steps(solver: integrate.OdeSolver) -> Iterator[integrate.OdeSolver]:
+def _steps(
+    make: Callable[[float, Array, Array], integrate.OdeSolver], rate: Rate, t: float, z: Array, atol: Array
+) -> Iterator[integrate.OdeSolver]:
+    """Yield a solver after each of its steps. `make` gives one for a time, a state and a tolerance."""
+    solver, idle = make(t, z, atol), 0
     while solver.status == "running":
         try:
             message = solver.step()
         except (ValueError, RuntimeError) as error:  # from a factorisation
             message = str(error)
-        if message or not np.isfinite(solver.y).all():
-            cause = str(message or "they are not finite").rstrip(".")
-            raise Failure(f"whose sensitivities cannot be followed beyond t = {solver.t:.6g} ({cause})")
-        yield solver
+        idle = idle + 1 if abs(solver.t - t) <= MARGIN * abs(t) else 0
+        if not message and idle < _MOST_IDLE and np.isfinite(solver.y).all():
+            if solver.t != t or solver.status != "running":
+                t, z = float(solver.t), np.array(solver.y)
+                yield solver
+            continue
+        # No step may be short enough where a sensitivity that was zero jumps to a huge rate.
+        hop = _BLUR * abs(t) * solver.direction
+        needed = np.abs(hop * rate(t + hop, z + hop * rate(t, z)))
+        if not (np.isfinite(needed).all() and np.any(needed > 10 * (atol + 1e-3 * np.abs(z)))):
+            cause = str(message or "they are not finite, or the steps too short").rstrip(".")
+            raise Failure(f"whose sensitivities cannot be followed beyond t = {t:.6g} ({cause})")
+        solver, idle = make(t, z, atol := np.maximum(atol, needed)), 0
+
+
+def _read_by(clock: Program) -> list[int]:
+    """Return the positions of the inputs that a clock needs, after the time."""
+    needed = set(ancestors(clock.outputs))
+    return [k for k, node in enumerate(clock.inputs) if k and node in needed]
 
 
 @dataclass
@@ -87,6 +115,8 @@ class March:
     consts: Sequence[Array]
     #: Whether it is the user's own problem, which is to take the steps that it has taken before.
     is_own: bool = False
+    #: For any other, the modes of the user's right-hand side that change with the time alone.
+    clock: Program | None = None
 
     def __post_init__(self) -> None:
         if np.isnan([self.start, self.end]).any() or not np.isfinite([self.first, self.atol]).all():
@@ -96,7 +126,7 @@ class March:
     def sign(self) -> float:
         return -1.0 if self.end < self.start else 1.0
 
-    def _rate(self, start: float) -> Callable[[float, Array], Array]:
+    def _rate(self, start: float) -> Rate:
         run, consts = self.origin.function(self.system.rate), self.consts
 
         def rate(t: float, z: Array) -> Array:
@@ -107,22 +137,58 @@ class March:
 
         return rate
 
-    def _solver(self, t: float, z: Array) -> integrate.OdeSolver:
+    def _switches(self, clock: Program) -> list[Switch]:
+        """Return the switches of the clock. They are mostly those of the last solve."""
+        run, state = self.origin.function(clock), self.first[: clock.inputs[1].size]
+        given, read = [self.start, state, *self.consts[: len(clock.inputs) - 2]], _read_by(clock)
+        key = b"".join([np.asarray(a).tobytes() for a in (self.start, self.end, *[given[k] for k in read])])
+        if (known := self.origin.solutions.get(clock)) is None or known[0] != key:
+            first, last = (run(t, *given[1:])[0] for t in (self.start, self.end))
+            times = [self.start, self.end] if np.nansum(abs(last - first)) <= MOST_STOPS else [self.start]
+            found = itertools.islice(all_located(lambda t: run(t, *given[1:])[0], times), MOST_STOPS)
+            self.origin.solutions[clock] = known = key, list(found)
+        return cast("list[Switch]", known[1])
+
+    @functools.cached_property
+    def _stops(self) -> list[tuple[float, float]]:
+        """Where the steps have to stop, and where they go on. The last is the end."""
+        found = [switch[1:] for switch in self._switches(self.clock)] if self.clock else []
+        critical = [] if self.is_own else filled(self.method.options.get("tcrit", []), self.consts)
+        found += [(t, t) for t in np.ravel(cast(Array, critical)).tolist()]
+        inner = [
+            pair for pair in found if self.sign * self.start < self.sign * pair[1] < self.sign * self.end
+        ]
+        return [*sorted(inner, reverse=self.sign < 0), (self.end, self.end)]
+
+    def _is_before(self, t: float, goal: float) -> bool:
+        """Tell whether there is room for a step from one time to another."""
+        return self.sign * (goal - t) > 10 * MARGIN * abs(t)
+
+    def _leg(self, t: float, z: Array, goal: float) -> Iterator[integrate.OdeSolver]:
         if self.is_own:
             options = self.method.own_options(self.origin, self.consts, for_odeint=False)
         else:
             options = self.method.derived_options(self.origin, self.consts, z.size)
-        return self.method.solver(self._rate(t), t, z, self.end, atol=self.atol, **options)
+        return self._steps(self._rate(t), t, z, goal, self.atol, options)
 
-    def _first_jump(self, solver: integrate.OdeSolver, modes: Array) -> tuple[Crossing | None, Array]:
-        """Return the first switch in the last step at which the rate jumps, and the modes after that."""
-        assert self.system.jumps is not None and solver.t_old is not None
+    def _steps(
+        self, rate: Rate, t: float, z: Array, goal: float, atol: Array, options: Mapping[str, object]
+    ) -> Iterator[integrate.OdeSolver]:
+        return _steps(
+            lambda t, z, own: self.method.solver(rate, t, z, goal, atol=own, **options), rate, t, z, atol
+        )
+
+    def _first_jump(
+        self, t: float, end: float, last: Array, piece: Callable[[], Piece], modes: Array
+    ) -> tuple[Crossing | None, Array]:
+        """Return the first switch in a step at which the rate jumps, and the modes after that."""
+        if self.system.jumps is None:
+            return None, modes
         find, test = map(self.origin.function, self.system.jumps[:2])
-        t, piece = float(solver.t_old), None
-        final = find(solver.t, solver.y, *self.consts)[0]
-        while differs(final, modes) and self.sign * (solver.t - t) > 0:
-            dense = piece = piece or solver.dense_output()
-            time, before, t = located(lambda t: find(t, dense(t), *self.consts)[0], modes, t, solver.t)  # noqa: B023
+        final = find(end, last, *self.consts)[0]
+        while differs(final, modes) and self.sign * (end - t) > 0:
+            dense = piece()
+            time, before, t = located(lambda t: find(t, dense(t), *self.consts)[0], modes, t, end)  # noqa: B023
             sides, modes = (before, dense(before), t, dense(t)), find(t, dense(t), *self.consts)[0]
             jumps, is_sound = test(*sides, *self.consts)
             if jumps and not is_sound:
@@ -131,34 +197,38 @@ class March:
                 return Crossing(time, sides), modes
         return None, final
 
+    def _strides(self, t: float, z: Array) -> Iterator[tuple[float, Array, Callable[[], Piece]]]:
+        """Yield the end of each step from a time on, the state there, and what gives the states within it."""
+        for goal, after in self._stops:
+            if self._is_before(t, goal):
+                for solver in self._leg(t, z, goal):
+                    yield (t := float(solver.t)), (z := np.array(solver.y)), solver.dense_output
+            if self.sign * (after - t) > 0:
+                yield (t := after), z, functools.partial(_constant, z)
+
     def trajectory(self, times: Array | None = None) -> Trajectory:
         """Solve the system. Given `times`, keep only the pieces for those, and stop after the last."""
         found, t, z, jumps, sign = Trajectory(self.sign), self.start, self.first, self.system.jumps, self.sign
         due = [] if times is None else sorted(sign * times, reverse=True)
         modes = self.origin.function(jumps.modes)(t, z, *self.consts)[0] if jumps else z
-        while sign * (self.end - t) > 10 * MARGIN * abs(t) or not found.pieces:
-            if t == self.end:
-                found.add_constant(t, z)
-                break
-            for solver in _steps(self._solver(t, z)):
-                crossing, modes = self._first_jump(solver, modes) if jumps else (None, modes)
-                t = crossing.time if crossing else float(solver.t)
-                if times is None or solver.status != "running" or (due and due[-1] <= sign * t):
-                    found.add(t, solver.dense_output())
-                while due and due[-1] <= sign * t:
-                    due.pop()
-                if times is not None and not due and found.pieces:
-                    return found
-                if jumps and crossing:
-                    t, z = (
-                        crossing.sides[2],
-                        self.origin.function(jumps.reset)(*crossing.sides, *self.consts)[0],
-                    )
-                    found.add_constant(t, z)
-                    found.crossings.append(crossing)
-                    if len(found.crossings) > _MOST_JUMPS or not np.isfinite(z).all():
-                        raise Failure(f"whose right-hand side jumps at t = {t:.6g} {UNSOUND}")
-                    break
+        strides = self._strides(t, z)
+        while (times is None or due) and (stride := next(strides, None)):
+            end, z, piece = stride
+            crossing, modes = self._first_jump(t, end, z, piece, modes)
+            t = crossing.time if crossing else end
+            if times is None or t == self.end or (due and due[-1] <= sign * t):
+                found.add(t, piece())
+            while due and due[-1] <= sign * t:
+                due.pop()
+            if jumps and crossing and (times is None or due):
+                t, z = crossing.sides[2], self.origin.function(jumps.reset)(*crossing.sides, *self.consts)[0]
+                found.add(t, _constant(z))
+                found.crossings.append(crossing)
+                if len(found.crossings) > _MOST_JUMPS or not np.isfinite(z).all():
+                    raise Failure(f"whose right-hand side jumps at t = {t:.6g} {UNSOUND}")
+                strides = self._strides(t, z)
+        if not found.pieces:
+            found.add(t, _constant(z))
         return found
 
     def states(self, times: Array) -> Array:
@@ -172,21 +242,34 @@ class March:
 
     def _by_odeint(self, times: Array) -> Array | None:
         """`odeint` is LSODA without the Python between its steps."""
-        order = np.argsort(self.sign * times, kind="stable")
-        try:
-            found, report = cast("Callable[..., tuple[Array, dict[str, object]]]", integrate.odeint)(
-                *(self._rate(self.start), self.first, np.r_[self.start, times[order]]),
-                rtol=self.method.rtol,
-                atol=self.atol,
-                tcrit=[self.end],
-                mxstep=_MOST_STEPS,
-                tfirst=True,
-                full_output=True,
-                **self.method.derived_options(self.origin, self.consts, self.first.size, for_odeint=True),
-            )
-        except integrate.ODEintWarning:  # where warnings are errors
-            return None
-        return found[1:][np.argsort(order)] if has_succeeded(report) and np.isfinite(found).all() else None
+        order, t, z = np.argsort(self.sign * times, kind="stable"), self.start, self.first
+        ends = np.searchsorted(
+            self.sign * times[order], [self.sign * after for _, after in self._stops], "right"
+        )
+        found = np.empty((times.size, z.size))
+        options = self.method.derived_options(self.origin, self.consts, z.size, for_odeint=True)
+        for (goal, after), rows in zip(self._stops, np.split(order, ends)):
+            found[rows] = z
+            if self._is_before(t, goal):
+                wanted = np.clip(np.r_[t, times[rows], goal], min(t, goal), max(t, goal))
+                try:
+                    states, report = cast("Callable[..., tuple[Array, dict[str, object]]]", integrate.odeint)(
+                        *(self._rate(t), z, wanted),
+                        rtol=self.method.rtol,
+                        atol=self.atol,
+                        tcrit=[goal],
+                        mxstep=_MOST_STEPS,
+                        tfirst=True,
+                        full_output=True,
+                        **options,
+                    )
+                except integrate.ODEintWarning:  # where warnings are errors
+                    return None
+                if not (has_succeeded(report) and np.isfinite(states).all()):
+                    return None
+                found[rows], z = states[1:-1], states[-1]
+            t = after
+        return found
 
     def cotangents(self, adjoint: Adjoint, times: Array, weights: Array, atol: Array) -> Array:
         """Return the gradient of the weighted states at some times, in the first state and in some consts."""
@@ -198,10 +281,8 @@ class March:
         if np.any(sign * (times - self.start) < 0):
             raise Failure("whose solution is read before the start of its span")
         t = float(sign * np.max(sign * times, initial=sign * self.start))
-        course, run = (
-            replace(self, system=adjoint.forward, end=t).trajectory(),
-            self.origin.function(adjoint.rate),
-        )
+        forward, run = replace(self, system=adjoint.forward, end=t), self.origin.function(adjoint.rate)
+        course = forward.trajectory()
 
         def rate(t: float, z: Array) -> Array:
             found = np.concatenate(run(float(t), course.at(t), *consts, z[:n]))
@@ -210,6 +291,7 @@ class March:
         # A stop at each sudden change keeps the steps from passing over what the state has had to resolve.
         stops: list[tuple[float, Array | Crossing | None]] = [(c.time, c) for c in course.crossings]
         stops += [*zip(times.tolist(), weights), *[(time, None) for time in course.sudden_changes().tolist()]]
+        stops += [(time, None) for pair in forward._stops for time in pair]
         z, options = (
             np.zeros(atol.size),
             self.method.derived_options(self.origin, consts, atol.size, (n, course.at)),
@@ -217,7 +299,7 @@ class March:
         for time, stop in sorted([*stops, (self.start, None)], key=lambda pair: -sign * pair[0]):
             goal = stop.sides[2] if isinstance(stop, Crossing) else time
             if sign * (t - goal) > 10 * MARGIN * abs(t) and z[:n].any():
-                *_, solver = _steps(self.method.solver(rate, t, z, goal, atol=atol, **options))
+                *_, solver = self._steps(rate, t, z, goal, atol, options)
                 z = np.array(solver.y)
             t = sign * min(sign * t, sign * goal)
             if isinstance(stop, Crossing) and adjoint.reset:

@@ -62,10 +62,11 @@ def with_still_roots(program: Program) -> Program:
 
     The chain rule multiplies an infinite slope by zero there, and one NaN would stop a whole solve.
     """
-    return program.rewrite(lambda node: _still_at_zero(node) if _is_root(node) else None)
+    return program.rewrite(lambda node: _still_at_zero(node) if is_root(node) else None)
 
 
-def _is_root(node: Node) -> bool:
+def is_root(node: Node) -> bool:
+    """Tell whether an operation may have an infinite slope at zero."""
     if node.prim is e.power and node.args[1].params is not None and not node.args[1].args:
         return bool(((node.args[1].params > 0) & (node.args[1].params < 1)).any())
     return node.prim in _ROOTS and node.dtype.kind == "f"

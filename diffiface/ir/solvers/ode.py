@@ -35,7 +35,7 @@ from .marching import March, Trajectory
 from .methods import Method
 from .native import runge_kutta
 from .solver import Attempt, Problem, Solver, added, by_position, masked_as, scale_of, sizes_of
-from .switches import switches_of
+from .switches import clock_of, switches_of
 from .systems import System
 
 START, END, TIMES, FIRST, ATOL, CONSTS = range(6)
@@ -43,6 +43,15 @@ START, END, TIMES, FIRST, ATOL, CONSTS = range(6)
 #: Sensitivities serve for up to so many parameters, or for more as long as the system stays small.
 _FEW, _SEVERAL, _MOST_EQUATIONS = 4, 32, 400
 _LEAST_ROOM = 32  # times
+
+_DISAGREES = (
+    "whose solution changes markedly when it is computed with other steps, as its derivative has to be. So "
+    "neither can be trusted. Tighten rtol and atol, or pass max_step if a short pulse may be passed over"
+)
+_NOT_ZERO = (
+    "with an event function that jumps across zero, so the event has no derivative. Let it return a "
+    "difference that passes through zero, such as y[0] - level"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +85,8 @@ class Ivp(Ode):
     n_first: int = 0
     has_steps: bool = False
     has_failed: bool = False
+    #: If the right-hand side writes into the state that it is given, the program for what it leaves there.
+    writes: Program | None = None
 
     @property
     def programs(self) -> Sequence[Program]:
@@ -106,12 +117,18 @@ def states_at(other: Ode, system: System, args: Sequence[Node]) -> Node:
     return item(flow(problem, args), 0)
 
 
+def _is_own(problem: Ode) -> bool:
+    return problem.system.size == problem.method.rate.inputs[1].size and not isinstance(problem, Backward)
+
+
+def _clock(problem: Ode) -> Program | None:
+    rate = problem.method.rate
+    return None if _is_own(problem) else problem.origin.shared((clock_of, rate), lambda: clock_of(rate))
+
+
 def _march(problem: Ode, args: Sequence[Array]) -> March:
-    ends, system = (float(args[START]), float(args[END])), problem.system
-    is_own = system.size == problem.method.rate.inputs[1].size and not isinstance(problem, Backward)
-    return March(
-        problem.origin, system, problem.method, *ends, args[FIRST], args[ATOL], args[CONSTS:], is_own
-    )
+    given = float(args[START]), float(args[END]), args[FIRST], args[ATOL], args[CONSTS:]
+    return March(problem.origin, problem.system, problem.method, *given, _is_own(problem), _clock(problem))
 
 
 def _positive(atol: Node, rtol: float) -> Node:
@@ -201,8 +218,8 @@ class _Course(_OdeSolver):
         return count <= _FEW or (count <= _SEVERAL and count * node.args[FIRST].size <= _MOST_EQUATIONS)
 
     def jvp(self, node: Node, tangents: Sequence[Node | None]) -> list[Node | None]:
-        problem, args, states = self.problem(node)
-        given = {k: tangent for k, tangent in enumerate(tangents) if tangent and tangent.size}
+        problem, args, own = self.problem(node)
+        given, states = {k: tangent for k, tangent in enumerate(tangents) if tangent and tangent.size}, own
         moving, changes = self._moving(node, list(given)), None
         if moving and self.is_small(node, moving):
             states, slopes = _sensitivities(
@@ -213,6 +230,8 @@ class _Course(_OdeSolver):
         elif moving:
             states, slopes = _sensitivities(problem, args, {k: s.stack([given[k]]) for k in moving})
             changes = s.along(slopes, 0, 0)
+        if changes and changes.size and _is_own(problem):
+            changes = changes * spread(_compared(problem, args, own, states), changes)
         return self.completed(node, states, changes, tangents)
 
     def pull_onto(
@@ -234,6 +253,18 @@ class _Course(_OdeSolver):
         found[START] = -r.sum_(found[FIRST] * _first_rate(problem, args))
         pulled = dict(zip(found, masked_as([weights], list(found.values()))))
         return [added(own, pulled.get(k)) for k, own in zip(wanted, direct)]
+
+
+def _compared(problem: Ode, args: Sequence[Node], states: Node, others: Node) -> Node:
+    """Return one, after a warning if the states that came with the sensitivities are not the value's."""
+    states, others, first, atol = map(e.stop_gradient, (states, others, args[FIRST], args[ATOL]))
+    if n := getattr(problem, "n_first", 0):  # the state at the end may be made up
+        states, others = s.along(states, 0, range(n)), s.along(others, 0, range(n))
+    scales, rtol = e.maximum(r.max_(e.absolute(states), [0]), e.absolute(first)), problem.method.rtol
+    allowed = (0.01 + 100 * rtol) * scales + 100 * (atol + spread(rtol * largest(scales), atol))
+    return problem.origin.flagged(
+        r.any_(r.max_(e.absolute(states - others), [0]) > allowed), _DISAGREES, 1, 1
+    )
 
 
 def _gradients(problem: Ode, args: Sequence[Node], weights: Node, consts: Sequence[int]) -> list[Node]:
@@ -264,6 +295,15 @@ def _along(rates: Node, delays: Node, changes: Node | None) -> Node:
     return changes + moves if changes else moves
 
 
+def _stretched(node: Node, first: Node | None, last: Node | None) -> Node:
+    """Return the delays of the solver's own steps, which keep their shares of a span whose ends move."""
+    n, start = node.params.n_first, node.args[START]
+    inner, end = s.along(item(node, 0), 0, range(n)), s.along(item(node, 0), 0, n)
+    shares = (inner - spread(start, inner)) / spread(end - start, inner)
+    terms = [own * spread(delay, own) for delay, own in ((first, 1 - shares), (last, shares)) if delay]
+    return sum(terms[1:], terms[0])
+
+
 class _Flow(_Course):
     """The states at times in any order."""
 
@@ -279,7 +319,9 @@ class _Flow(_Course):
 
     def native(self, node: Node) -> Attempt:
         problem: Ode = node.params
-        solved = runge_kutta.solved(problem.system, problem.method, node.args, problem.is_sorted)
+        solved = runge_kutta.solved(
+            problem.system, problem.method, node.args, problem.is_sorted, _clock(problem)
+        )
         return [solved.states], solved.is_done
 
     def solve(self, node: Node, args: Sequence[Array]) -> Sequence[Array]:
@@ -322,10 +364,12 @@ class _Ivp(_Course):
         times, consts = item(node, 0), node.args[CONSTS:]
         moves = {2 + k: tangent for k, tangent in enumerate(tangents[CONSTS:]) if tangent}
 
-        def delay(event: Program, t: Node, y: Node, change: Node) -> list[Node]:
+        def delay(event: Program, t: Node, y: Node, exact: Node, change: Node) -> list[Node]:
             rate = applied(problem.system.rate, [t, y, *consts])[0]
             speed = pushed(event, [t, y, *consts], {0: number(1), 1: rate})
-            return [-pushed(event, [t, y, *consts], {1: change, **moves}) / speed]
+            level = applied(event, [t, exact, *consts])[0]
+            has_jumped = e.absolute(level) > 1e-6 * e.absolute(speed) * e.absolute(t - node.args[START])
+            return [-pushed(event, [t, y, *consts], {1: change, **moves}) / speed, has_jumped]
 
         given = tangents[TIMES] if not problem.has_steps else None
         causes = [problem.terminal, *range(len(problem.events))]
@@ -338,8 +382,14 @@ class _Ivp(_Course):
             if cause is None:
                 parts.append((rows, (end := tangents[END]) and flat(end)))
             elif count:
-                batches = [s.along(a, 0, rows) for a in (times, states, changes or zeros_like(states))]
-                parts.append((rows, mapped(functools.partial(delay, problem.events[cause]), batches)[0]))
+                arrays = times, states, item(node, 1), changes or zeros_like(states)
+                batches = [s.along(a, 0, rows) for a in arrays]
+                found, has_jumped = mapped(functools.partial(delay, problem.events[cause]), batches)
+                anything = r.sum_(s.concat([flat(a) for a in (batches[-1], *moves.values())]))
+                spoiled = anything * problem.origin.flagged(r.any_(has_jumped), _NOT_ZERO, 0, np.nan)
+                parts.append((rows, found + spread(spoiled, found)))
+        if problem.has_steps and (tangents[START] or parts[1][1]):
+            parts[0] = parts[0][0], _stretched(node, tangents[START], parts[1][1])
         delays, moved = [], []
         for rows, own in parts:
             t, y, change = (s.along(a, 0, rows) for a in (times, states, changes or zeros_like(states)))
@@ -390,7 +440,11 @@ class _Adjoint(_OdeSolver):
     def native(self, node: Node) -> Attempt:
         problem: Backward = node.params
         found, is_done = runge_kutta.cotangents(
-            problem.system.adjoint(problem.active), problem.method, node.args, problem.is_sorted
+            problem.system.adjoint(problem.active),
+            problem.method,
+            node.args,
+            problem.is_sorted,
+            _clock(problem),
         )
         return [found], is_done
 

@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, cast
+from typing import Protocol, TypeAlias, cast
 
 import numpy as np
 from scipy import integrate
 
 from .callbacks import Array, Failure, Origin, filled
-from .switches import UNSOUND, Switch, differs, located
+from .switches import UNSOUND, Switch, all_located
 from .systems import System
+
+Integrand: TypeAlias = Callable[[float], Array]
+Quad: TypeAlias = Callable[..., tuple[float, float, object, *tuple[str, ...]]]
 
 _MOST_APART = 64  # integrals, beyond which they share one subdivision
 _LIMIT = 200  # subintervals
 _MOST_ROUNDS = 4
+_RULE = 21  # points
+_NEGLIGIBLE, _MARKED = 1e-20, 1e-3  # shares of the integrand's largest value
+_NUDGE = 1e-6  # of a parameter
 
 _DIVERGES = (
     "and the integral of the integrand's derivative does not converge, as when a singularity moves with x. "
     "Change the variable of integration so that it stands still"
+)
+_UNSEEN = (
+    "at a place that moves with x, though no condition in it decides that. Write the jump with `if` or "
+    "np.where"
 )
 
 
@@ -43,6 +55,8 @@ class Report(Protocol):
 class Quadrature:
     """How the user has asked for an integral."""
 
+    #: The entries of the user's integrand, with which each derived one begins.
+    size: int
     rtol: float
     #: Those options of `quad` that its derivatives need too, with holes.
     options: Mapping[str, object]
@@ -61,6 +75,7 @@ class Integrals:
         consts: Sequence[Array],
     ) -> None:
         self.origin, self.system, self.rtol, self.atol, self.consts = origin, system, how.rtol, atol, consts
+        self.own, self.peak = slice(how.size), 0.0
         self.options = cast("dict[str, object]", filled(dict(how.options), consts))
         points = self.options.pop("points", None)
         self.points = (
@@ -76,17 +91,50 @@ class Integrals:
         #: Each point that a rule has used, with the integrand there if that is needed again.
         self.samples: dict[float, Array | None] = {}
 
+    @functools.cached_property
+    def _nudged(self) -> list[Array]:
+        """The consts, with those that depend on x changed a little."""
+        found, shares = list(self.consts), np.random.default_rng(0)
+        for k in self.system.active:
+            step = _NUDGE * shares.uniform(0.5, 1, found[k].shape) * np.where(found[k] == 0, 1, found[k])
+            found[k] = np.asarray(found[k] + step, found[k].dtype)[()]
+        return found
+
+    def _value(self, t: float, consts: Sequence[Array]) -> Array:
+        return self.run(t, self.state, *consts)[0][self.own]
+
     def _at(self, t: float) -> Array:
         if (found := self.samples.get(t)) is None:
             found, holds = self.run(t, self.state, *self.consts)
-            found = found if holds else found * np.nan
+            if not holds:
+                found = found * np.nan
+            elif not math.isfinite(found.sum()):  # in a tail that overflows, or at a root of a constant zero
+                change = np.abs(self._value(t, self._nudged) - found[self.own]).max()
+                found = np.where(np.isfinite(found), found, 0 if change <= _NEGLIGIBLE * self.peak else found)
             self.samples[t] = found if self.is_apart else None
         return found
 
-    def _one(self, k: int, low: float, high: float) -> float:
-        quad = cast("Callable[..., tuple[float, float, object, *tuple[str, ...]]]", integrate.quad)
-        at, atol = self._at, max(float(self.atol[k]), 1e-300)
-        value, error, _, *rest = quad(
+    def _survey(self, low: float, high: float) -> dict[float, Array]:
+        """Return the user's integrand at the points that its own integral takes, in ascending order."""
+        values: dict[float, Array] = {}
+
+        def value(t: float) -> Array:
+            values[t] = found = self._value(float(t), self.consts)
+            return found
+
+        options = {"epsabs": self.atol[0], "epsrel": self.rtol, "points": self.points or None}
+        if self.own.stop == 1:
+            cast(Quad, integrate.quad)(
+                lambda t: value(t)[0], low, high, full_output=True, **options, **self.options
+            )
+        else:
+            cast(Quad, integrate.quad_vec)(value, low, high, **options)
+        self.peak = float(np.abs(list(values.values())).max(initial=0))
+        return dict(sorted(values.items()))
+
+    def _one(self, at: Integrand, k: int, low: float, high: float) -> float:
+        atol = max(float(self.atol[k]), 1e-300)
+        value, error, _, *rest = cast(Quad, integrate.quad)(
             lambda t: at(t)[k], low, high, full_output=True, epsabs=atol, epsrel=self.rtol, **self.options
         )
         tolerance = max(atol, self.rtol * abs(value))
@@ -95,15 +143,21 @@ class Integrals:
             tolerance = max(tolerance, 1e-13 * abs(high - low) * float(np.median(sizes or 0)))
         return value if is_usable(value, error, tolerance, rest[0] if rest else "") else np.nan
 
-    def _piece(self, low: float, high: float) -> Array:
-        found = np.zeros(self.system.size)
+    def _piece(self, low: float, high: float, reach: float) -> Array:
+        """A piece that ends at infinity is shrunk by its `reach`, since SciPy's rule has a scale of one."""
+        found, anchor = np.zeros(self.system.size), low if math.isfinite(low) else high
+
+        def shrunk(t: float) -> Array:
+            return np.asarray(reach * self._at(anchor + reach * (t - anchor)))
+
+        at = shrunk if math.isinf(high - low) and reach > 1 else self._at
         if self.is_apart:
-            found[self.wanted] = [self._one(k, low, high) for k in self.wanted.tolist()]
+            found[self.wanted] = [self._one(at, k, low, high) for k in self.wanted.tolist()]
         else:
             units = np.maximum(self.atol[self.wanted], 1e-300)
             units /= units.max()
             value, error, report = cast("Callable[..., tuple[Array, float, Report]]", integrate.quad_vec)(
-                *(lambda t: self._at(float(t))[self.wanted] / units, low, high),
+                *(lambda t: at(float(t))[self.wanted] / units, low, high),
                 epsabs=max(self.atol.max(), 1e-300),
                 epsrel=self.rtol,
                 norm="max",
@@ -115,29 +169,49 @@ class Integrals:
 
     def _in_pieces(self, low: float, high: float, cuts: Sequence[float]) -> Array:
         inner = sorted({t for t in cuts if min(low, high) < t < max(low, high)}, reverse=high < low)
-        return sum(itertools.starmap(self._piece, itertools.pairwise([low, *inner, high])), self.state)
+        ends = [low, *inner, high]
+        known = list(filter(math.isfinite, ends)) or [0]
+        pieces = [self._piece(a, b, abs(known[-1] - known[0])) for a, b in itertools.pairwise(ends)]
+        return sum(pieces, self.state)
 
-    def _switches(self, low: float, high: float) -> Iterator[Switch]:
-        """Yield the switches between the points that have been sampled."""
+    def _guided(self, low: float, high: float, cuts: Sequence[float], guide: Sequence[float]) -> Array:
+        """Where the value has a steep step its derivative has a narrow peak, which a rule may miss."""
+        total = self._in_pieces(low, high, [*cuts, *guide])
+        return self._in_pieces(low, high, cuts) if guide and not np.isfinite(total).all() else total
+
+    def _switches(self, low: float, high: float, surveyed: Iterable[float]) -> list[Switch]:
+        """Return the switches between the points that have been sampled."""
         assert self.system.jumps is not None
-        find, sign = self.origin.function(self.system.jumps.modes), -1 if high < low else 1
+        find = self.origin.function(self.system.jumps.modes)
+        times = sorted({*filter(np.isfinite, [low, high]), *self.samples, *surveyed}, reverse=high < low)
+        return list(all_located(lambda t: find(t, self.state, *self.consts)[0], times))
 
-        def modes_at(t: float) -> Array:
-            return find(t, self.state, *self.consts)[0]
+    def _gap(self, a: float, b: float, consts: Sequence[Array]) -> float:
+        return float(np.abs(self._value(b, consts) - self._value(a, consts)).max())
 
-        t, *later = sorted({*filter(np.isfinite, [low, high]), *self.samples}, reverse=sign < 0)
-        modes = modes_at(t)
-        for end in later:
-            while sign * (end - t) > 0 and differs(modes_at(end), modes):
-                yield (switch := located(modes_at, modes, t, end))
-                t, modes = switch.after, modes_at(switch.after)
-            t = sign * max(sign * t, sign * end)
+    def _require_no_other_jump(self, values: Mapping[float, Array], switches: Sequence[Switch]) -> None:
+        """The rules close in on any jump. One that is at no switch, and moves, is missing from the result."""
+        times, least = list(values), _MARKED * self.peak
+        gaps = np.pad(np.abs(np.diff(list(values.values()), axis=0)).max(1), 1, constant_values=np.inf)
+        for k in np.flatnonzero(gaps[1:-1] > least + 10 * np.maximum(gaps[:-2], gaps[2:])):
+            a, b = times[k], times[k + 1]
+            if any(a <= max(switch) and min(switch) <= b for switch in switches):
+                continue
+            while b - a > 1e-12 * max(abs(a), times[k + 1] - times[k]):
+                middle = 0.5 * (a + b)
+                is_early = self._gap(a, middle, self.consts) > self._gap(middle, b, self.consts)
+                a, b = (a, middle) if is_early else (middle, b)
+            if self._gap(a, b, self.consts) > least + 10 * self._gap(a, b, self._nudged):
+                raise Failure(f"whose integrand jumps at {a:.6g} {_UNSEEN}")
 
-    def _impulse(self, switch: Switch) -> Array:
+    def _impulse(self, switch: Switch, *ends: float) -> Array:
         assert self.system.jumps is not None
         _, test, reset = map(self.origin.function, self.system.jumps)
         sides = switch.before, self.state, switch.after, self.state, *self.consts
         jumps, is_sound = test(*sides)
+        is_slight = np.abs([self._at(t) for t in switch]).max() <= _NEGLIGIBLE * self.peak
+        if not is_sound and (is_slight or min(switch) <= min(ends) or max(switch) >= max(ends)):
+            return self.state  # as where an overflow is caught, or the formula fails at a limit
         if jumps and "weight" in self.options:
             raise Failure(
                 "with weight= and an integrand that jumps at a moving place. Put the weight in the integrand"
@@ -149,15 +223,18 @@ class Integrals:
     def between(self, low: float, high: float) -> Array:
         if np.isnan([low, high]).any() or not np.isfinite(self.atol).all():
             raise Failure
-        total, switches = self._in_pieces(low, high, self.points), list[Switch]()
-        if self.system.jumps and low != high:
-            self._one(0, low, high)  # the value's own subdivision may find what that of a zero slope does not
-            for _ in range(_MOST_ROUNDS):
-                known, switches = switches, list(self._switches(low, high))
-                if len(switches) == len(known) or "weight" in self.options:
-                    break
-                total = self._in_pieces(low, high, [*self.points, *[switch.time for switch in switches]])
-        total = sum(map(self._impulse, switches), total)
+        if low == high:
+            return self.state
+        values, switches = self._survey(low, high), list[Switch]()
+        guide = [] if "weight" in self.options else list(values)[_RULE : -_RULE // 2 : _RULE]
+        total = self._guided(low, high, self.points, guide)
+        for _ in range(_MOST_ROUNDS if self.system.jumps else 0):
+            known, switches = switches, self._switches(low, high, values)
+            if len(switches) == len(known) or "weight" in self.options:
+                break
+            total = self._guided(low, high, [*self.points, *[switch.time for switch in switches]], guide)
+        self._require_no_other_jump(values, switches)
+        total = sum([self._impulse(switch, low, high) for switch in switches], total)
         if not np.isfinite(total[self.wanted]).all():
             raise Failure(_DIVERGES)
         return total

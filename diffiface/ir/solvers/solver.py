@@ -102,7 +102,7 @@ class Solver(HigherOrder):
             return problem.call(problem, args) if problem.call else self.solve(node, args)
         except Exception as error:  # a call then fails its guard, and the function itself meets the error
             if isinstance(error, Failure) and error.args:
-                problem.origin.report(error)
+                problem.origin.report(f"{error}. So its derivative is NaN")
             elif not (problem.call or isinstance(error, Failure)):
                 raise
         return [

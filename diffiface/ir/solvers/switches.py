@@ -20,11 +20,16 @@ from ..primitives import reductions as r
 from ..primitives import structure as s
 from ..primitives.opaque import argsort, opaque, searchsorted
 from ..scan import Loop, LoopBuilder, scan
+from ..transforms.bounds import extents_of
+from ..transforms.simplify import simplify
+from ..transforms.trim import trim
 from .graphs import flat, number
 
 #: The distance from a switch, relative to the time, at which the rate on either side is taken.
 MARGIN = 1e-13
 HALVINGS = 64
+#: The switches of a clock in a span, beyond which they are taken for a fine table and the steps do not stop.
+MOST_STOPS = 2000
 #: Why a jump has no derivative that could be trusted.
 UNSOUND = (
     "at a place that moves with x in a way that cannot be followed: the state may slide along the switch, "
@@ -32,6 +37,7 @@ UNSOUND = (
 )
 
 _STEPS = {e.sign, e.floor, e.ceil, e.trunc, e.rint}
+_SIZES = {e.absolute, e.sqrt, e.hypot, r.norm}
 _BLIND = {r.argmax, r.argmin, argsort, opaque}
 
 
@@ -49,6 +55,23 @@ def _nearest_edge(node: Node) -> Node:
     return e.where(above - x < x - below, above, below)
 
 
+def _is_a_size(node: Node) -> bool:
+    """Tell whether a value is an absolute value or a length, or a multiple of one."""
+    if node.prim in (s.broadcast, s.reshape, e.multiply, e.negative):
+        return any(a.prim in _SIZES or (a.prim is s.broadcast and _is_a_size(a)) for a in node.args)
+    return node.prim in _SIZES
+
+
+def _signed(node: Node) -> Node | None:
+    """Return the value at whose change of sign an operation may jump, as `v / abs(v)` does."""
+    prim, first, last = node.prim, node.args[0], node.args[-1]
+    if prim is e.divide:
+        return first if _is_a_size(last) else last if _is_a_size(first) else None
+    if prim is e.arctan and first.prim is e.divide:
+        return first.args[1]
+    return last if prim is e.copysign else first if prim is e.arctan2 else None
+
+
 def _mode_and_level(node: Node) -> tuple[Node, Node] | None:
     prim, first, last = node.prim, node.args[0], node.args[-1]
     if prim in _BLIND:
@@ -59,8 +82,7 @@ def _mode_and_level(node: Node) -> tuple[Node, Node] | None:
         return node, first - last
     if prim in _STEPS or (prim is e.cast and node.dtype.kind in "iu"):
         return node, first
-    if prim is e.copysign or prim is e.arctan2:
-        level = last if prim is e.copysign else first
+    if level := _signed(node):
         return level < 0, level
     if prim in (e.remainder, e.floor_divide, e.fmod):
         return e.trunc(first / last) if prim is e.fmod else e.floor_divide(first, last), first / last
@@ -102,6 +124,21 @@ def _decisions(
     return found
 
 
+def clock_of(rate: Program) -> Program | None:
+    """Return a program for the modes that change with the time alone, if there are any.
+
+    The steps for a derivative stop where those change. They are not the value's, and might pass over a pulse.
+    """
+    timed = descendants(rate.inputs[:1], rate.outputs[:1])
+    modes = [decision.mode for decision in _decisions(rate.outputs[:1], rate.inputs[:1], ())]
+    # The sign of `d` marks the middle of a pulse `abs(d) < width`, whose own mode is the same on both sides.
+    tests = {a for node in timed if node.prim is scan for a in node.args}  # such as that of a tolerance
+    compared = [a for n in timed if n.prim in (e.less, e.less_equal) and n not in tests for a in n.args]
+    modes += [flat(a.args[0] < 0) for a in compared if a.prim is e.absolute and a in timed]
+    modes = [mode for mode in modes if not extents_of(Program(rate.inputs, (mode,)))]
+    return trim(simplify(Program(rate.inputs, (s.concat(modes),)))) if modes else None
+
+
 def switches_of(rate: Program, active: Collection[int]) -> Program | None:
     """Return a program for all modes, all levels and the modes that move with x, unless none does.
 
@@ -137,3 +174,14 @@ def located(modes_at: Callable[[float], np.ndarray], modes: np.ndarray, start: f
         low, high = (low, middle) if differs(modes_at(middle), modes) else (middle, high)
     margin = math.copysign(MARGIN * max(abs(high), abs(end - start)), end - start)
     return Switch(low, low - margin if abs(low - start) > abs(margin) else start, high + margin)
+
+
+def all_located(modes_at: Callable[[float], np.ndarray], times: Sequence[float]) -> Iterator[Switch]:
+    """Yield the switches that show in the modes at some times, which are in the order that they are met."""
+    t, sign = times[0], -1 if times[-1] < times[0] else 1
+    modes = modes_at(t)
+    for end in times[1:]:
+        while sign * (end - t) > 0 and differs(modes_at(end), modes):
+            yield (switch := located(modes_at, modes, t, end))
+            t, modes = switch.after, modes_at(switch.after)
+        t = sign * max(sign * t, sign * end)

@@ -9,7 +9,7 @@ twin, counts as a constant.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -116,7 +116,10 @@ def _with_twins(program: Program, given: Mapping[Node, Node]) -> tuple[list[Node
     return [new[y] for y in program.outputs], [twins.get(y) for y in program.outputs]
 
 
-def frozen(program: Program, n_x: int) -> Program:
-    """Return a program with the same values, in which a singular entry that does not move has no slope."""
-    outputs, _ = _with_twins(program, {x: _moved(k, x) for k, x in enumerate(program.inputs[:n_x])})
+def frozen(program: Program, moving: Iterable[int]) -> Program:
+    """Return a program with the same values, in which a singular entry that does not move has no slope.
+
+    The inputs at the `moving` positions depend on x.
+    """
+    outputs, _ = _with_twins(program, {program.inputs[k]: _moved(k, program.inputs[k]) for k in moving})
     return Program(program.inputs, tuple(outputs))

@@ -19,9 +19,9 @@ from ...scan.building import for_each, when, while_loop
 from ..callbacks import filled
 from ..graphs import FALSE, TRUE, applied, choose, flat, is_finite, number, spread
 from ..methods import Method
-from ..switches import HALVINGS, MARGIN
+from ..switches import HALVINGS, MARGIN, MOST_STOPS
 from ..systems import Adjoint, System
-from .steps import Step, Stepper, kept
+from .steps import Rate, Step, Stepper, kept
 
 Nodes = Sequence[Node]
 
@@ -57,11 +57,32 @@ def _differs(a: Node, b: Node) -> Node:
     return r.any_(e.absolute(a - b) > 0)
 
 
+def _up_to(t: Node, goal: Node, sign: Node) -> Node:
+    return e.where(sign * (t - goal) > 0, goal, t)
+
+
+def _located(modes_at: Callable[[Node], Node], modes: Node, start: Node, end: Node) -> list[Node]:
+    """Return the last time with some modes, and times on both sides of it that are clear of any tie."""
+
+    def halved(state: Nodes) -> tuple[Node, Nodes]:
+        low, high = state
+        middle = 0.5 * (low + high)
+        is_past = _differs(modes_at(middle), modes)
+        goes_on = e.not_equal(middle, low) & e.not_equal(middle, high)
+        return goes_on, [e.where(is_past, low, middle), e.where(is_past, middle, high)]
+
+    low, high = while_loop(TRUE, [start, end], halved, HALVINGS)[1]
+    margin = e.copysign(MARGIN * e.maximum(e.absolute(high), e.absolute(end - start)), end - start)
+    return [low, e.where(e.absolute(low - start) > e.absolute(margin), low - margin, start), high + margin]
+
+
 class _Solve:
     """The steps from the start of a span to its end."""
 
-    def __init__(self, system: System, method: Method, args: Nodes, may_jump: bool) -> None:
-        self.system, self.method, self.may_jump = system, method, may_jump
+    def __init__(
+        self, system: System, method: Method, args: Nodes, clock: Program | None, may_jump: bool
+    ) -> None:
+        self.system, self.method, self.clock, self.may_jump = system, method, clock, may_jump
         self.start, self.end, _, self.first, atol, *self.consts = args
         self.sign = e.where(self.end < self.start, -1, number(1))
         is_small = _work(system.rate) <= _MOST_UNROLLED and not any(map(higher_order, system.rate.nodes))
@@ -76,7 +97,40 @@ class _Solve:
     def _modes(self, t: Node, y: Node) -> list[Node]:
         return applied(self.system.jumps.modes, [t, y, *self.consts]) if self.system.jumps else []
 
-    def _crossed(self, step: Step, y: Node, modes: Node) -> list[Node]:
+    def _hands(self, t: Node) -> Node:
+        assert self.clock is not None
+        return applied(
+            self.clock, [t, s.along(self.first, 0, range(self.clock.inputs[1].size)), *self.consts]
+        )[0]
+
+    def attempt(
+        self,
+        stepper: Stepper,
+        rate: Rate,
+        t: Node,
+        parts: Nodes,
+        length: Node,
+        goal: Node,
+        was_rejected: Node,
+    ) -> tuple[Step, Node]:
+        """Attempt a step that stops at any switch of the clock. Return it, and the time at which to go on.
+
+        The `parts` are those of the state, and then their rates.
+        """
+        given = parts[: len(parts) // 2], parts[len(parts) // 2 :], length
+        if self.clock is None:
+            return (step := stepper.attempt(rate, t, *given, goal, was_rejected)), step.end
+        far, modes = _up_to(t + length * stepper.sign, goal, stepper.sign), self._hands(t)
+        is_coarse = ~(r.sum_(e.absolute(self._hands(self.end) - self._hands(self.start))) > MOST_STOPS)
+        is_cut = is_coarse & _differs(self._hands(far), modes)
+        stop, after = when(is_cut, lambda: _located(self._hands, modes, t, far)[1:], [goal, goal])
+        step, after = stepper.attempt(rate, t, *given, stop, was_rejected), _up_to(after, goal, stepper.sign)
+        has_arrived = is_cut & step.is_accepted
+        rates = when(has_arrived, lambda: rate(after, step.states[0])[0], step.rates)
+        length = e.where(has_arrived, e.maximum(step.length, length), step.length)
+        return step._replace(rates=rates, length=length), e.where(has_arrived, after, step.end)
+
+    def _crossed(self, step: Step, onward: Node, y: Node, modes: Node) -> list[Node]:
         """Cut a step at its first switch. Return that time, where to go on, and whether that is sound."""
         jumps, (start, end) = self.system.jumps, step[:2]
         assert jumps is not None
@@ -84,17 +138,8 @@ class _Solve:
         def at(t: Node) -> Node:
             return self.stepper.interpolated(start, end, y, step.stages, t)
 
-        def halved(state: Nodes) -> tuple[Node, Nodes]:
-            low, high = state
-            middle = 0.5 * (low + high)
-            is_past = _differs(self._modes(middle, at(middle))[0], modes)
-            goes_on = e.not_equal(middle, low) & e.not_equal(middle, high)
-            return goes_on, [e.where(is_past, low, middle), e.where(is_past, middle, high)]
-
-        low, high = while_loop(TRUE, [start, end], halved, HALVINGS)[1]
-        margin = MARGIN * e.maximum(e.absolute(high), e.absolute(end - start))
-        before = e.where(e.absolute(low - start) > margin, low - self.sign * margin, start)
-        sides = before, at(before), (after := high + self.sign * margin), at(after), *self.consts
+        low, before, after = _located(lambda t: self._modes(t, at(t))[0], modes, start, onward)
+        sides = before, at(before), after, at(after), *self.consts
         has_jumped, is_sound = applied(jumps.test, sides)
         state = choose(has_jumped, applied(jumps.reset, sides)[0], sides[3]) if self.may_jump else sides[3]
         is_fine = ~has_jumped | is_sound if self.may_jump else ~has_jumped
@@ -117,21 +162,13 @@ class _Solve:
         def attempt(state: Nodes) -> tuple[Node, Nodes]:
             t, y, f, length, was_rejected, _, count, *rest = state
             modes, so_far = rest[: bool(self.system.jumps)], rest[bool(self.system.jumps) :]
-            step = self.stepper.attempt(
-                self.rate, t, [y], [f], e.minimum(length, self.longest), self.end, was_rejected
-            )
-            ends = [
-                step.end,
-                step.end,
-                *step.states,
-                *step.rates,
-                TRUE,
-                *self._modes(step.end, step.states[0]),
-            ]
+            allowed = e.minimum(length, self.longest)
+            step, onward = self.attempt(self.stepper, self.rate, t, [y, f], allowed, self.end, was_rejected)
+            ends = [step.end, onward, *step.states, *step.rates, TRUE, *self._modes(onward, step.states[0])]
             if modes:
                 ends = when(
                     step.is_accepted & _differs(ends[-1], modes[0]),
-                    lambda: self._crossed(step, y, modes[0]),
+                    lambda: self._crossed(step, onward, y, modes[0]),
                     ends,
                 )
             reach, t_new, y_new, f_new, is_sound, *new_modes = ends
@@ -161,9 +198,11 @@ class Solved(NamedTuple):
     is_done: Node
 
 
-def solved(system: System, method: Method, args: Nodes, is_sorted: bool) -> Solved:
+def solved(
+    system: System, method: Method, args: Nodes, is_sorted: bool, clock: Program | None = None
+) -> Solved:
     """Return the states at some times. The arguments are those of the primitives for ODEs."""
-    solve, m, n = _Solve(system, method, args, may_jump=True), args[2].size, system.size
+    solve, m, n = _Solve(system, method, args, clock, may_jump=True), args[2].size, system.size
     times, order, is_inside = solve.ordered(args[2], is_sorted)
     padded = s.concat([times, flat(solve.sign * np.inf)])
 
@@ -187,10 +226,12 @@ def solved(system: System, method: Method, args: Nodes, is_sorted: bool) -> Solv
     return Solved(s.scatter_add(rows, order, m) if order else rows, evaluations, is_done & is_inside)
 
 
-def cotangents(adjoint: Adjoint, method: Method, args: Nodes, is_sorted: bool) -> tuple[Node, Node]:
+def cotangents(
+    adjoint: Adjoint, method: Method, args: Nodes, is_sorted: bool, clock: Program | None
+) -> tuple[Node, Node]:
     """Return the gradient of the weighted states, and whether it is done. The arguments are the adjoint's."""
     *args, weights, atol = args
-    solve, n = _Solve(adjoint.forward, method, args, may_jump=False), adjoint.forward.size
+    solve, n = _Solve(adjoint.forward, method, args, clock, may_jump=False), adjoint.forward.size
     times, order, is_inside = solve.ordered(args[2], is_sorted)
     kind, sign = solve.stepper.kind, solve.sign
     width = 2 + (kind.n_stages + 2) * n  # for the two times, the first state and the stages of one step
@@ -230,9 +271,9 @@ def cotangents(adjoint: Adjoint, method: Method, args: Nodes, is_sorted: bool) -
             place = place_of(t)
             behind = e.where(place < 3, sign * solve.start, window(reaches, e.maximum(place - 3, 0), (), ()))
             allowed = e.minimum(e.minimum(length, solve.longest), sign * t - behind)
-            step = stepper.attempt(rate, t, rest[:parts], rest[parts:], allowed, goal, was_rejected)
-            t_new, *new = kept(step, [step.end, *step.states, *step.rates], [t, *rest])
-            is_fine, is_short = step.may_go_on & (step.length > 0), step.is_accepted & e.equal(step.end, goal)
+            step, onward = solve.attempt(stepper, rate, t, rest, allowed, goal, was_rejected)
+            t_new, *new = kept(step, [onward, *step.states, *step.rates], [t, *rest])
+            is_fine, is_short = step.may_go_on & (step.length > 0), step.is_accepted & e.equal(onward, goal)
             length = e.where(is_short, e.maximum(step.length, allowed), step.length)
             return is_fine & ~is_short, [t_new, length, ~step.is_accepted, is_fine, *new]
 

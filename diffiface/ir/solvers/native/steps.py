@@ -134,7 +134,7 @@ class Stepper:
 
     def interpolated(self, start: Node, end: Node, y: Node, stages: Node, t: Node) -> Node:
         """Return the state at a time within a step."""
-        share, table = (t - start) / (end - start), self.kind.P
+        share, table = e.where(e.equal(end, start), 0, (t - start) / (end - start)), self.kind.P
         weights = constant(np.array(table[:, -1]))
         for column in table.T[-2::-1]:
             weights = weights * spread(share, weights) + constant(np.array(column))

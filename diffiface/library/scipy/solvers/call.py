@@ -118,12 +118,7 @@ class Call:
         self.programs = [
             self.origin.shared(fingerprint(own), functools.partial(_itself, own)) for own in programs
         ]
-        nodes = [*args, *self.consts]
-        if not (self._is_inside or self.recording.journal.regions) and all(
-            node.prim is constant for node in nodes
-        ):
-            raise NothingTraced
-        self.active = has_derivative(self.recording, nodes)
+        self.active = has_derivative(self.recording, [*args, *self.consts])
 
     def solve(self, args: Sequence[Node], run: Callable[[Sequence[Array]], T], made_up: T | None = None) -> T:
         """Return what SciPy makes of the values of some nodes and of the consts.
@@ -137,6 +132,9 @@ class Call:
                     own for own, p in zip(owners, self.programs) if p.inputs[0] is found.input
                 ):
                     own.add_path(found.point)
+            is_fixed = all(node.prim is constant for node in [*args, *self.consts])
+            if is_fixed and not (self._is_inside or self.recording.journal.regions):
+                raise NothingTraced
             return found
         finally:  # they refer to this call, and the user's closures must not outlive the function
             self._conditions, self._callbacks = [c for own in self._callbacks for c in own.conditions], []

@@ -79,7 +79,7 @@ def _record(
     shape, size, is_quad = shapes[0], math.prod(shapes[0]), run is _run_quad
     holed = call.holed({name: own for name, own in options.items() if own is not None and name != "epsabs"})
     rtol = max(float(static(options["epsrel"])), 50 * float(np.finfo(float).eps))
-    how = Quadrature(rtol, {name: holed[name] for name in _FOR_DERIVATIVES if name in holed})
+    how = Quadrature(size, rtol, {name: holed[name] for name in _FOR_DERIVATIVES if name in holed})
     args = list(map(node_of, (low, high, call.broadcast(options["epsabs"], (size,)))))
 
     def posed() -> Integration:

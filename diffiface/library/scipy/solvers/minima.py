@@ -103,7 +103,7 @@ def minimize(
 
     result = _minimum(search := _search(call, run, limits))
     if (field := "grad" if "grad" in result else "jac") in result:
-        result[field] = search.sloped(result[field], search.at_solution(gradient_of(call.programs[0])))
+        result[field] = search.sloped(result[field], search.at_solution(gradient_of(search.programs[0])))
     return result
 
 
@@ -172,9 +172,9 @@ def least_squares(
         return _outcome(optimize.least_squares, functions.value(), given)
 
     result = _minimum(search := _search(call, run, limits, objective=1))
-    formulas = {"cost": search.at_solution(1), "grad": search.at_solution(gradient_of(call.programs[1]))}
+    formulas = {"cost": search.at_solution(1), "grad": search.at_solution(gradient_of(search.programs[1]))}
     if options.get("loss", "linear") == "linear":
-        formulas["jac"] = jacobian(call.programs[0], search.arguments, 0)
+        formulas["jac"] = jacobian(search.programs[0], search.arguments, 0)
     result.update({name: search.sloped(result[name], formula) for name, formula in formulas.items()})
     return result
 
@@ -189,7 +189,9 @@ def default_start(lower: Array, upper: Array) -> Array:
     """Return the start that `curve_fit` chooses within some bounds."""
     low, high = np.isfinite(lower), np.isfinite(upper)
     with np.errstate(invalid="ignore"):
-        return np.asarray(np.select([low & high, low, high], [(lower + upper) / 2, lower + 1, upper - 1], 1))
+        return np.where(
+            low & high, (lower + upper) / 2, np.where(low, lower + 1, np.where(high, upper - 1, 1))
+        )
 
 
 def _without_gaps(points: Array, data: Array, errors: Array | None) -> tuple[Array, Array, Array | None]:
@@ -219,7 +221,7 @@ def curve_fit(
     if errors is not None and errors.size == 1:  # SciPy mishandles one number with a Jacobian
         errors = call.broadcast(errors.reshape(()), data.shape)
     if p0 is None and (n := count_parameters(f)) > 0:
-        p0 = default_start(*static(bounds_of(call, options.get("bounds"), n, are_pairs=False)))
+        p0 = default_start(*bounds_of(call, options.get("bounds"), n, are_pairs=False))
     elif p0 is None:
         cast(Function, optimize.curve_fit)(f, [0], [0])  # which says that it cannot tell their number
     start = call.floats(p0).reshape(-1)
@@ -246,7 +248,7 @@ def curve_fit(
 
     covariance, *rest = (search := _search(call, run, limits, objective=2)).record()
     if options.get("loss", "linear") == "linear" and data.size > start.size:
-        slopes = jacobian(call.programs[1], search.arguments, 0)
+        slopes = jacobian(search.programs[1], search.arguments, 0)
         formula = matrices.inv(s.swap_last(slopes) @ slopes)
         variance = spread(search.at_solution(2) * (2 / (data.size - start.size)), formula)
         covariance = search.sloped(

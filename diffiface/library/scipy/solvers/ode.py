@@ -28,13 +28,14 @@ from ....trace.hooks.compiled import Function
 from ....trace.instrument import HOOKS
 from ....trace.values import static, values_of
 from .call import HOLDS, Call, forms_of, node_of, number_in
-from .ode_runs import Limit, Outline, Run, Solved, run_odeint, run_solve_ivp
+from .ode_runs import Limit, Outline, Run, Solved, Steered, run_odeint, run_solve_ivp, unsteered
 from .results import Result, in_forms, rebuilt
 from .routing import defines
 from .solutions import DenseSolution, steps_of
 
 _DENSE = 50  # equations, up to which a Jacobian is taken as dense
 _ODEINT_TOLERANCE = 1.49012e-8
+_WRITING = "Write into a copy of y. For a reset, end the solve by an event and start another."
 _EXPLICIT = integrate.RK23, integrate.RK45, integrate.DOP853
 _FOR_IMPLICIT = "jac", "jac_sparsity", "lband", "uband", "min_step"
 
@@ -54,7 +55,7 @@ def _again(run: Run, outline: Outline, problem: Ivp, args: Sequence[Array]) -> S
     first = problem.origin.guarded(problem.system.rate, args[CONSTS:])(args[START], args[FIRST])
     if np.isnan(first).any() or np.isnan(args[:TIMES]).any():
         raise ValueError("The first rate is not a number.")
-    solved = run(problem, args)
+    solved = unsteered(run, problem, args)
     return in_forms(solved.values if solved.outline == outline else [], problem.forms)
 
 
@@ -64,7 +65,8 @@ def _completed(problem: Ivp, run: Run, outline: Outline, values: Sequence[Array]
         problem,
         forms=forms_of(values),
         call=functools.partial(_again, run, outline),
-        is_native=serves(problem.method) and not (problem.events or problem.has_steps or outline.has_failed),
+        is_native=serves(problem.method)
+        and not (problem.events or problem.has_steps or problem.writes or outline.has_failed),
         counts=outline.counts,
         terminal=outline.terminal,
         n_first=outline.n_first,
@@ -87,7 +89,7 @@ def _record(
     options: Mapping[str, object],
     run: Run,
 ) -> _Recorded:
-    """`given` are the node's first arguments. The callbacks are the right-hand side and the events."""
+    """`given` are the node's first arguments. The programs give the rate, the state then, and the events."""
     apart = "rtol", "atol", "jac"
     holed = call.holed({name: own for name, own in options.items() if not (name in apart or own is None)})
     rtol, args = (
@@ -100,9 +102,15 @@ def _record(
         key = call.programs[0], issubclass(kind, IMPLICIT)
         system, sparsity = call.origin.shared(key, lambda: _system(*key))
         has_jac = key[1] and options.get("jac") is not None
-        method, events = Method(kind, system.rate, rtol, holed, sparsity, has_jac), tuple(call.programs[1:])
-        problem = Ivp(origin=call.origin, forms=(), system=system, method=method, events=events)
-        return problem, run(problem, values)
+        method, events = Method(kind, system.rate, rtol, holed, sparsity, has_jac), tuple(call.programs[2:])
+        writes = None if (left := call.programs[1]).outputs[0] is left.inputs[1] else left
+        problem = Ivp(
+            origin=call.origin, forms=(), system=system, method=method, events=events, writes=writes
+        )
+        try:
+            return problem, unsteered(run, problem, values)
+        except Steered:
+            call.refuse("a function that changes the solution by writing into its y", _WRITING)
 
     problem, solved = call.solve(args, attempt)
     outline, values = solved.outline, [*solved.values, HOLDS]
@@ -161,7 +169,7 @@ def solve_ivp(
 
     def rate(t: Array, y: Array) -> list[Array]:
         value = call.floats(invoke(fun, t, y[:, None] if vectorized else y, *more))
-        return [call.broadcast(value.ravel() if vectorized else value, y.shape)]
+        return [call.broadcast(value.ravel() if vectorized else value, y.shape), y]
 
     def level(event: Function, t: Array, y: Array) -> list[Array]:
         return [call.scalar(invoke(event, t, y, *more))]
@@ -214,7 +222,7 @@ def odeint(
         value = call.floats(invoke(func, *((t, y) if tfirst else (y, t)), *args))
         if value.ndim > 1 or value.size != y.size:
             call.solver(lambda *given: values_of(value), values_of(first), [0, 1])
-        return [value.reshape(y.shape)]
+        return [value.reshape(y.shape), y]
 
     call.callback(rate, float(values_of(times[0])), first)
     run = functools.partial(run_odeint, static(options["rtol"]), bool(full_output))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -42,6 +43,34 @@ class Limit(NamedTuple):
 Run: TypeAlias = Callable[[Ivp, Sequence[Array]], Solved]
 
 
+class Steered(Exception):
+    """What the right-hand side writes into its state changes the solution, which no derivative knows of."""
+
+
+def unsteered(run: Run, problem: Ivp, args: Sequence[Array]) -> Solved:
+    """Solve a problem. Writing into the state is fine while it hardly matters, as for a clipped rounding."""
+    solved = run(problem, args)
+    if problem.writes:
+        states, others = solved.values[1], run(replace(problem, writes=None), args).values[1]
+        allowed = 10 * (args[ATOL] + problem.method.rtol * np.maximum(abs(states).max(0), abs(args[FIRST])))
+        if states.shape != others.shape or np.any(abs(states - others) > allowed):
+            raise Steered
+    return solved
+
+
+def _rate(problem: Ivp, consts: Sequence[Array]) -> Callable[..., Array]:
+    rate = problem.origin.guarded(problem.system.rate, consts)
+    if problem.writes is None:
+        return rate
+    left = problem.origin.guarded(problem.writes, consts)
+
+    def writing(t: float, y: Array) -> Array:
+        value, y[...] = rate(t, y), left(t, y)
+        return value
+
+    return writing
+
+
 def run_solve_ivp(
     settings: Mapping[str, object],
     has_times: bool,
@@ -54,7 +83,7 @@ def run_solve_ivp(
     for event, limit in zip(events, limits):
         vars(event).update(limit._asdict())
     result = cast("Callable[..., dict[str, Array]]", integrate.solve_ivp)(
-        *(origin.guarded(problem.system.rate, consts), (args[START], args[END]), np.array(first)),
+        *(_rate(problem, consts), (args[START], args[END]), np.array(first)),
         method=problem.method.kind,
         t_eval=np.array(args[TIMES]) if has_times else None,
         events=events or None,
@@ -93,7 +122,7 @@ def run_solve_ivp(
 def run_odeint(rtol: object, full_output: bool, problem: Ivp, args: Sequence[Array]) -> Solved:
     origin, consts, times = problem.origin, args[CONSTS:], args[TIMES]
     states, report = cast("Callable[..., tuple[Array, Result]]", integrate.odeint)(
-        *(origin.guarded(problem.system.rate, consts), args[FIRST], times),
+        *(_rate(problem, consts), args[FIRST], times),
         rtol=rtol,
         atol=args[ATOL],
         tfirst=True,

@@ -166,7 +166,9 @@ def _either(
             if attempt is plainly:
                 recording.irreversible(f"calls {name} on plain values")
             return attempt()
-        except (Exception, Nested, NothingTraced) as failure:
+        except NothingTraced:
+            pass
+        except (Exception, Nested) as failure:
             if attempt is plainly and recording.failure is notes[0] and not isinstance(failure, Nested):
                 raise
             error = failure if attempt is record and isinstance(failure, Exception) else error or failure

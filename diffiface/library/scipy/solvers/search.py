@@ -8,17 +8,19 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from ....ir.core import FLOAT64, Node, Program, placeholder
+from ....ir.core import FLOAT64, Node, Program, descendants, placeholder
 from ....ir.primitives import reductions as r
 from ....ir.primitives import structure as s
 from ....ir.solvers.callbacks import Array, Origin, filled
 from ....ir.solvers.graphs import applied, flat, jacobian, program_of
 from ....ir.solvers.implicit import Equations, solution
-from ....ir.solvers.marks import with_slope, without_slope
+from ....ir.solvers.marks import is_root, with_slope, without_slope
 from ....ir.solvers.native.brent import Bracketing
 from ....ir.solvers.optimality import gradient_of
+from ....ir.transforms.freezing import frozen
 from ....sparse.graph import rows_of
 from ....sparse.patterns import jacobian_pattern
+from ....trace.subprogram import has_derivative
 from ....trace.tracer import Tracer
 from ....trace.values import is_traced
 from .call import HOLDS, Call, forms_of
@@ -114,7 +116,9 @@ class Search(Generic[T]):
     is_constrained: bool = False
     bracketing: Bracketing | None = None
     made_up: Outcome[T] | None = None
-    #: What `record` leaves: the solution, whether it was found, and the outcome at the point at hand.
+    #: What `record` leaves: the callbacks as derivatives take them, the solution, whether it was found, and
+    #: the outcome at the point at hand.
+    programs: list[Program] = field(init=False)
     unknowns: Node = field(init=False)
     success: Node = field(init=False)
     plain: Outcome[T] = field(init=False)
@@ -126,7 +130,8 @@ class Search(Generic[T]):
         self.plain = call.solve(
             (), lambda consts: run(Functions(call.origin, call.programs, consts)), self.made_up
         )
-        shape, equations = call.programs[0].inputs[0].shape, self.equations(call.programs)
+        self.programs = list(map(self._frozen, call.programs))
+        shape, equations = call.programs[0].inputs[0].shape, self.equations(self.programs)
 
         def again(problem: Equations, consts: Sequence[Array]) -> Sequence[Array]:
             outcome = run(Functions(problem.origin, problem.callbacks, consts))
@@ -148,6 +153,17 @@ class Search(Generic[T]):
         self.unknowns = call.with_hints(unknowns, call.programs[0], [unknowns])
         return rebuilt(call, self.plain.fields, iter(others), self.unknowns)
 
+    def _frozen(self, program: Program) -> Program:
+        """The equations have the slopes of a model, which must be finite at a dose or a time of zero."""
+        call = self.call
+        moving = [
+            0,
+            *[k for k, const in enumerate(call.consts, 1) if has_derivative(call.recording, [const])],
+        ]
+        if not any(map(is_root, descendants([program.inputs[k] for k in moving], program.outputs[:1]))):
+            return program
+        return call.origin.shared((frozen, program, *moving), lambda: frozen(program, moving))
+
     def solution(self) -> Array:
         """Return the solution, in the form that SciPy gives it."""
         value = cast(Array, self.plain.solution)
@@ -158,9 +174,7 @@ class Search(Generic[T]):
         return [self.unknowns, *self.call.consts]
 
     def at_solution(self, program: Program | int) -> Node:
-        return applied(self.call.programs[program] if isinstance(program, int) else program, self.arguments)[
-            0
-        ]
+        return applied(self.programs[program] if isinstance(program, int) else program, self.arguments)[0]
 
     def sloped(self, field: object, formula: Node) -> object:
         """Return a field with the derivative of a formula for it, if it is an array of that size."""

@@ -40,7 +40,7 @@ def steps_of(
 ) -> list[object]:
     """Return the times and the states of all steps, given those at the two ends.
 
-    The times between the ends count as constants, so the states there have the derivative of the solution.
+    The times between the ends keep their shares of the span, and the states there are the solution's.
     """
     recording, plain = call.recording, [np.array(result[name]) for name in "ty"]
     if len(plain[0]) < 2:
