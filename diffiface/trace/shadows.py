@@ -134,7 +134,9 @@ def writable(recording: Recording, array: np.ndarray, any_dtype: bool = False) -
         recording.refuse(
             f"writes a traced value into a view of memory of the dtype {root.dtype}", _MAKE_PLAIN
         )
-    if root.base is None and not root.flags.owndata:  # it may be freed before the recording ends
+    try:
+        root.flags.writeable = root.flags.writeable
+    except ValueError:  # and it may be freed before the recording ends
         recording.refuse("writes a traced value into memory that compiled code owns", "Write into a copy.")
     numbers = _numbers_in(root, array)
     recording.bypassed_dispatch = True

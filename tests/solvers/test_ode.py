@@ -1,5 +1,7 @@
 """`solve_ivp` and `odeint` inside the function, against closed forms."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -411,3 +413,17 @@ def test_a_rate_that_resets_the_state_is_refused_once_it_does():
     assert_allclose(prep.gradient(2.0), -np.expm1(-0.6))
     with pytest.raises(di.UntraceableError, match=r"writing into its y.*by an event"):
         prep.gradient(4.5)
+
+
+@pytest.mark.parametrize("copies", [False, True])
+def test_odeint_with_a_rate_that_writes_its_boundary(copies):
+    def model(x):
+        def rate(u, t):
+            u = u.copy() if copies else u
+            u[0] = x[1]
+            return [0, x[0] * (u[0] - u[1])]
+
+        return odeint(rate, np.zeros(2), [0, 2], **TIGHT)[-1, 1]
+
+    with nullcontext() if copies else pytest.raises(di.UntraceableError, match="Write into a copy of y"):
+        check(model, lambda x: -x[1] * np.expm1(-2 * x[0]))

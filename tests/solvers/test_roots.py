@@ -220,3 +220,10 @@ def test_a_function_whose_first_path_does_not_read_x():
         return o.brentq(residual, 0, 10)
 
     assert_allclose(di.prepare(model, NEAR).gradient(X), [-1 / X[0] ** 2, 0, 0])
+
+
+def test_a_large_unknown_does_not_hide_a_double_root():
+    def f(a):
+        return o.fsolve(lambda u: [u[0] - 1e5, (u[1] - 1) ** 2 - a], [1.1e5, 3], xtol=1e-6)[1]
+
+    assert np.isnan(di.gradient(f, 0.0))

@@ -83,10 +83,16 @@ class _Inverse:
     def _newton(self, z: Node) -> Node:
         return -self.times(applied(self.equations, [z, *self.args[1:]])[0])
 
+    def _is_slight(self, change: Node, way: Node) -> Node:
+        """Each unknown counts in its own scale, so that a large one does not hide the others."""
+        z = self.args[0]
+        scales = 1.0 if self.is_diagonal else e.absolute(z) + spread(1e-6 * self._size(z) + 1e-100, z)
+        return self._size(change / scales) <= _MOST_CHANGE * self._size(way / scales)
+
     def _is_steady(self, offset: Node, way: Node) -> Node:
         """Tell whether the slope along a way is about the same at an offset from the solution."""
         slope = pushed(self.equations, [self.args[0] + offset, *self.args[1:]], {0: way})
-        return self._size(self.times(slope) - way) <= _MOST_CHANGE * self._size(way)
+        return self._is_slight(self.times(slope) - way, way)
 
     def is_regular(self) -> Node:
         """Tell whether a simple root lies at the solution, or one step of Newton's method from it.
@@ -100,7 +106,7 @@ class _Inverse:
         # One side may lie beyond a kink.
         is_steady = self._is_steady(half + probe, step + probe) | self._is_steady(half - probe, step + probe)
         # An unknown with a large offset, such as a date, bends within the probe. Then rounding must not show.
-        is_sharp = self._size(left - self._newton(z + step + tiny) - tiny) < _MOST_CHANGE * self._size(tiny)
+        is_sharp = self._is_slight(left - self._newton(z + step + tiny) - tiny, tiny) & (self._size(tiny) > 0)
         is_steady = is_steady | (is_sharp & self._is_steady(half + tiny, step + tiny))
         is_rough = any(isinstance(node.prim, Solver) for node in every_node(self.equations))
         noise = (_ROUGHNESS if is_rough else _PROBE) * self._size(z) + 1e-9

@@ -12,6 +12,8 @@ from typing import Protocol, TypeAlias, cast
 import numpy as np
 from scipy import integrate
 
+from ..core import Program
+from ..higher_order import every_node
 from .callbacks import Array, Failure, Origin, filled
 from .switches import UNSOUND, Switch, all_located
 from .systems import System
@@ -22,6 +24,7 @@ Quad: TypeAlias = Callable[..., tuple[float, float, object, *tuple[str, ...]]]
 _MOST_APART = 64  # integrals, beyond which they share one subdivision
 _LIMIT = 200  # subintervals
 _MOST_ROUNDS = 4
+_MOST_PIECES = 24
 _RULE = 21  # points
 _NEGLIGIBLE, _MARKED = 1e-20, 1e-3  # shares of the integrand's largest value
 _NUDGE = 1e-6  # of a parameter
@@ -55,11 +58,20 @@ class Report(Protocol):
 class Quadrature:
     """How the user has asked for an integral."""
 
-    #: The entries of the user's integrand, with which each derived one begins.
-    size: int
+    #: The user's integrand, with whose entries each derived one begins.
+    rate: Program
     rtol: float
     #: Those options of `quad` that its derivatives need too, with holes.
     options: Mapping[str, object]
+
+    @property
+    def size(self) -> int:
+        return self.rate.outputs[0].size
+
+    @functools.cached_property
+    def is_nested(self) -> bool:
+        """Whether the integrand is an integral, which jumps wherever its own rule misses a sliver."""
+        return any(type(getattr(node.params, "how", None)) is Quadrature for node in every_node(self.rate))
 
 
 class Integrals:
@@ -75,7 +87,7 @@ class Integrals:
         consts: Sequence[Array],
     ) -> None:
         self.origin, self.system, self.rtol, self.atol, self.consts = origin, system, how.rtol, atol, consts
-        self.own, self.peak = slice(how.size), 0.0
+        self.how, self.run_own, self.peak = how, origin.function(how.rate), 0.0
         self.options = cast("dict[str, object]", filled(dict(how.options), consts))
         points = self.options.pop("points", None)
         self.points = (
@@ -101,7 +113,7 @@ class Integrals:
         return found
 
     def _value(self, t: float, consts: Sequence[Array]) -> Array:
-        return self.run(t, self.state, *consts)[0][self.own]
+        return self.run_own(t, self.state[: self.how.size], *consts[: len(self.how.rate.inputs) - 2])[0]
 
     def _at(self, t: float) -> Array:
         if (found := self.samples.get(t)) is None:
@@ -109,7 +121,7 @@ class Integrals:
             if not holds:
                 found = found * np.nan
             elif not math.isfinite(found.sum()):  # in a tail that overflows, or at a root of a constant zero
-                change = np.abs(self._value(t, self._nudged) - found[self.own]).max()
+                change = np.abs(self._value(t, self._nudged) - found[: self.how.size]).max()
                 found = np.where(np.isfinite(found), found, 0 if change <= _NEGLIGIBLE * self.peak else found)
             self.samples[t] = found if self.is_apart else None
         return found
@@ -123,7 +135,7 @@ class Integrals:
             return found
 
         options = {"epsabs": self.atol[0], "epsrel": self.rtol, "points": self.points or None}
-        if self.own.stop == 1:
+        if self.how.size == 1:
             cast(Quad, integrate.quad)(
                 lambda t: value(t)[0], low, high, full_output=True, **options, **self.options
             )
@@ -226,14 +238,16 @@ class Integrals:
         if low == high:
             return self.state
         values, switches = self._survey(low, high), list[Switch]()
-        guide = [] if "weight" in self.options else list(values)[_RULE : -_RULE // 2 : _RULE]
+        stride = max(_RULE, len(values) // _MOST_PIECES)
+        guide = [] if "weight" in self.options else list(values)[stride : -_RULE // 2 : stride]
         total = self._guided(low, high, self.points, guide)
         for _ in range(_MOST_ROUNDS if self.system.jumps else 0):
             known, switches = switches, self._switches(low, high, values)
             if len(switches) == len(known) or "weight" in self.options:
                 break
             total = self._guided(low, high, [*self.points, *[switch.time for switch in switches]], guide)
-        self._require_no_other_jump(values, switches)
+        if not self.how.is_nested:
+            self._require_no_other_jump(values, switches)
         total = sum([self._impulse(switch, low, high) for switch in switches], total)
         if not np.isfinite(total[self.wanted]).all():
             raise Failure(_DIVERGES)

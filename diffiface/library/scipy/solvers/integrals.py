@@ -79,20 +79,21 @@ def _record(
     shape, size, is_quad = shapes[0], math.prod(shapes[0]), run is _run_quad
     holed = call.holed({name: own for name, own in options.items() if own is not None and name != "epsabs"})
     rtol = max(float(static(options["epsrel"])), 50 * float(np.finfo(float).eps))
-    how = Quadrature(size, rtol, {name: holed[name] for name in _FOR_DERIVATIVES if name in holed})
+    kept = {name: holed[name] for name in _FOR_DERIVATIVES if name in holed}
     args = list(map(node_of, (low, high, call.broadcast(options["epsabs"], (size,)))))
 
     def posed() -> Integration:
         (t, *consts), outputs = call.programs[0].inputs, call.programs[0].outputs
         rate = Program((t, placeholder((size,), FLOAT64), *consts), outputs)
         system = call.origin.shared((System, call.programs[0]), lambda: System(rate))
+        how = Quadrature(system.rate, rtol, kept)
         return Integration(origin=call.origin, forms=(), system=system, how=how, wanted=b"\1" * size)
 
     made_up = None if options.get("full_output") else _Found(0.0 if is_quad else np.zeros(shape), 0.0, True)
     found = call.solve(args, lambda values: _found(run, holed, posed(), values), made_up)
     problem, values = posed(), [*found.values, HOLDS]
     is_native = is_quad and made_up is not None and number_in(options, "limit", 50) > 1
-    is_native = is_native and may_be_native(how, problem.system, args[:ATOL])
+    is_native = is_native and may_be_native(problem.how, problem.system, args[:ATOL])
     problem = replace(
         problem, forms=forms_of(values), call=functools.partial(_again, run, holed), is_native=is_native
     )
