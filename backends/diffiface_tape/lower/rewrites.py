@@ -7,11 +7,12 @@ from functools import reduce
 
 import numpy as np
 
-from diffiface.ir.core import BOOL, FLOAT32, FLOAT64, INT, Node, constant, uniform
+from diffiface.ir.core import BOOL, FLOAT32, FLOAT64, INT, Node, constant, full, uniform
 from diffiface.ir.primitives import elementwise as e
 from diffiface.ir.primitives import reductions as r
 from diffiface.ir.primitives import structure as s
 from diffiface.ir.primitives import windows as w
+from diffiface.ir.primitives.opaque import searchsorted
 from diffiface.ir.primitives.products import matmul
 from diffiface.ir.transforms.precision import widened_sum
 
@@ -33,6 +34,7 @@ COMBINERS = {
 }
 
 _LIBM_ENTRIES = 64  # beyond this NumPy's vector loops beat one call of the C library per entry
+_SEARCHED = 32  # entries, beyond which one call of NumPy costs little beside the searching
 _PRODUCT_TERMS = 128**3  # beyond this BLAS, which packs its operands and has threads, is faster
 _FLOAT32_TERMS = 256  # a longer float32 product would add up less accurately than BLAS does
 
@@ -84,6 +86,20 @@ def _position(node: Node) -> Node:
     return r.min_(e.where(e.equal(x, best) | e.not_equal(x, x), places, x.shape[axis]), [axis])
 
 
+def _bisected(node: Node) -> Node:
+    """Search as NumPy does, for which NaN comes after all numbers."""
+    edges, x = node.args
+    low, high = full(x.shape, 0, INT), full(x.shape, edges.size, INT)
+    for _ in range(edges.size.bit_length()):
+        middle = e.floor_divide(low + high, 2)
+        edge = s.take(edges, e.minimum(middle, edges.size - 1))
+        a, b = (edge, x) if node.params == "left" else (x, edge)
+        is_less = (a < b) | (e.not_equal(b, b) & e.equal(a, a))
+        goes_up = (low < high) & (is_less if node.params == "left" else ~is_less)
+        low, high = e.where(goes_up, middle + 1, low), e.where(goes_up, high, middle)
+    return low
+
+
 def lower(node: Node) -> Node | None:
     """A rewrite for `simplify`, to apply once every derivative has been taken."""
     prim, args = node.prim, node.args
@@ -102,4 +118,11 @@ def lower(node: Node) -> Node | None:
         return s.broadcast_to(args[0], node.shape) * s.broadcast_to(args[1], node.shape)
     if prim is r.argmax or prim is r.argmin:
         return _position(node)
+    if (
+        prim is searchsorted
+        and 0 < node.size <= _SEARCHED
+        and args[0].size
+        and args[0].dtype == args[1].dtype
+    ):
+        return _bisected(node)
     return widened_sum(node) or written_out(node) or factored(node) or prim.expand(node)

@@ -130,3 +130,17 @@ def test_code_and_constants_outlive_everything_but_the_preparation():
     di.prepare(np.sum, np.zeros(3))
     gc.collect()
     np.testing.assert_allclose(prep.gradient(np.ones(100)), np.arange(100) * np.cos(1), rtol=1e-15)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("n", [1, 2, 7, 8, 100])
+def test_a_native_search_finds_what_numpy_does(n, side):
+    def places(x, edges, counts):
+        return np.r_[np.searchsorted(edges, x, side), np.searchsorted(counts, counts[n // 2], side)] * 1.0
+
+    rng = np.random.default_rng(n)
+    prep = di.prepare(places, np.zeros(9), np.arange(float(n)), np.arange(n), ops="value")
+    for _ in range(20):
+        numbers = [-np.inf, -1, -0.0, 0, 0.5, 2, np.inf, np.nan]
+        given = rng.choice(numbers, 9), np.sort(rng.choice(numbers, n)), np.sort(rng.integers(0, 5, n))
+        assert np.array_equal(prep.value(*given), places(*given))
