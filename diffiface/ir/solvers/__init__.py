@@ -13,8 +13,11 @@ a node of these primitives, so it can be differentiated in its turn.
 | `systems.py`       | A right-hand side or an integrand, and the system of its sensitivities    |
 | `switches.py`      | The decisions in it, at which it may jump                                 |
 | `ode.py`           | The primitives for ODEs, and their derivatives                            |
+| `ode_problems.py`  | What their nodes hold                                                     |
+| `delays.py`        | How the times of outputs, steps and events move with x                    |
 | `methods.py`       | The method and the options with which an ODE is solved                    |
 | `marching.py`      | Solving for sensitivities and adjoints with SciPy's steppers              |
+| `trajectory.py`    | A solution as a function of time                                          |
 | `integral.py`      | The primitive for integrals, and Leibniz's rule                           |
 | `quadrature.py`    | Computing the integrals that derivatives need with SciPy                  |
 | `implicit.py`      | The primitive for roots and minima, and the implicit function theorem     |

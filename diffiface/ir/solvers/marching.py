@@ -2,72 +2,29 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias, cast
+from typing import TypeAlias, cast
 
 import numpy as np
-from scipy import integrate, ndimage
+from scipy import integrate
 
 from ..core import Program, ancestors
 from .callbacks import Array, Failure, Origin, filled
 from .methods import Method, has_succeeded
 from .switches import MARGIN, MOST_STOPS, UNSOUND, Switch, all_located, differs, located
 from .systems import Adjoint, System
+from .trajectory import Crossing, Piece, Trajectory, constant_piece
 
 Rate: TypeAlias = Callable[[float, Array], Array]
-Piece: TypeAlias = Callable[[float | Array], Array]
+
 
 _MOST_JUMPS = 20_000
 _MOST_STEPS = 100_000  # between two times, for `odeint`
 _MOST_IDLE = 200  # steps in a row that make no headway
 _BLUR = 1e-10  # of the time: how well the place of a jump need be resolved
-_NEIGHBOURS = 10  # steps on each side, among which a short one marks a sudden change
-
-
-class Crossing(NamedTuple):
-    time: float
-    #: The time and the state before it, and those after it.
-    sides: tuple[float, Array, float, Array]
-
-
-def _constant(state: Array) -> Piece:
-    return lambda t: np.multiply.outer(state, np.ones(np.shape(t)))
-
-
-class Trajectory:
-    """A solution as a function of time, in pieces."""
-
-    def __init__(self, sign: float) -> None:
-        self.sign = sign
-        #: Where each piece ends, times the sign, so that these ascend.
-        self.ends: list[float] = []
-        self.pieces: list[Piece] = []
-        self.crossings: list[Crossing] = []
-
-    def add(self, end: float, piece: Piece) -> None:
-        self.ends.append(self.sign * end)
-        self.pieces.append(piece)
-
-    def at(self, t: float) -> Array:
-        return self.pieces[bisect.bisect_left(self.ends, self.sign * t, hi=len(self.ends) - 1)](t)
-
-    def rows(self, times: Array, size: int) -> Array:
-        found, places = np.empty((len(times), size)), np.searchsorted(self.ends[:-1], self.sign * times)
-        order = np.argsort(places, kind="stable")
-        for group in np.split(order, np.flatnonzero(np.diff(places[order])) + 1) if len(order) else ():
-            found[group] = self.pieces[places[group[0]]](times[group]).T
-        return found
-
-    def sudden_changes(self) -> Array:
-        """Return the times at which the steps were far shorter than those around them."""
-        steps, width = np.diff(self.ends, prepend=-np.inf), 2 * _NEIGHBOURS + 1
-        is_least = steps == ndimage.minimum_filter1d(steps, width)
-        is_sudden = is_least & (3 * steps < ndimage.maximum_filter1d(steps, width))
-        return np.asarray(self.sign * np.compress(is_sudden, self.ends))
 
 
 def _steps(
@@ -204,7 +161,7 @@ class March:
                 for solver in self._leg(t, z, goal):
                     yield (t := float(solver.t)), (z := np.array(solver.y)), solver.dense_output
             if self.sign * (after - t) > 0:
-                yield (t := after), z, functools.partial(_constant, z)
+                yield (t := after), z, functools.partial(constant_piece, z)
 
     def trajectory(self, times: Array | None = None) -> Trajectory:
         """Solve the system. Given `times`, keep only the pieces for those, and stop after the last."""
@@ -222,13 +179,13 @@ class March:
                 due.pop()
             if jumps and crossing and (times is None or due):
                 t, z = crossing.sides[2], self.origin.function(jumps.reset)(*crossing.sides, *self.consts)[0]
-                found.add(t, _constant(z))
+                found.add(t, constant_piece(z))
                 found.crossings.append(crossing)
                 if len(found.crossings) > _MOST_JUMPS or not np.isfinite(z).all():
                     raise Failure(f"whose right-hand side jumps at t = {t:.6g} {UNSOUND}")
                 strides = self._strides(t, z)
         if not found.pieces:
-            found.add(t, _constant(z))
+            found.add(t, constant_piece(z))
         return found
 
     def states(self, times: Array) -> Array:

@@ -1,14 +1,9 @@
-"""The primitives for ODEs, whose derivatives come from sensitivities, or for many parameters an adjoint.
-
-All take the start and the end of the span, some times, the first state, its `atol`, and then the consts.
-"""
+"""The primitives for ODEs, whose derivatives come from sensitivities, or for many parameters an adjoint."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +12,7 @@ from ..primitives import elementwise as e
 from ..primitives import reductions as r
 from ..primitives import structure as s
 from .callbacks import Array, Function
+from .delays import along, delayed, rates_at
 from .graphs import (
     TRUE,
     applied,
@@ -24,21 +20,19 @@ from .graphs import (
     flat,
     identity,
     largest,
-    mapped,
     number,
     pulled,
     pushed,
     spread,
     transposed,
 )
-from .marching import March, Trajectory
-from .methods import Method
+from .marching import March
 from .native import runge_kutta
-from .solver import Attempt, Problem, Solver, added, by_position, masked_as, scale_of, sizes_of
+from .ode_problems import ATOL, CONSTS, END, FIRST, START, TIMES, Backward, Ivp, Ode
+from .solver import Attempt, Solver, added, by_position, masked_as, scale_of, sizes_of
 from .switches import clock_of, switches_of
 from .systems import System
-
-START, END, TIMES, FIRST, ATOL, CONSTS = range(6)
+from .trajectory import Trajectory
 
 #: Sensitivities serve for up to so many parameters, or for more as long as the system stays small.
 _FEW, _SEVERAL, _MOST_EQUATIONS = 4, 32, 400
@@ -48,59 +42,6 @@ _DISAGREES = (
     "whose solution changes markedly when it is computed with other steps, as its derivative has to be. So "
     "neither can be trusted. Tighten rtol and atol, or pass max_step if a short pulse may be passed over"
 )
-_NOT_ZERO = (
-    "with an event function that jumps across zero, so the event has no derivative. Let it return a "
-    "difference that passes through zero, such as y[0] - level"
-)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Ode(Problem):
-    system: System
-    method: Method
-    is_sorted: bool = False
-    #: Whether it is asked for other times again and again, so that the last solution is worth keeping.
-    is_repeated: bool = False
-
-    @property
-    def programs(self) -> Sequence[Program]:
-        return self.system.programs
-
-    def with_programs(self, programs: Sequence[Program]) -> Self:
-        return replace(self, system=self.system.with_programs(programs))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Ivp(Ode):
-    """A call that the user wrote. Its first results are times, and the states at those.
-
-    They begin with `n_first` of the given times, or else of the solver's own steps. Then comes the end, and
-    then each event as often as it has occurred.
-    """
-
-    events: tuple[Program, ...] = ()
-    counts: tuple[int, ...] = ()
-    #: The event that has ended the solve, if one has.
-    terminal: int | None = None
-    n_first: int = 0
-    has_steps: bool = False
-    has_failed: bool = False
-    #: If the right-hand side writes into the state that it is given, the program for what it leaves there.
-    writes: Program | None = None
-
-    @property
-    def programs(self) -> Sequence[Program]:
-        return [*self.system.programs, *self.events]
-
-    def with_programs(self, programs: Sequence[Program]) -> Self:
-        n = len(self.system.programs)
-        return replace(self, events=tuple(programs[n:]), system=self.system.with_programs(programs[:n]))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Backward(Ode):
-    #: The consts whose cotangents are wanted.
-    active: tuple[int, ...]
 
 
 def states_at(other: Ode, system: System, args: Sequence[Node]) -> Node:
@@ -285,25 +226,6 @@ def _gradients(problem: Ode, args: Sequence[Node], weights: Node, consts: Sequen
     return cut(item(adjoint(backward, [*args, weights, atol]), 0), forms)
 
 
-def _rates(problem: Ode, args: Sequence[Node], times: Node, states: Node) -> Node:
-    return mapped(lambda t, y: applied(problem.system.rate, [t, y, *args[CONSTS:]])[:1], [times, states])[0]
-
-
-def _along(rates: Node, delays: Node, changes: Node | None) -> Node:
-    """Add to the changes of some states what comes of the delays of their times."""
-    moves = s.broadcast(delays, rates.shape, [1]) * rates
-    return changes + moves if changes else moves
-
-
-def _stretched(node: Node, first: Node | None, last: Node | None) -> Node:
-    """Return the delays of the solver's own steps, which keep their shares of a span whose ends move."""
-    n, start = node.params.n_first, node.args[START]
-    inner, end = s.along(item(node, 0), 0, range(n)), s.along(item(node, 0), 0, n)
-    shares = (inner - spread(start, inner)) / spread(end - start, inner)
-    terms = [own * spread(delay, own) for delay, own in ((first, 1 - shares), (last, shares)) if delay]
-    return sum(terms[1:], terms[0])
-
-
 class _Flow(_Course):
     """The states at times in any order."""
 
@@ -314,7 +236,7 @@ class _Flow(_Course):
         self, node: Node, states: Node, changes: Node | None, tangents: Sequence[Node | None]
     ) -> list[Node | None]:
         if delays := tangents[TIMES]:
-            changes = _along(_rates(node.params, node.args, node.args[TIMES], states), delays, changes)
+            changes = along(rates_at(node.params, node.args, node.args[TIMES], states), delays, changes)
         return [changes]
 
     def native(self, node: Node) -> Attempt:
@@ -360,42 +282,7 @@ class _Ivp(_Course):
     def completed(
         self, node: Node, states: Node, changes: Node | None, tangents: Sequence[Node | None]
     ) -> list[Node | None]:
-        problem: Ivp = node.params
-        times, consts = item(node, 0), node.args[CONSTS:]
-        moves = {2 + k: tangent for k, tangent in enumerate(tangents[CONSTS:]) if tangent}
-
-        def delay(event: Program, t: Node, y: Node, exact: Node, change: Node) -> list[Node]:
-            rate = applied(problem.system.rate, [t, y, *consts])[0]
-            speed = pushed(event, [t, y, *consts], {0: number(1), 1: rate})
-            level = applied(event, [t, exact, *consts])[0]
-            has_jumped = e.absolute(level) > 1e-6 * e.absolute(speed) * e.absolute(t - node.args[START])
-            return [-pushed(event, [t, y, *consts], {1: change, **moves}) / speed, has_jumped]
-
-        given = tangents[TIMES] if not problem.has_steps else None
-        causes = [problem.terminal, *range(len(problem.events))]
-        parts, start = (
-            [(range(problem.n_first), given and s.along(given, 0, range(problem.n_first)))],
-            problem.n_first,
-        )
-        for cause, count in zip(causes, [1, *problem.counts]):
-            rows = range(start, start := start + count)
-            if cause is None:
-                parts.append((rows, (end := tangents[END]) and flat(end)))
-            elif count:
-                arrays = times, states, item(node, 1), changes or zeros_like(states)
-                batches = [s.along(a, 0, rows) for a in arrays]
-                found, has_jumped = mapped(functools.partial(delay, problem.events[cause]), batches)
-                anything = r.sum_(s.concat([flat(a) for a in (batches[-1], *moves.values())]))
-                spoiled = anything * problem.origin.flagged(r.any_(has_jumped), _NOT_ZERO, 0, np.nan)
-                parts.append((rows, found + spread(spoiled, found)))
-        if problem.has_steps and (tangents[START] or parts[1][1]):
-            parts[0] = parts[0][0], _stretched(node, tangents[START], parts[1][1])
-        delays, moved = [], []
-        for rows, own in parts:
-            t, y, change = (s.along(a, 0, rows) for a in (times, states, changes or zeros_like(states)))
-            delays.append(own or zeros_like(t))
-            moved.append(_along(_rates(problem, node.args, t, y), own, change) if own and rows else change)
-        return [s.concat(delays), s.concat(moved), *[None] * (len(problem.forms) - 2)]
+        return delayed(node, states, changes, tangents)
 
     def native(self, node: Node) -> Attempt:
         problem: Ivp = node.params

@@ -18,7 +18,8 @@ from ....ir.solvers.callbacks import Array
 from ....ir.solvers.marks import with_still_roots
 from ....ir.solvers.methods import IMPLICIT, Method, Sparsity, from_odeint
 from ....ir.solvers.native.runge_kutta import serves
-from ....ir.solvers.ode import CONSTS, FIRST, START, TIMES, Ivp, ivp
+from ....ir.solvers.ode import ivp
+from ....ir.solvers.ode_problems import CONSTS, END, FIRST, START, TIMES, Ivp
 from ....ir.solvers.systems import System
 from ....sparse.colouring import colour_columns
 from ....sparse.graph import rows_of
@@ -119,8 +120,8 @@ def _record(
     times, states, *others = call.emit(
         node, values, outline if problem.events or outline.has_failed else None
     )
-    last = [s.along(own, 0, outline.n_first) for own in (times, states)]
-    states = call.with_hints(states, call.programs[0], last)
+    end, last = (s.along(own, 0, outline.n_first) for own in (times, states))
+    states = call.with_hints(states, call.programs[0], [args[END] if outline.terminal is None else end, last])
     return _Recorded(node, solved, call.traced(times, values[0]), call.traced(states, values[1]), others)
 
 

@@ -11,7 +11,7 @@ from scipy import integrate
 
 from ....ir.solvers.callbacks import Array
 from ....ir.solvers.methods import has_succeeded
-from ....ir.solvers.ode import ATOL, CONSTS, END, FIRST, START, TIMES, Ivp
+from ....ir.solvers.ode_problems import ATOL, CONSTS, END, FIRST, START, TIMES, Ivp
 from .results import Result, leaves_of
 
 

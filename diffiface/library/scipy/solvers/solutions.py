@@ -13,7 +13,8 @@ from scipy import integrate
 from ....ir.core import Node, constant, items
 from ....ir.solvers.callbacks import Array
 from ....ir.solvers.marks import with_slope
-from ....ir.solvers.ode import END, TIMES, Ivp, states_at
+from ....ir.solvers.ode import states_at
+from ....ir.solvers.ode_problems import END, TIMES, Ivp
 from ....trace.conditions import NEEDS_STEPS, Condition
 from ....trace.elastic import Elastic
 from ....trace.hooks.operands import Inert
