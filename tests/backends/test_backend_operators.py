@@ -6,7 +6,7 @@ import autograd
 import autograd.numpy as anp
 import numpy as np
 import pytest
-import scipy.interpolate
+import scipy.special
 from autograd.extend import defjvp, defvjp, primitive
 
 import diffiface as di
@@ -329,7 +329,9 @@ def test_steps_in_forward_mode_and_at_second_order(backend, way):
 
 @pytest.mark.parametrize("backend", ["tape", *LIBRARIES])
 def test_a_rule_that_cannot_be_recorded_has_only_first_derivatives(backend):
-    cosine = scipy.interpolate.CubicSpline(np.linspace(0, 2, 200), np.cos(np.linspace(0, 2, 200)))
+    def cosine(x):
+        return scipy.special.ellipj(x, 0.0)[1]
+
     sine = di.custom_rule(np.sin, vjp=lambda inputs, output, w: (w * cosine(inputs[0]),))
     found = di.prepare(lambda x: sine(x) ** 2, X, backend=backend, ops="jacobian", mode="forward").jacobian(X)
     np.testing.assert_allclose(found, np.diag(np.sin(2 * X)), atol=1e-8)

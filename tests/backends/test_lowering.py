@@ -96,7 +96,9 @@ def test_every_differentiable_elementwise_primitive(library, dtype):
     rows = [
         (prim, *[uniform(3, seed=k) + (prim is e.arccosh) for k in range(len(prim.rules))])
         for prim in PRIMITIVES.values()
-        if type(prim) is e.Elementwise and prim.differentiable
+        if type(prim) is e.Elementwise
+        and prim.differentiable
+        and prim.name != "still_at_zero"  # which only the core differentiates, inside a solver
     ]
     check_rows(library, rows, dtype)
 

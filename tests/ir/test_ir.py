@@ -97,6 +97,8 @@ def test_every_primitive_with_a_derivative_is_checked():
     ours = {name: prim for name, prim in PRIMITIVES.items() if type(prim).__module__.startswith("diffiface.")}
     needed = {name for name, prim in ours.items() if prim.differentiable}
     elsewhere = {"item", "scan", "external"}  # in test_loops.py and test_ways_out.py
+    elsewhere |= {"ivp", "flow", "adjoint", "integral", "solution"}  # in solvers/, as are these marks
+    elsewhere |= {"with_slope", "without_slope", "witnessed", "still_at_zero"}
     assert needed - seen - elsewhere - {*UNRECORDED} == set()
 
 

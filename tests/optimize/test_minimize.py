@@ -12,7 +12,6 @@ import pytest
 import scipy.optimize as so
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from scipy.integrate import quad
 
 import diffiface as di
 from diffiface import optimize
@@ -82,19 +81,19 @@ def test_sparse_hessians(method, prepared):
     assert prepared == [("gradient", "hvp" if method == "trust-ncg" else "hessian")]
 
 
-def integral(x):
-    return (quad(np.exp, 0, x[0])[0] - 1) ** 2
+def untraceable(x):
+    return (so.nnls([[1.0]], [math.exp(x[0])])[0][0] - 2) ** 2
 
 
 def test_a_function_that_cannot_be_recorded_raises_with_the_way_out():
     with pytest.raises(di.UntraceableError, match="differentiate_with"):
-        minimize(integral, [1.0])
+        minimize(untraceable, [1.0])
     for options in (
         {"method": "Nelder-Mead"},
         {"jac": "3-point"},
         {"jac": "2-point", "method": "trust-constr"},
     ):
-        assert_allclose(minimize(integral, [1.0], **options).x, math.log(2), atol=1e-3)
+        assert_allclose(minimize(untraceable, [1.0], **options).x, math.log(2), atol=1e-3)
 
 
 def test_derivatives_that_are_given_are_used(prepared):

@@ -70,7 +70,7 @@ def test_least_squares_in_structures():
 
 def test_a_jacobian_or_differences_that_are_asked_for_are_used():
     def untraceable(x):
-        return si.quad(np.exp, 0, x[0])[0] - 1
+        return so.nnls([[1.0]], [math.exp(x[0])])[0][0] - 2
 
     for solve, jacs in (least_squares, ["2-point"]), (root, []):
         for jac in [*jacs, lambda x: [[math.exp(x[0])]]]:

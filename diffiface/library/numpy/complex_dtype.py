@@ -105,6 +105,7 @@ class ComplexArrayTracer(ComplexTracer):
 
     __slots__ = ()
     __hash__: Any = None
+    elastic = None  # which the methods that it takes from `ArrayTracer` ask for
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self._real[key] = _real_parts(value, [])
