@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from llvmlite.binding import llvm_version_info
+
 from diffiface.ir.core import DType
 
 from . import vector_math
@@ -13,7 +15,10 @@ from .assembly import Value, type_of
 def _extreme(a: Value, b: Value, first_wins: Value) -> Value:
     """A NaN wins, as in NumPy."""
     chosen = first_wins.select(a, b)
-    return a.compare("uno", a).select(a, chosen) if a.is_float else chosen
+    if not a.is_float:
+        return chosen
+    # An older LLVM merges two selections of `a`, and then takes `maximum(abs(x), 0)` for `maximum(x, 0)`.
+    return a.compare("uno", a).select(a + a if llvm_version_info < (22,) else a, chosen)
 
 
 def _less_equal(a: Value, b: Value) -> Value:

@@ -111,3 +111,9 @@ def test_a_sum_after_a_long_product(backend, dtype):
     data, x = np.random.default_rng(0).uniform(0.1, 0.2, (10_000, 2)).astype(dtype), np.ones(2, dtype)
     prep = di.prepare(lambda x, data: np.sum((data * x).T @ data), x, data, backend=backend)
     np.testing.assert_allclose(prep.gradient(2 * x, data), data.sum(1, dtype=float) @ data, rtol=1e-4)
+
+
+def test_the_maximum_of_an_absolute_value_and_zero():
+    x = np.array([-1.5, 2, 0, np.nan, -np.inf])
+    prep = di.prepare(lambda x: np.maximum(np.abs(x), 0), np.ones(5), ops="value")
+    assert np.array_equal(prep.value(x), np.abs(x), equal_nan=True)
