@@ -143,7 +143,7 @@ def _elementwise(recording: Recording, prim: Any, compute: Callable[..., Any], o
         elif dtype.kind in "iu" and dtype != INT:
             require_fit(recording, given, dtype)
     args = [
-        conform(o.node, shape, dtype) if type(o) in TRACERS else recording.scalar(o, shape, dtype)
+        conform(o.node, shape, dtype) if type(o) in TRACERS else recording.constants.scalar(o, shape, dtype)
         for o in given
     ]
     node = Node(prim, tuple(args), None, shape, dtype if prim.dtype is None else prim.dtype)

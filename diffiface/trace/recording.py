@@ -15,7 +15,7 @@ import numpy as np
 
 from .._util import collector
 from ..errors import UntraceableError
-from ..ir.core import BOOL, DType, Node, Shape, Site, constant, descendants, full
+from ..ir.core import BOOL, Node, Site, constant, descendants, full
 from ..ir.primitives import elementwise as e
 from ..ir.primitives.reductions import all_
 from ..ir.ranges import Ranges
@@ -23,6 +23,7 @@ from ..ir.solvers.callbacks import Compiler, Origin
 from .accesses import Accesses
 from .callers import NUMPY, OURS, Owner, is_library
 from .conditions import DECIDES, MAY_RAISE, NEEDS_VALUE, UNGUARDED, Condition
+from .constants import Constants
 from .flow_state import FlowState, Loose
 from .journal import Abandon, Journal, Key, Restart
 from .limit import too_long
@@ -44,9 +45,6 @@ BROKEN: dict[str, str] = {}
 
 _OURS = OURS, NUMPY
 _KEPT_BYTES = 2**30
-_FREE_CONSTANTS = 1000
-_OPERATION_BYTES = 300
-_SMALL = 512  # entries up to which a constant is recognised by all of its bytes
 
 
 class NativeCode(BaseException):
@@ -83,7 +81,7 @@ class Recording:
         compiler: Compiler | None = None,
     ) -> None:
         self.limit, self.accesses, self.journal, self.ranges = limit, Accesses(), Journal(), Ranges()
-        self.flow = FlowState(avoided)
+        self.flow, self.constants = FlowState(avoided), Constants()
         #: What makes machine code of a solver's callbacks, if anything may.
         self.compiler = compiler
         #: By the name of the solver and the place, what the calls of one line share.
@@ -134,11 +132,8 @@ class Recording:
         #: By its `id`, each cache that the recording goes round, with the results that it would hold.
         self.caches: dict[int, tuple[object, dict[Hashable, object]]] = {}
         self._paused_for = ""
-        self._copies = 0
         #: The nodes whose values are fixed, in the order of their guards.
         self.pinned: dict[Node, None] = {}
-        self._scalars: dict[Hashable, Node] = {}
-        self._arrays: dict[Hashable, Node] = {}
         self._sites: dict[tuple[int, int], Site] = {}
         self._lines: dict[int, int] = {}
         self._is_ours: dict[str, bool] = {}
@@ -338,25 +333,10 @@ class Recording:
         if threading.active_count() == 1:  # the collector belongs to all threads
             collector.pause(self)
 
-    # Constants
-
-    def scalar(self, value: Any, shape: Shape, dtype: DType) -> Node:
-        key = value, shape, dtype, not value and math.copysign(1, value)
-        if key not in self._scalars:
-            self._scalars[key] = full(shape, value, dtype)
-        return self._scalars[key]
-
     def constant(self, array: np.ndarray[Any, Any]) -> Node:
-        """A node with a private copy of the array, shared with earlier uses if it has not changed since."""
-        small = array.size <= _SMALL
-        sample = array if small else array.flat[:: array.size // 16]
-        key = array.shape, array.strides, array.dtype, sample.tobytes()
-        node = self._arrays.get(key)
-        if node is None or not (small or np.array_equal(_bits(node.params), _bits(array))):
-            node = self._arrays[key] = constant(array.copy("K"))
-            self._copies += 1
-            if self._copies > _FREE_CONSTANTS:  # a loop makes them
-                self.count += array.nbytes // _OPERATION_BYTES
+        """Return the node for a plain array, and count its copy towards the limit."""
+        node, cost = self.constants.array(array)
+        self.count += cost
         return node
 
     # Guards
@@ -445,7 +425,3 @@ class Recording:
 def hush_numpy() -> None:
     """Have NumPy ignore, in this context, the errors that it would only report."""
     np.seterr(**{kind: "ignore" for kind, how in np.geterr().items() if how != "raise"})  # type: ignore[arg-type]
-
-
-def _bits(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    return array.view(f"u{array.itemsize}")

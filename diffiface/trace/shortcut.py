@@ -54,7 +54,7 @@ def shortcut(own: Any, prim: Any, compute: Callable[..., Any], operands: Any) ->
     for operand in operands:
         kind = type(operand)
         if kind in _NUMBERS:
-            args.append(recording.scalar(operand, shape, FLOAT64))
+            args.append(recording.constants.scalar(operand, shape, FLOAT64))
         else:
             node = recording.constant(operand) if kind is np.ndarray else operand.node
             args.append(node if node.shape == shape else broadcast_to(node, shape))

@@ -182,7 +182,7 @@ def lift(recording: Recording, value: Any) -> Any:
             )
         value = value.value
     if type(value) in (float, int, bool, np.float64) and abs(value) < 2**63:
-        return Tracer(recording, recording.scalar(value, (), np.dtype(type(value))), value, False)
+        return Tracer(recording, recording.constants.scalar(value, (), np.dtype(type(value))), value, False)
     if isinstance(value, np.ndarray):
         if type(value) is not np.ndarray and (
             isinstance(value, np.ma.MaskedArray | np.matrix) or hasattr(value, "units")
