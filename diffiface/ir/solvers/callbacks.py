@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar, cast
@@ -81,9 +81,8 @@ class Origin:
     tolerance: float = 0.0
     #: How many of its calls have been recorded one after the other, as in a loop that is unrolled.
     n_calls: int = 0
-    #: For a system that is asked for one time after another, or a clock: the last problem, and its solution.
-    solutions: dict[object, tuple[bytes, object]] = field(default_factory=dict)
     _shared: dict[Hashable, object] = field(default_factory=dict)
+    _latest: dict[Hashable, tuple[bytes, object]] = field(default_factory=dict)
     _has_warned: bool = False
 
     def allow(self, *tolerances: float) -> None:
@@ -94,6 +93,13 @@ class Origin:
         if key not in self._shared:
             self._shared[key] = make()
         return cast(T, self._shared[key])
+
+    def latest(self, key: Hashable, values: Iterable[Array | float], make: Callable[[], T]) -> T:
+        """Return what `make` has last given for a key, if that was for the same values, and else call it."""
+        given = b"".join([np.asarray(value).tobytes() for value in values])
+        if (known := self._latest.get(key)) is None or known[0] != given:
+            self._latest[key] = known = given, make()
+        return cast(T, known[1])
 
     def function(self, program: Program) -> Function:
         return self.shared(program, lambda: Callback(program, self.compiler)).function()

@@ -45,11 +45,6 @@ def spread(scalar: Node, other: Node) -> Node:
     return s.broadcast_to(scalar, other.shape)
 
 
-def choose(condition: Node, a: Node, b: Node) -> Node:
-    """Select between two arrays by one truth value."""
-    return e.where(spread(condition, a), a, b)
-
-
 def is_finite(node: Node) -> Node:
     return e.absolute(node) < np.inf
 

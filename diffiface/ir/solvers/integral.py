@@ -15,8 +15,9 @@ from ..core import BOOL, FLOAT64, Cotangent, Node, Program, constant, full, item
 from ..primitives import elementwise as e
 from ..primitives import reductions as r
 from ..primitives import structure as s
+from ..transforms.branches import where_all
 from .callbacks import Array
-from .graphs import TRUE, applied, choose, cut, flat, identity, is_finite, largest, spread
+from .graphs import TRUE, applied, cut, flat, identity, is_finite, largest, spread
 from .native.kronrod import first_estimate
 from .quadrature import Integrals, Quadrature
 from .solver import Attempt, Problem, Solver, masked_as, scale_of, sizes_of
@@ -69,7 +70,9 @@ def _derived(node: Node, system: System, atol: Node, wanted: bytes, consts: Sequ
 
 
 def _unless_failed(node: Node, slopes: Node) -> Node:
-    return choose(item(node, 2), slopes, full(slopes.shape, np.nan, FLOAT64)) if node.params.call else slopes
+    return (
+        where_all(item(node, 2), slopes, full(slopes.shape, np.nan, FLOAT64)) if node.params.call else slopes
+    )
 
 
 def _tangents(node: Node, moving: Sequence[int], directions: Sequence[Node]) -> Node:
@@ -98,7 +101,9 @@ def _at_limit(node: Node, side: int) -> Node:
     at, near = (
         applied(rate, [t, zeros_like(rate.inputs[1]), *node.args[CONSTS:]])[0] for t in (limit, inside)
     )
-    return _unless_failed(node, choose(is_finite(limit), e.where(e.equal(at, at), at, near), zeros_like(at)))
+    return _unless_failed(
+        node, where_all(is_finite(limit), e.where(e.equal(at, at), at, near), zeros_like(at))
+    )
 
 
 class _Integral(Solver):

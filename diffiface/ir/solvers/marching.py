@@ -27,37 +27,6 @@ _MOST_IDLE = 200  # steps in a row that make no headway
 _BLUR = 1e-10  # of the time: how well the place of a jump need be resolved
 
 
-def _steps(
-    make: Callable[[float, Array, Array], integrate.OdeSolver], rate: Rate, t: float, z: Array, atol: Array
-) -> Iterator[integrate.OdeSolver]:
-    """Yield a solver after each of its steps. `make` gives one for a time, a state and a tolerance."""
-    solver, idle = make(t, z, atol), 0
-    while solver.status == "running":
-        try:
-            message = solver.step()
-        except (ValueError, RuntimeError) as error:  # from a factorisation
-            message = str(error)
-        idle = idle + 1 if abs(solver.t - t) <= MARGIN * abs(t) else 0
-        if not message and idle < _MOST_IDLE and np.isfinite(solver.y).all():
-            if solver.t != t or solver.status != "running":
-                t, z = float(solver.t), np.array(solver.y)
-                yield solver
-            continue
-        # No step may be short enough where a sensitivity that was zero jumps to a huge rate.
-        hop = _BLUR * abs(t) * solver.direction
-        needed = np.abs(hop * rate(t + hop, z + hop * rate(t, z)))
-        if not (np.isfinite(needed).all() and np.any(needed > 10 * (atol + 1e-3 * np.abs(z)))):
-            cause = str(message or "they are not finite, or the steps too short").rstrip(".")
-            raise Failure(f"whose sensitivities cannot be followed beyond t = {t:.6g} ({cause})")
-        solver, idle = make(t, z, atol := np.maximum(atol, needed)), 0
-
-
-def _read_by(clock: Program) -> list[int]:
-    """Return the positions of the inputs that a clock needs, after the time."""
-    needed = set(ancestors(clock.outputs))
-    return [k for k, node in enumerate(clock.inputs) if k and node in needed]
-
-
 @dataclass
 class March:
     """One system between two times."""
@@ -97,14 +66,19 @@ class March:
     def _switches(self, clock: Program) -> list[Switch]:
         """Return the switches of the clock. They are mostly those of the last solve."""
         run, state = self.origin.function(clock), self.first[: clock.inputs[1].size]
-        given, read = [self.start, state, *self.consts[: len(clock.inputs) - 2]], _read_by(clock)
-        key = b"".join([np.asarray(a).tobytes() for a in (self.start, self.end, *[given[k] for k in read])])
-        if (known := self.origin.solutions.get(clock)) is None or known[0] != key:
-            first, last = (run(t, *given[1:])[0] for t in (self.start, self.end))
-            times = [self.start, self.end] if np.nansum(abs(last - first)) <= MOST_STOPS else [self.start]
-            found = itertools.islice(all_located(lambda t: run(t, *given[1:])[0], times), MOST_STOPS)
-            self.origin.solutions[clock] = known = key, list(found)
-        return cast("list[Switch]", known[1])
+        given = [state, *self.consts[: len(clock.inputs) - 2]]
+
+        def modes_at(t: float) -> Array:
+            return run(t, *given)[0]
+
+        def find() -> list[Switch]:
+            is_coarse = np.nansum(abs(modes_at(self.end) - modes_at(self.start))) <= MOST_STOPS
+            found = all_located(modes_at, [self.start, self.end]) if is_coarse else iter(())
+            return list(itertools.islice(found, MOST_STOPS))
+
+        needed = self.origin.shared((ancestors, clock), lambda: set(ancestors(clock.outputs)))
+        read = [value for node, value in zip(clock.inputs[1:], given) if node in needed]
+        return self.origin.latest(clock, [self.start, self.end, *read], find)
 
     @functools.cached_property
     def _stops(self) -> list[tuple[float, float]]:
@@ -131,9 +105,27 @@ class March:
     def _steps(
         self, rate: Rate, t: float, z: Array, goal: float, atol: Array, options: Mapping[str, object]
     ) -> Iterator[integrate.OdeSolver]:
-        return _steps(
-            lambda t, z, own: self.method.solver(rate, t, z, goal, atol=own, **options), rate, t, z, atol
-        )
+        """Yield a solver after each of its steps."""
+        solver, idle = self.method.solver(rate, t, z, goal, atol=atol, **options), 0
+        while solver.status == "running":
+            try:
+                message = solver.step()
+            except (ValueError, RuntimeError) as error:  # from a factorisation
+                message = str(error)
+            idle = idle + 1 if abs(solver.t - t) <= MARGIN * abs(t) else 0
+            if not message and idle < _MOST_IDLE and np.isfinite(solver.y).all():
+                if solver.t != t or solver.status != "running":
+                    t, z = float(solver.t), np.array(solver.y)
+                    yield solver
+                continue
+            # No step may be short enough where a sensitivity that was zero jumps to a huge rate.
+            hop = _BLUR * abs(t) * solver.direction
+            needed = np.abs(hop * rate(t + hop, z + hop * rate(t, z)))
+            if not (np.isfinite(needed).all() and np.any(needed > 10 * (atol + 1e-3 * np.abs(z)))):
+                cause = str(message or "they are not finite, or the steps too short").rstrip(".")
+                raise Failure(f"whose sensitivities cannot be followed beyond t = {t:.6g} ({cause})")
+            atol = np.maximum(atol, needed)
+            solver, idle = self.method.solver(rate, t, z, goal, atol=atol, **options), 0
 
     def _first_jump(
         self, t: float, end: float, last: Array, piece: Callable[[], Piece], modes: Array
@@ -231,9 +223,7 @@ class March:
     def cotangents(self, adjoint: Adjoint, times: Array, weights: Array, atol: Array) -> Array:
         """Return the gradient of the weighted states at some times, in the first state and in some consts."""
         sign, n, consts = self.sign, self.first.size, self.consts
-        if not (np.isfinite(weights).all() and np.isfinite(atol).all()):
-            raise Failure
-        if np.isnan(times).any():
+        if np.isnan(times).any() or not (np.isfinite(weights).all() and np.isfinite(atol).all()):
             raise Failure
         if np.any(sign * (times - self.start) < 0):
             raise Failure("whose solution is read before the start of its span")

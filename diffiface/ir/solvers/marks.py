@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from ...errors import UntraceableError
 from ..core import Node, Primitive, Program
 from ..primitives import elementwise as e
+from ..transforms.freezing import ROOTS
 from .callbacks import Array
-
-_ROOTS = {e.sqrt, e.cbrt, e.power}
 
 
 class _Mark(Primitive):
@@ -69,4 +68,4 @@ def is_root(node: Node) -> bool:
     """Tell whether an operation may have an infinite slope at zero."""
     if node.prim is e.power and node.args[1].params is not None and not node.args[1].args:
         return bool(((node.args[1].params > 0) & (node.args[1].params < 1)).any())
-    return node.prim in _ROOTS and node.dtype.kind == "f"
+    return node.prim in ROOTS and node.dtype.kind == "f"

@@ -32,7 +32,6 @@ from .ode_problems import ATOL, CONSTS, END, FIRST, START, TIMES, Backward, Ivp,
 from .solver import Attempt, Solver, added, by_position, masked_as, scale_of, sizes_of
 from .switches import clock_of, switches_of
 from .systems import System
-from .trajectory import Trajectory
 
 #: Sensitivities serve for up to so many parameters, or for more as long as the system stays small.
 _FEW, _SEVERAL, _MOST_EQUATIONS = 4, 32, 400
@@ -250,12 +249,12 @@ class _Flow(_Course):
         problem: Ode = node.params
         if not problem.is_repeated:
             return [_march(problem, args).states(args[TIMES])]
-        key = b"".join([a.tobytes() for k, a in enumerate(args) if k != TIMES])
-        known: tuple[bytes, Trajectory] | None = problem.origin.solutions.get(problem.system)  # type: ignore[assignment]
-        if known is None or known[0] != key:
-            own = [np.array(a)[()] for a in args]
-            problem.origin.solutions[problem.system] = known = key, _march(problem, own).trajectory()
-        return [known[1].rows(args[TIMES], problem.system.size)]
+        course = problem.origin.latest(
+            problem.system,
+            [a for k, a in enumerate(args) if k != TIMES],
+            lambda: _march(problem, [np.array(a)[()] for a in args]).trajectory(),
+        )
+        return [course.rows(args[TIMES], problem.system.size)]
 
 
 class _Ivp(_Course):

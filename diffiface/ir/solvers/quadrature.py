@@ -221,8 +221,11 @@ class Integrals:
         _, test, reset = map(self.origin.function, self.system.jumps)
         sides = switch.before, self.state, switch.after, self.state, *self.consts
         jumps, is_sound = test(*sides)
-        is_slight = np.abs([self._at(t) for t in switch]).max() <= _NEGLIGIBLE * self.peak
-        if not is_sound and (is_slight or min(switch) <= min(ends) or max(switch) >= max(ends)):
+        if not is_sound and (
+            min(switch) <= min(ends)
+            or max(switch) >= max(ends)
+            or np.abs([self._at(t) for t in switch]).max() <= _NEGLIGIBLE * self.peak
+        ):
             return self.state  # as where an overflow is caught, or the formula fails at a limit
         if jumps and "weight" in self.options:
             raise Failure(

@@ -26,7 +26,7 @@ from ..scan import Loop, LoopBuilder, scan
 #: Their slopes are constants, or only select.
 _HARMLESS = {e.add, e.subtract, e.negative, e.where, e.cast, e.maximum, e.minimum, e.alias}
 _ARITHMETIC = {e.multiply, e.divide, e.square, matmul}
-_ROOTS = {e.sqrt, e.cbrt, e.power}
+ROOTS = {e.sqrt, e.cbrt, e.power}
 
 
 def _moved(seed: int, node: Node) -> Node:
@@ -57,7 +57,7 @@ def _frozen_entries(node: Node, twin: Node) -> Node:
             if node.prim not in _ARITHMETIC:  # the edges of most functions' domains
                 causes.append(e.equal(a, other) & (e.equal(a, 0) | e.equal(e.absolute(a), 1)))
     frozen = _is_same(node, twin) & reduce(e.logical_or, causes)
-    if node.prim in _ROOTS:  # of what has underflowed, though it may not quite do so in the twin
+    if node.prim in ROOTS:  # of what has underflowed, though it may not quite do so in the twin
         least = float(np.finfo(node.dtype).smallest_normal)
         frozen = frozen | (e.equal(node.args[0], 0) & (e.absolute(twin.args[0]) < least) & e.equal(node, 0))
     return frozen

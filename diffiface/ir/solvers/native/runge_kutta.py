@@ -16,9 +16,11 @@ from ...primitives import structure as s
 from ...primitives.opaque import argsort
 from ...primitives.windows import update, window
 from ...scan.building import for_each, when, while_loop
+from ...transforms.branches import where_all
 from ..callbacks import filled
-from ..graphs import FALSE, TRUE, applied, choose, flat, is_finite, number, spread
+from ..graphs import FALSE, TRUE, applied, flat, is_finite, number, spread
 from ..methods import Method
+from ..ode_problems import TIMES
 from ..switches import HALVINGS, MARGIN, MOST_STOPS
 from ..systems import Adjoint, System
 from .steps import Rate, Step, Stepper, kept
@@ -55,10 +57,6 @@ def _most_steps(rate: Program) -> int:
 
 def _differs(a: Node, b: Node) -> Node:
     return r.any_(e.absolute(a - b) > 0)
-
-
-def _up_to(t: Node, goal: Node, sign: Node) -> Node:
-    return e.where(sign * (t - goal) > 0, goal, t)
 
 
 def _located(modes_at: Callable[[Node], Node], modes: Node, start: Node, end: Node) -> list[Node]:
@@ -120,11 +118,11 @@ class _Solve:
         given = parts[: len(parts) // 2], parts[len(parts) // 2 :], length
         if self.clock is None:
             return (step := stepper.attempt(rate, t, *given, goal, was_rejected)), step.end
-        far, modes = _up_to(t + length * stepper.sign, goal, stepper.sign), self._hands(t)
+        far, modes = stepper.up_to(t + length * stepper.sign, goal), self._hands(t)
         is_coarse = ~(r.sum_(e.absolute(self._hands(self.end) - self._hands(self.start))) > MOST_STOPS)
         is_cut = is_coarse & _differs(self._hands(far), modes)
         stop, after = when(is_cut, lambda: _located(self._hands, modes, t, far)[1:], [goal, goal])
-        step, after = stepper.attempt(rate, t, *given, stop, was_rejected), _up_to(after, goal, stepper.sign)
+        step, after = stepper.attempt(rate, t, *given, stop, was_rejected), stepper.up_to(after, goal)
         has_arrived = is_cut & step.is_accepted
         rates = when(has_arrived, lambda: rate(after, step.states[0])[0], step.rates)
         length = e.where(has_arrived, e.maximum(step.length, length), step.length)
@@ -141,7 +139,7 @@ class _Solve:
         low, before, after = _located(lambda t: self._modes(t, at(t))[0], modes, start, onward)
         sides = before, at(before), after, at(after), *self.consts
         has_jumped, is_sound = applied(jumps.test, sides)
-        state = choose(has_jumped, applied(jumps.reset, sides)[0], sides[3]) if self.may_jump else sides[3]
+        state = where_all(has_jumped, applied(jumps.reset, sides)[0], sides[3]) if self.may_jump else sides[3]
         is_fine = ~has_jumped | is_sound if self.may_jump else ~has_jumped
         return [low, after, state, self.rate(after, state)[0][0], is_fine, *self._modes(after, sides[3])]
 
@@ -202,8 +200,8 @@ def solved(
     system: System, method: Method, args: Nodes, is_sorted: bool, clock: Program | None = None
 ) -> Solved:
     """Return the states at some times. The arguments are those of the primitives for ODEs."""
-    solve, m, n = _Solve(system, method, args, clock, may_jump=True), args[2].size, system.size
-    times, order, is_inside = solve.ordered(args[2], is_sorted)
+    solve, m, n = _Solve(system, method, args, clock, may_jump=True), args[TIMES].size, system.size
+    times, order, is_inside = solve.ordered(args[TIMES], is_sorted)
     padded = s.concat([times, flat(solve.sign * np.inf)])
 
     def note(step: Step, y: Node, reach: Node, notes: Nodes) -> Nodes:
@@ -232,7 +230,7 @@ def cotangents(
     """Return the gradient of the weighted states, and whether it is done. The arguments are the adjoint's."""
     *args, weights, atol = args
     solve, n = _Solve(adjoint.forward, method, args, clock, may_jump=False), adjoint.forward.size
-    times, order, is_inside = solve.ordered(args[2], is_sorted)
+    times, order, is_inside = solve.ordered(args[TIMES], is_sorted)
     kind, sign = solve.stepper.kind, solve.sign
     width = 2 + (kind.n_stages + 2) * n  # for the two times, the first state and the stages of one step
     room = max(16, min(method.capacity, _MOST_STORED // width))

@@ -15,7 +15,8 @@ from ...primitives import reductions as r
 from ...primitives import structure as s
 from ...primitives.windows import update
 from ...scan.building import for_each
-from ..graphs import TRUE, choose, number, spread
+from ...transforms.branches import where_all
+from ..graphs import TRUE, number, spread
 
 #: From the time and the state to the rates of the state and of any integrals beside it, and a guard.
 Rate: TypeAlias = Callable[[Node, Node], tuple[Sequence[Node], Node]]
@@ -59,6 +60,10 @@ class Stepper:
     sign: Node
     #: Whether each stage of a state in one part gets code of its own. That is faster, but slower to compile.
     is_unrolled: bool = False
+
+    def up_to(self, t: Node, goal: Node) -> Node:
+        """Return a time, or the goal if it lies beyond that."""
+        return e.where(self.sign * (t - goal) > 0, goal, t)
 
     def first_length(self, rate: Rate, t: Node, y: Node, f: Node, span: Node) -> Node:
         scale = self.atols[0] + self.rtol * e.absolute(y)
@@ -106,8 +111,7 @@ class Stepper:
         goal: Node,
         was_rejected: Node,
     ) -> Step:
-        kind, count, end = self.kind, self.kind.n_stages, t + length * self.sign
-        end = e.where(self.sign * (end - goal) > 0, goal, end)
+        kind, count, end = self.kind, self.kind.n_stages, self.up_to(t + length * self.sign, goal)
         h = end - t
         last, holds, (stages, *stacks) = self._stages(rate, t, h, states[0], rates)
 
@@ -143,4 +147,4 @@ class Stepper:
 
 def kept(step: Step, new: Sequence[Node], old: Sequence[Node]) -> list[Node]:
     """Return the new values if a step is accepted, and else the old ones."""
-    return [choose(step.is_accepted, a, b) for a, b in zip(new, old, strict=True)]
+    return [where_all(step.is_accepted, a, b) for a, b in zip(new, old, strict=True)]
