@@ -16,7 +16,7 @@ from survey.registry import Call, Vector
 
 Scalar = Callable[[Vector], float]
 
-STEPS = 4e-3 / 4.0 ** np.arange(6)  # relative to each parameter
+STEPS = 4e-3 / 3.0 ** np.arange(7)  # relative to each parameter
 GRADIENT_TOLERANCE = 1e-5  # of the largest entry, when each entry is multiplied by its parameter
 VALUE_TOLERANCE = 1e-6
 MESSAGE_LENGTH = 300
@@ -80,8 +80,10 @@ def slope(scalar: Scalar, point: Vector, index: int) -> tuple[float, float]:
     central = np.array(
         [(scalar(point + h * direction) - scalar(point - h * direction)) / (2 * h) for h in STEPS]
     )
-    extrapolated = (16 * central[1:] - central[:-1]) / 15
-    errors = np.abs(np.diff(extrapolated))
+    extrapolated = (9 * central[1:] - central[:-1]) / 8
+    # Two noisy estimates can agree by chance, so each is held against both of its neighbours.
+    gaps = np.abs(np.diff(extrapolated))
+    errors = np.maximum(gaps[:-1], gaps[1:])
     best = int(np.argmin(errors))
     return float(extrapolated[best + 1]), float(errors[best])
 
