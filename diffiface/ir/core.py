@@ -19,10 +19,13 @@ import numpy as np
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
-Operand: TypeAlias = "Node | float"
+Operand: TypeAlias = "Node | complex"
 
 BOOL, INT = np.dtype(np.bool_), np.dtype(np.int64)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
+#: The dtypes that can carry a derivative.
+INEXACT = FLOAT64, FLOAT32, COMPLEX128, COMPLEX64
 TUPLE = np.dtype(object)  # marks a node with several results, which `item` takes apart
 
 PRIMITIVES: dict[str, Primitive] = {}
@@ -302,6 +305,26 @@ class Program:
                 form = "" if node.dtype is TUPLE else f": {node.dtype}{list(node.shape)}"
                 lines.append(f"{names[node]}{form} = {node.prim.name}({', '.join(shown)})")
         return "\n".join([*lines, "return " + ", ".join(names[o] for o in self.outputs)])
+
+
+def real_dtype(dtype: DType) -> DType:
+    """Return the dtype of the parts of a complex one, and any other as it is."""
+    return dtype if dtype.kind != "c" else FLOAT64 if dtype == COMPLEX128 else FLOAT32
+
+
+def complex_dtype(dtype: DType) -> DType:
+    return np.result_type(dtype, COMPLEX64)
+
+
+def as_complex(packed: np.ndarray) -> np.ndarray:
+    """View an array that holds the two parts along its last axis as a complex one, if its layout allows."""
+    is_adjacent = packed.strides[-1] == packed.itemsize
+    return (packed if is_adjacent else np.ascontiguousarray(packed)).view(complex_dtype(packed.dtype))[..., 0]
+
+
+def as_packed(z: np.ndarray) -> np.ndarray:
+    """View a complex array as a real one that holds the two parts along a last axis."""
+    return np.asarray(z)[..., None].view(real_dtype(z.dtype))
 
 
 def like(node: Node) -> Node:

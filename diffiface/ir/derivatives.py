@@ -14,7 +14,7 @@ from .primitives.windows import accumulate, window
 
 def carries_derivative(node: Node) -> bool:
     """Whether a derivative can pass from the arguments of a node to its value."""
-    return node.prim.differentiable and (node.dtype.kind == "f" or node.dtype is TUPLE)
+    return node.prim.differentiable and (node.dtype.kind in "fc" or node.dtype is TUPLE)
 
 
 def between(sources: Iterable[Node], roots: Iterable[Node]) -> list[Node]:

@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from diffiface.ir.core import BOOL, FLOAT32, FLOAT64, INT, Node, constant, full, uniform
+from diffiface.ir.pairs.packed import unpacked
 from diffiface.ir.primitives import elementwise as e
 from diffiface.ir.primitives import reductions as r
 from diffiface.ir.primitives import structure as s
@@ -17,6 +18,7 @@ from diffiface.ir.primitives.products import matmul
 from diffiface.ir.transforms.precision import widened_sum
 
 from ..emit.scalar_ops import LIBM, has_instruction
+from .exponentials import exponential
 from .factorisations import factored
 from .small_matrices import written_out
 
@@ -100,6 +102,19 @@ def _bisected(node: Node) -> Node:
     return low
 
 
+def _hypot(a: Node, b: Node) -> Node:
+    """Scale by a power of two where the squares would leave the range."""
+    a, b = e.absolute(a), e.absolute(b)
+    is_large, is_small, one = (a + b > 2.0**500), (a + b < 2.0**-500), full(a.shape, 1, a.dtype)
+    down, up = (e.where(is_large, 2.0**-k, e.where(is_small, 2.0**k, one)) for k in (600, -600))
+    length = e.sqrt(e.square(a * down) + e.square(b * down)) * up
+    return e.where(e.equal(a, math.inf) | e.equal(b, math.inf), math.inf, length)
+
+
+def _of_small_matrices(node: Node) -> Node | None:
+    return written_out(node) or exponential(node)
+
+
 def lower(node: Node) -> Node | None:
     """A rewrite for `simplify`, to apply once every derivative has been taken."""
     prim, args = node.prim, node.args
@@ -125,4 +140,8 @@ def lower(node: Node) -> Node | None:
         and args[0].dtype == args[1].dtype
     ):
         return _bisected(node)
-    return widened_sum(node) or written_out(node) or factored(node) or prim.expand(node)
+    if prim is e.hypot and node.dtype == FLOAT64:
+        return _hypot(*args)
+    if found := unpacked(node, _of_small_matrices) or _of_small_matrices(node):
+        return found
+    return widened_sum(node) or factored(node) or prim.expand(node)

@@ -18,7 +18,7 @@ from diffiface.ir.primitives import decompositions, linalg
 from diffiface.ir.primitives import elementwise as e
 from diffiface.ir.primitives import structure as s
 
-_LARGEST = 4
+_LARGEST, _LARGEST_COMPLEX = 4, 3
 NOISE = 2.0**-48  # of the terms whose difference is a pivot
 _CHOLESKY_NOISE = 2.0**-40  # without pivoting, earlier errors grow more
 _PRIMITIVES = linalg.solve, linalg.triangular_solve, linalg.inv, linalg.cholesky, linalg.slogdet
@@ -105,8 +105,12 @@ def written_out(node: Node) -> Node | None:
     known = prim in _PRIMITIVES or prim is decompositions.det or prim is decompositions.cofactors
     if not known or node.dtype is TUPLE or not 0 < whole.args[0].shape[-1] <= _LARGEST:
         return None
+    if whole.args[0].dtype.kind == "c" and (
+        prim is linalg.cholesky or whole.args[0].shape[-1] > _LARGEST_COMPLEX
+    ):
+        return None
     # NumPy does its linear algebra in double precision.
-    found = _written_out(node, whole, *[e.cast(a, FLOAT64) for a in whole.args])
+    found = _written_out(node, whole, *[e.cast(a, np.result_type(a.dtype, FLOAT64)) for a in whole.args])
     return found and e.cast(found, node.dtype)
 
 

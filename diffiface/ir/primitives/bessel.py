@@ -1,4 +1,4 @@
-"""SciPy's Bessel functions, as elementwise primitives.
+"""SciPy's Bessel functions and their kin, as elementwise primitives.
 
 The rule for the order is missing. Whoever builds one checks that the order carries no derivative.
 """
@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ..core import Node, Operand
-from .elementwise import E, absolute, sign, sqrt, where
-from .special import polynomial, row
+from .elementwise import E, absolute, cos, cosh, equal, sign, sin, sqrt, square, where
+from .special import output, polynomial, row, ufuncs
 
 
 def _is_far(order: Operand, x: Node) -> Node:
@@ -64,3 +66,41 @@ kv: E = row("kv", None, lambda t, y, v, x: t * (-0.5 * (kv(v - 1, x) + kv(v + 1,
 k0e = row("k0e", lambda t, y, x: t * _kve_slope(0, x, y, k1e(x)))
 k1e: E = row("k1e", lambda t, y, x: t * _kve_slope(1, x, y, k0e(x) + y / x))
 kve: E = row("kve", None, lambda t, y, v, x: t * _kve_slope(v, x, y, 0.5 * (kve(v - 1, x) + kve(v + 1, x))))
+
+
+def _spherical(name: str, below: int, above: int) -> E:
+    """`below` and `above` are the signs with which the adjacent orders enter the slope."""
+
+    def rule(t: Node, y: Node, n: Node, x: Node) -> Node:
+        lower = prim(where(equal(n, 0), 0, n - 1), x)
+        return t * ((below * n * lower + above * (n + 1) * prim(n + 1, x)) / (2 * n + 1))
+
+    def values(n: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return np.asarray(getattr(ufuncs, name)(n.real.astype(int), x), x.dtype)[()]
+
+    prim = E(values, None, rule, name=name)
+    return prim
+
+
+spherical_jn, spherical_yn = _spherical("spherical_jn", 1, -1), _spherical("spherical_yn", 1, -1)
+spherical_in, spherical_kn = _spherical("spherical_in", 1, 1), _spherical("spherical_kn", -1, -1)
+
+#: Ai, its derivative, Bi and its derivative.
+airy: list[E] = [
+    output("airy", 0, lambda t, y, x: t * airy[1](x)),
+    output("airy", 1, lambda t, y, x: t * (x * airy[0](x))),
+    output("airy", 2, lambda t, y, x: t * airy[3](x)),
+    output("airy", 3, lambda t, y, x: t * (x * airy[2](x))),
+]
+fresnel = [
+    output("fresnel", 0, lambda t, y, x: t * sin(math.pi / 2 * square(x))),
+    output("fresnel", 1, lambda t, y, x: t * cos(math.pi / 2 * square(x))),
+]
+sici = [
+    output("sici", 0, lambda t, y, x: t * spherical_jn(0, x)),
+    output("sici", 1, lambda t, y, x: t * (cos(x) / x)),
+]
+shichi = [
+    output("shichi", 0, lambda t, y, x: t * spherical_in(0, x)),
+    output("shichi", 1, lambda t, y, x: t * (cosh(x) / x)),
+]

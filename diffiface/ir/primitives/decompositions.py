@@ -2,6 +2,9 @@
 
 The signs and the order of vectors depend on the LAPACK driver. So these primitives take, as their option, the
 `Routine` that the function called, and no backend replaces it with its own.
+
+A complex vector is free in its phase, too. The rules keep that as still as they can, which is right for all
+that does not depend on it. Whoever builds one then turns it to the phase that the routine gives it.
 """
 
 from __future__ import annotations
@@ -14,15 +17,16 @@ from typing import Any
 import numpy as np
 
 from ..core import Node, Shape, full, items
-from .elementwise import absolute, equal, sign, where
+from .elementwise import absolute, cast, conjugate, equal, real, sign, where
 from .linalg import (
     Lapack,
+    adjoint,
     by_column,
     by_matrix,
+    hermitian,
     repeated,
     same_shape,
     solve,
-    symmetric,
     total,
     triangle,
     triangular_solve,
@@ -38,9 +42,11 @@ class Routine:
 
     function: Callable[..., Any]
     keywords: tuple[tuple[str, Any], ...] = ()
+    #: The arguments that come before those of a call.
+    first: tuple[object, ...] = ()
 
     def __call__(self, *args: Any) -> Any:
-        return self.function(*args, **dict(self.keywords))
+        return self.function(*self.first, *args, **dict(self.keywords))
 
     def __repr__(self) -> str:
         return " ".join([self.function.__name__, *[f"{name}={value}" for name, value in self.keywords]])
@@ -68,7 +74,7 @@ def _gaps(values: Node) -> Node:
 
 
 def _over_gaps(x: Node, values: Node) -> Node:
-    return where(identity_mask(x), 0, x) / _gaps(values)
+    return where(identity_mask(x), 0, x) / cast(_gaps(values), x.dtype)
 
 
 def _nan_where(undefined: Node, tangent: Node) -> Node:
@@ -83,19 +89,21 @@ def _unless_lost(values: Node, differences: Node) -> Node:
 
 
 def _eigh_rule(da: Node, w: Node, v: Node, *_: Any) -> list[Node]:
-    turned = swap_last(v) @ symmetric(da) @ v
-    return [diagonal(turned), v @ _over_gaps(turned, w)]
+    turned = adjoint(v) @ hermitian(da) @ v
+    return [real(diagonal(turned)), v @ _over_gaps(turned, w)]
 
 
 def _pencil_rule(da: Node | None, db: Node | None, w: Node, v: Node, *_: Any) -> list[Node]:
-    stiff, mass = (swap_last(v) @ symmetric(d) @ v if d else full(v.shape, 0, v.dtype) for d in (da, db))
-    turned = stiff - mass * by_column(w, w.shape[-1])
-    return [diagonal(turned), v @ (_over_gaps(turned, w) - where(identity_mask(v), 0.5 * mass, 0))]
+    stiff, mass = (adjoint(v) @ hermitian(d) @ v if d else full(v.shape, 0, v.dtype) for d in (da, db))
+    turned = stiff - mass * by_column(cast(w, v.dtype), w.shape[-1])
+    return [real(diagonal(turned)), v @ (_over_gaps(turned, w) - where(identity_mask(v), 0.5 * mass, 0))]
 
 
-def _real_eig(a: Any, pairs: Routine, values: Routine | None) -> Any:
+def _eig(a: Any, pairs: Routine, values: Routine | None) -> Any:
     w, v = pairs(a)
     wanted = values(a) if values else w  # which need not come in the same order
+    if a.dtype.kind == "c":
+        return wanted, np.take_along_axis(v, nearest(wanted, w)[..., None, :], -1) if values else v
     if w.imag.any() or wanted.imag.any():
         raise np.linalg.LinAlgError
     w, v, wanted = w.real, v.real, wanted.real.copy()
@@ -103,11 +111,22 @@ def _real_eig(a: Any, pairs: Routine, values: Routine | None) -> Any:
     return wanted, np.take_along_axis(v, order[..., None, :], -1)
 
 
+def nearest(wanted: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """Return the position of each eigenvalue among the same ones in another order."""
+    from scipy.optimize import linear_sum_assignment
+
+    order = np.empty(wanted.shape, np.intp)
+    for k in np.ndindex(wanted.shape[:-1]):
+        order[k] = linear_sum_assignment(abs(wanted[k][:, None] - found[k]))[1]
+    return order
+
+
 def _eig_rule(da: Node, w: Node, v: Node, *_: Any) -> list[Node]:
     turned = solve(v, da @ v)
     dv = v @ _over_gaps(turned, w)
     tied = any_(equal(_gaps(w), 0), [v.ndim - 1])  # the vectors may then not span the space
-    return [_nan_where(tied, diagonal(turned)), dv - v * by_column(sum_(v * dv, [v.ndim - 2]), v.shape[-2])]
+    stretch = by_column(sum_(conjugate(v) * dv, [v.ndim - 2]), v.shape[-2])
+    return [_nan_where(tied, diagonal(turned)), dv - v * stretch]
 
 
 def _thin_svd(a: Any, how: Routine) -> Any:
@@ -116,18 +135,18 @@ def _thin_svd(a: Any, how: Routine) -> Any:
 
 
 def _svd_rule(da: Node, u: Node, s: Node, vt: Node, a: Node, _: Routine) -> list[Node]:
-    (m, n), k, v = a.shape[-2:], s.shape[-1], swap_last(vt)
-    turned = swap_last(u) @ da @ v
-    sums = _unless_lost(s, by_column(s, k) + swap_last(by_column(s, k)))
-    eye = identity_mask(turned)
-    even = 0.5 * _over_gaps(turned + swap_last(turned), s)
-    odd = 0.5 * where(eye, 0, turned - swap_last(turned)) / where(eye, 1, sums)
+    (m, n), k, v = a.shape[-2:], s.shape[-1], adjoint(vt)
+    turned = adjoint(u) @ da @ v
+    skew, sums = turned - adjoint(turned), _unless_lost(s, by_column(s, k) + swap_last(by_column(s, k)))
+    if a.dtype.kind != "c":  # so that the diagonal is zero, also for a singular value of zero
+        skew, sums = where(identity_mask(skew), 0, skew), where(identity_mask(skew), 1, sums)
+    even, odd = 0.5 * _over_gaps(turned + adjoint(turned), s), 0.5 * skew / cast(sums, a.dtype)
     du, dv = u @ (even + odd), v @ (even - odd)
     if m > n:
-        du = du + (da @ v - u @ turned) / _unless_lost(s, by_column(s, m))
+        du = du + (da @ v - u @ turned) / cast(_unless_lost(s, by_column(s, m)), a.dtype)
     if n > m:
-        dv = dv + (swap_last(da) @ u - v @ swap_last(turned)) / _unless_lost(s, by_column(s, n))
-    return [du, diagonal(turned), swap_last(dv)]
+        dv = dv + (adjoint(da) @ u - v @ adjoint(turned)) / cast(_unless_lost(s, by_column(s, n)), a.dtype)
+    return [du, real(diagonal(turned)), adjoint(dv)]
 
 
 def _qr_rule(da: Node, q: Node, r: Node, a: Node) -> list[Node]:
@@ -135,9 +154,11 @@ def _qr_rule(da: Node, q: Node, r: Node, a: Node) -> list[Node]:
     lost = _unless_lost(pivots, by_column(pivots, r.shape[-1]))
     r = where(identity_mask(r), lost, r)
     scaled = swap_last(triangular_solve(swap_last(r), swap_last(da), options=(True,)))
-    turned = swap_last(q) @ scaled
+    turned = adjoint(q) @ scaled
     below = triangle(turned, True, -1)
-    upper = turned - (below - swap_last(below))
+    upper = turned - (below - adjoint(below))
+    if a.dtype.kind == "c":  # LAPACK keeps the diagonal of r real
+        upper = where(identity_mask(upper), cast(real(upper), a.dtype), upper)
     return [scaled - q @ upper, upper @ r]
 
 
@@ -147,15 +168,16 @@ def _completion(u: Any, a: Any, how: Routine, index: int) -> Any:
 
 
 def _completion_rule(du: Node | None, da: Node | None, rest: Node, u: Node, *_: Any) -> Node | None:
-    # Several columns may also turn among themselves, as the algorithm pleases.
-    return du and u @ (swap_last(du) @ rest) * (-1 if rest.shape[-1] == 1 else math.nan)
+    # The algorithm is free to turn several columns among themselves, and a complex one in its phase.
+    is_fixed = rest.shape[-1] == 1 and rest.dtype.kind != "c"
+    return du and u @ (swap_last(du) @ rest) * (-1 if is_fixed else math.nan)
 
 
 def _pinv_rule(da: Node, y: Node, a: Node, _: Routine) -> Node:
     if a.shape[-2] < a.shape[-1]:
         return swap_last(_pinv_rule(swap_last(da), swap_last(y), swap_last(a), _))
-    back = y @ swap_last(y) @ swap_last(da)
-    deficient = total(swap_last(y) * a) < a.shape[-1] - 0.5  # the trace of a projector is its rank
+    back = y @ adjoint(y) @ adjoint(da)
+    deficient = real(total(swap_last(y) * a)) < a.shape[-1] - 0.5  # the trace of a projector is its rank
     return _nan_where(by_matrix(deficient, y), back - (back @ a + y @ da) @ y)
 
 
@@ -181,7 +203,7 @@ def _cofactors(a: Any) -> Any:
             return found
     u, s, vt = np.linalg.svd(a)  # slower, but holds for a singular matrix too
     others = np.prod(np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]), -1)
-    return (u * (np.sign(np.linalg.det(u @ vt))[..., None] * others)[..., None, :]) @ vt
+    return (u.conj() * (np.sign(np.linalg.det(u @ vt))[..., None] * others)[..., None, :]) @ vt.conj()
 
 
 def _product_before(x: Node) -> Node:
@@ -196,10 +218,10 @@ def _cofactors_rule(da: Node, c: Node, a: Node) -> Node:
     n, last, eye = s.shape[-1], a.ndim - 1, identity_mask(a)
     rows = where(eye, 1, by_column(s, n))
     others = where(eye, 0, _product_before(rows) * flip(_product_before(flip(rows, last)), last))
-    turned = swap_last(u) @ da @ swap_last(vt)
+    others, turned = cast(others, a.dtype), adjoint(u) @ da @ adjoint(vt)
     along_diagonal = by_column(sum_(others * by_column(diagonal(turned), n), [last]), n)
     change = where(eye, along_diagonal, -(others * swap_last(turned)))
-    return by_matrix(sign(det(u @ vt)), a) * (u @ change @ vt)
+    return by_matrix(sign(det(u @ vt)), a) * (conjugate(u) @ change @ conjugate(vt))
 
 
 def _thin(a: Shape) -> list[Shape]:
@@ -212,12 +234,12 @@ def _spectrum(a: Shape, *_: Shape) -> list[Shape]:
 
 
 #: The derivative is that of the lower triangle, so a routine that reads the other needs a symmetric matrix.
-eigh = Lapack("eigh", _run, _spectrum, _eigh_rule)
+eigh = Lapack("eigh", _run, _spectrum, _eigh_rule, real_result=0)
 #: Likewise for `a v = w b v`, with `v.T b v = 1`.
-eigh_pencil = Lapack("eigh_pencil", _run, _spectrum, _pencil_rule)
-#: For a real spectrum. `options=(routine, the routine whose eigenvalues are wanted or None)`.
-eig = Lapack("eig", _real_eig, _spectrum, _eig_rule)
-svd: Lapack = Lapack("svd", _thin_svd, _thin, _svd_rule)
+eigh_pencil = Lapack("eigh_pencil", _run, _spectrum, _pencil_rule, real_result=0)
+#: A real matrix must have a real spectrum. `options=(routine, that whose eigenvalues are wanted or None)`.
+eig = Lapack("eig", _eig, _spectrum, _eig_rule)
+svd: Lapack = Lapack("svd", _thin_svd, _thin, _svd_rule, real_result=1)
 #: For a matrix that is not wide.
 qr = Lapack("qr", np.linalg.qr, lambda a: _thin(a)[::2], _qr_rule)
 #: The columns that make `u`, a thin factor of `a`, square. `options=(routine, which of its results)`.

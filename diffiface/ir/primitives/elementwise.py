@@ -14,7 +14,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..core import BOOL, Cotangent, DType, Node, Operand, Primitive, constant, full, uniform
+from ..core import (
+    BOOL,
+    Cotangent,
+    DType,
+    Node,
+    Operand,
+    Primitive,
+    complex_dtype,
+    constant,
+    full,
+    real_dtype,
+    uniform,
+    zeros_like,
+)
 
 Rule: TypeAlias = Callable[..., Node] | None
 
@@ -99,6 +112,8 @@ class _Where(Elementwise):
 
 class _Cast(Elementwise):
     def __call__(self, x: Node, dtype: DType) -> Node:
+        if x.dtype.kind == "c" and dtype.kind != "c":
+            return not_equal(x, 0) if dtype == BOOL else self(real(x), dtype)
         return x if x.dtype == dtype else Node(self, (x,), None, x.shape, dtype)
 
     def evaluator(self, node: Node) -> Callable[..., Any]:
@@ -108,6 +123,46 @@ class _Cast(Elementwise):
 
     def pull(self, node: Node, cotangent: Cotangent, index: int) -> Cotangent:
         return Cotangent(cast(cotangent.value, node.args[0].dtype), cotangent.used)
+
+
+class _Part(Elementwise):
+    """The real or the imaginary part of a complex value. These last only until `pairs` has split it."""
+
+    def __call__(self, z: Node) -> Node:
+        if z.dtype.kind != "c":
+            return z if self is real else zeros_like(z)
+        return Node(self, (z,), None, z.shape, real_dtype(z.dtype))
+
+
+class _Complex(Elementwise):
+    def __call__(self, a: Operand, b: Operand) -> Node:
+        both = add(a, b)
+        return Node(self, both.args, None, both.shape, complex_dtype(both.dtype))
+
+
+class _Absolute(Elementwise):
+    def __call__(self, x: Node) -> Node:
+        return hypot(real(x), imag(x)) if x.dtype.kind == "c" else super().__call__(x)
+
+
+class _Sign(Elementwise):
+    def __call__(self, x: Node) -> Node:
+        if x.dtype.kind != "c":
+            return super().__call__(x)
+        a, b = real(x), imag(x)
+        length = hypot(a, b)
+        return complex_(cosine(a, b, length), cosine(b, a, length))
+
+
+def conjugate(z: Node) -> Node:
+    return complex_(real(z), -imag(z)) if z.dtype.kind == "c" else z
+
+
+def complex_of(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return `a + 1j * b` without the arithmetic, which would lose infinities and the sign of a zero."""
+    z = np.empty(np.shape(a), complex_dtype(a.dtype))
+    z.real, z.imag = a, b
+    return z[()]
 
 
 def _share(t: Node, loses: Node, ties: Node) -> Node:
@@ -133,7 +188,7 @@ def _same(t: Node, *_: Node) -> Node:
 
 
 E = Elementwise
-sign, floor, ceil, trunc, rint = E(np.sign), E(np.floor), E(np.ceil), E(np.trunc), E(np.rint)
+sign, floor, ceil, trunc, rint = _Sign(np.sign), E(np.floor), E(np.ceil), E(np.trunc), E(np.rint)
 floor_divide = E(np.floor_divide)
 bitwise_and, bitwise_or, bitwise_xor = E(np.bitwise_and), E(np.bitwise_or), E(np.bitwise_xor)
 less, less_equal = E(np.less, dtype=BOOL), E(np.less_equal, dtype=BOOL)
@@ -175,7 +230,7 @@ arctan2: E = E(
 )
 hypot: E = E(np.hypot, lambda t, y, a, b: t * cosine(a, b, y), lambda t, y, a, b: t * cosine(b, a, y))
 logaddexp: E = E(np.logaddexp, lambda t, y, a, b: t * logistic(a - b), lambda t, y, a, b: t * logistic(b - a))
-absolute: E = E(np.absolute, lambda t, y, a: t * sign(a))
+absolute: E = _Absolute(np.absolute, lambda t, y, a: t * sign(a))
 copysign: E = E(np.copysign, lambda t, y, a, b: t * (sign(a) * sign(y)), None)
 remainder: E = E(np.remainder, _same, lambda t, y, a, b: -t * floor_divide(a, b))
 fmod: E = E(np.fmod, _same, lambda t, y, a, b: -t * rint((a - y) / b))
@@ -193,6 +248,11 @@ where: _Where = _Where(
     np.where, None, lambda t, y, c, a, b: where(c, t, 0), lambda t, y, c, a, b: where(c, 0, t)
 )
 cast: _Cast = _Cast(np.asarray, lambda t, y, a: cast(t, y.dtype), name="cast")
+real: E = _Part(np.real, lambda t, y, z: real(t))
+imag: E = _Part(np.imag, lambda t, y, z: imag(t))
+complex_: E = _Complex(
+    complex_of, lambda t, y, a, b: complex_(t, 0), lambda t, y, a, b: complex_(0, t), name="complex"
+)
 #: A new name for a value, so that an inner derivative can be taken with respect to that alone.
 alias: E = E(lambda a: a, _same, name="alias", expansion=lambda a: a)
 stop_gradient: E = E(lambda a: a, None, name="stop_gradient", expansion=lambda a: a)

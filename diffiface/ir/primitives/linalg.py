@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core import TUPLE, Cotangent, DType, Node, Primitive, Shape, constant, items
-from .elementwise import where
+from ..core import TUPLE, Cotangent, DType, Node, Primitive, Shape, constant, items, real_dtype
+from .elementwise import cast, complex_, conjugate, imag, real, where
 from .reductions import any_, sum_
 from .structure import broadcast, broadcast_to, swap_last
 
@@ -34,6 +34,18 @@ def symmetric(x: Node) -> Node:
     return where(repeated(x, np.tri(x.shape[-1], dtype=bool)), x, swap_last(x))
 
 
+def adjoint(x: Node) -> Node:
+    return conjugate(swap_last(x))
+
+
+def hermitian(x: Node) -> Node:
+    """The matrix that the lower triangle stands for to LAPACK, which takes the diagonal for real."""
+    if x.dtype.kind != "c":
+        return symmetric(x)
+    below = triangle(imag(x), True, -1)
+    return complex_(symmetric(real(x)), below - swap_last(below))
+
+
 def by_column(v: Node, rows: int) -> Node:
     """A matrix whose column `j` is filled with `v[j]`."""
     return broadcast(v, (*v.shape[:-1], rows, v.shape[-1]), [v.ndim - 1])
@@ -48,13 +60,21 @@ def total(x: Node) -> Node:
 
 
 class Lapack(Primitive):
-    """`function` computes it, `form` gives the shape (a list of them for several results), `rule` the JVP."""
+    """`function` computes it, `form` gives the shape (a list of them for several results), `rule` the JVP.
+
+    All three hold for complex matrices too. The result at the position `real_result` is real even then.
+    """
 
     def __init__(
-        self, name: str, function: Callable[..., Any], form: Callable[..., Any], rule: Callable[..., Any]
+        self,
+        name: str,
+        function: Callable[..., Any],
+        form: Callable[..., Any],
+        rule: Callable[..., Any],
+        real_result: int | None = None,
     ) -> None:
         super().__init__(name)
-        self.function, self.form, self.rule = function, form, rule
+        self.function, self.form, self.rule, self.real_result = function, form, rule, real_result
 
     def __call__(self, *args: Node, options: tuple[Any, ...] = ()) -> Node:
         form = self.form(*[a.shape for a in args])
@@ -62,7 +82,8 @@ class Lapack(Primitive):
         return Node(self, args, options or None, () if several else form, TUPLE if several else args[0].dtype)
 
     def results(self, node: Node) -> list[tuple[Shape, DType]]:
-        return [(shape, node.args[0].dtype) for shape in self.form(*[a.shape for a in node.args])]
+        dtype, shapes = node.args[0].dtype, self.form(*[a.shape for a in node.args])
+        return [(own, real_dtype(dtype) if k == self.real_result else dtype) for k, own in enumerate(shapes)]
 
     def evaluator(self, node: Node) -> Callable[..., Any]:
         function, options, several = self.function, node.params or (), node.dtype is TUPLE
@@ -136,10 +157,15 @@ def _solve_triangular(a: Any, b: Any, lower: bool) -> Any:
 
 
 def _cholesky_rule(da: Node, factor: Node, a: Node) -> Node:
-    half = triangular_solve(factor, symmetric(da), options=(True,))
-    whitened = triangular_solve(factor, swap_last(half), options=(True,))
+    half = triangular_solve(factor, hermitian(da), options=(True,))
+    whitened = triangular_solve(factor, adjoint(half), options=(True,))
     n = a.shape[-1]
     return factor @ (triangle(whitened, True) * repeated(a, 1 - np.eye(n) / 2))
+
+
+def _slogdet_rule(da: Node, sign: Node, y: Node, a: Node) -> list[Node | None]:
+    change = total(swap_last(inv(a)) * da)
+    return [sign * cast(imag(change), a.dtype) * 1j if a.dtype.kind == "c" else None, real(change)]
 
 
 def same_shape(*shapes: Shape) -> Shape:
@@ -166,9 +192,4 @@ triangular_solve: Lapack = LinearInLast(
 inv: Lapack = Lapack("inv", np.linalg.inv, same_shape, lambda da, y, a: -(y @ da @ y))
 #: Reads the lower triangle, as `eigh` does.
 cholesky: Lapack = Lapack("cholesky", np.linalg.cholesky, same_shape, _cholesky_rule)
-slogdet: Lapack = Lapack(
-    "slogdet",
-    np.linalg.slogdet,
-    lambda a: [a[:-2], a[:-2]],
-    lambda da, sign, y, a: [None, total(swap_last(inv(a)) * da)],
-)
+slogdet: Lapack = Lapack("slogdet", np.linalg.slogdet, lambda a: [a[:-2], a[:-2]], _slogdet_rule, 1)

@@ -1,13 +1,16 @@
-"""Functions of matrices, Sylvester's equation and banded systems. As in `linalg`, a failure gives NaN."""
+"""Functions of matrices, Sylvester's and Riccati's equations, and banded systems. A failure gives NaN."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from ..core import Node, full
-from .linalg import Lapack, LinearInLast, same_shape
+from .elementwise import add
+from .linalg import Lapack, LinearInLast, adjoint, inv, repeated, same_shape, solve
 from .structure import along, broadcast, concat, stack
 
 
@@ -19,27 +22,49 @@ def _expm(a: Any) -> Any:
     return expm(a).astype(a.dtype, copy=False)
 
 
-def _expm_frechet(a: Any, e: Any) -> Any:
-    n, size = a.shape[-1], np.max(np.abs(e), (-2, -1), keepdims=True, initial=0)
-    size = np.where(size == 0, 1, size)  # a large direction must not make the exponential scale and square
-    return _expm(np.block([[a, e / size], [np.zeros_like(a), a]]))[..., :n, n:] * size
+def _logm(a: np.ndarray) -> np.ndarray:
+    from scipy.linalg import logm
+
+    if not np.isfinite(np.linalg.slogdet(a)[1]).all():
+        raise np.linalg.LinAlgError
+    found = np.empty_like(a)
+    for k in np.ndindex(a.shape[:-2]):
+        if (one := logm(a[k])).dtype.kind == "c" and a.dtype.kind != "c":
+            raise np.linalg.LinAlgError
+        found[k] = one
+    return found
 
 
-def _expm_frechet_rule(da: Node | None, de: Node | None, y: Node, a: Node, e: Node) -> Node:
-    zero, n = full(a.shape, 0, a.dtype), a.shape[-1]
+def _function_of_matrix(name: str, function: Callable[[np.ndarray], np.ndarray]) -> tuple[Lapack, Lapack]:
+    """Make the primitives for a function and for its derivative, a corner of it at a block matrix."""
 
-    def block(corner: Node, edge: Node) -> Node:
-        return concat([concat([corner, edge], a.ndim - 1), concat([zero, corner], a.ndim - 1)], a.ndim - 2)
+    def derivative(a: np.ndarray, e: np.ndarray) -> np.ndarray:
+        n, size = a.shape[-1], np.max(np.abs(e), (-2, -1), keepdims=True, initial=0)
+        size = np.where(size == 0, 1, size)  # a large direction must not make the method scale and square
+        return np.multiply(function(np.block([[a, e / size], [np.zeros_like(a), a]]))[..., :n, n:], size)
 
-    whole = expm_frechet(block(a, e), block(da or zero, de or zero))
-    return along(along(whole, a.ndim - 2, range(n)), a.ndim - 1, range(n, 2 * n))
+    def second_rule(da: Node | None, de: Node | None, y: Node, a: Node, e: Node) -> Node:
+        zero, n = full(a.shape, 0, a.dtype), a.shape[-1]
+
+        def block(corner: Node, edge: Node) -> Node:
+            return concat(
+                [concat([corner, edge], a.ndim - 1), concat([zero, corner], a.ndim - 1)], a.ndim - 2
+            )
+
+        whole = frechet(block(a, e), block(da or zero, de or zero))
+        return along(along(whole, a.ndim - 2, range(n)), a.ndim - 1, range(n, 2 * n))
+
+    frechet = LinearInLast(f"{name}_frechet", derivative, same_shape, second_rule)
+    return Lapack(name, function, same_shape, lambda da, y, a: frechet(a, da)), frechet
 
 
-def _sqrtm(a: Any) -> Any:
+def _sqrtm(a: Any, is_real: bool = False) -> Any:
     from scipy.linalg import sqrtm
 
-    root = sqrtm(np.asarray_chkfinite(a))
-    if root.dtype.kind == "c":
+    root = sqrtm(np.asarray_chkfinite(a.real if is_real else a))
+    if is_real and root.dtype.kind != "c":
+        raise np.linalg.LinAlgError
+    if root.dtype.kind == "c" and a.dtype.kind != "c":
         raise np.linalg.LinAlgError
     return root
 
@@ -59,6 +84,44 @@ def _sylvester_rule(
     rest = dq or full(x.shape, 0, x.dtype)
     rest = rest - da @ x if da else rest
     return sylvester(a, b, rest - x @ db if db else rest)
+
+
+def _riccati(a: np.ndarray, b: np.ndarray, q: np.ndarray, r: np.ndarray, is_discrete: bool) -> np.ndarray:
+    from scipy.linalg import solve_continuous_are, solve_discrete_are
+
+    return np.asarray((solve_discrete_are if is_discrete else solve_continuous_are)(a, b, q, r), a.dtype)
+
+
+def _riccati_rule(
+    da: Node | None,
+    db: Node | None,
+    dq: Node | None,
+    dr: Node | None,
+    x: Node,
+    a: Node,
+    b: Node,
+    q: Node,
+    r: Node,
+    is_discrete: bool,
+) -> Node:
+    """The gain is optimal, so it may be held still. That leaves Lyapunov's equation for the closed loop."""
+    weighted = adjoint(b) @ x
+    gain = solve(r + weighted @ b, weighted @ a) if is_discrete else solve(r, weighted)
+    closed = a - b @ gain
+    onward = adjoint(closed) @ x if is_discrete else x
+    terms = [
+        da and onward @ da,
+        db and -(onward @ db @ gain),
+        dq and 0.5 * dq,
+        dr and 0.5 * (adjoint(gain) @ dr @ gain),
+    ]
+    half = reduce(add, filter(None, terms))
+    change = half + adjoint(half)
+    if is_discrete:  # Cayley's transform makes it the equation for continuous time
+        eye = repeated(a, np.eye(a.shape[-1]))
+        inverse = inv(closed + eye)
+        closed, change = (closed - eye) @ inverse, 2 * (adjoint(inverse) @ change @ inverse)
+    return sylvester(adjoint(closed), closed, -change)
 
 
 def shifted(x: Node, by: int) -> Node:
@@ -94,10 +157,13 @@ def _banded_rule(
     return banded_solve(bands, rest, options=(lower, upper))
 
 
-expm = Lapack("expm", _expm, same_shape, lambda da, y, a: expm_frechet(a, da))
-expm_frechet: Lapack = LinearInLast("expm_frechet", _expm_frechet, same_shape, _expm_frechet_rule)
-#: Where it is real.
-sqrtm = Lapack("sqrtm", _sqrtm, same_shape, lambda da, y, a: sylvester(y, y, da))
+expm, expm_frechet = _function_of_matrix("expm", _expm)
+#: That of a real matrix must be real.
+logm, logm_frechet = _function_of_matrix("logm", _logm)
+#: Likewise. With `options=(True,)` a complex matrix stands for a real one whose root must be complex.
+sqrtm = Lapack("sqrtm", _sqrtm, same_shape, lambda da, y, a, *_: sylvester(y, y, da))
+#: The stabilising solution for `a, b, q, r`. `options=(whether time is discrete,)`.
+riccati = Lapack("riccati", _riccati, lambda a, *_: a, _riccati_rule)
 #: The `x` of `a @ x + x @ b = q`.
 sylvester: Lapack = LinearInLast("sylvester", _sylvester, same_shape, _sylvester_rule)
 #: One matrix, in LAPACK's storage by diagonals. `options` are the numbers of them below and above.

@@ -53,6 +53,11 @@ def row(name: str, *rules: Rule, expansion: Callable[..., Node] | None = None) -
     return E(getattr(ufuncs, name), *rules, name=name, expansion=expansion)
 
 
+def output(name: str, k: int, *rules: Rule) -> E:
+    """Make the primitive for one result of a ufunc that has several."""
+    return E(lambda *args: getattr(ufuncs, name)(*args)[k], *rules, name=f"{name}_{k}")
+
+
 class Derivative(E):
     """All the derivatives of one function. `params` is the order, which `function` takes first."""
 
@@ -99,6 +104,10 @@ rel_entr = row("rel_entr", lambda t, y, a, b: t * (1 + log(a / b)), lambda t, y,
 kl_div = row("kl_div", lambda t, y, a, b: t * log(a / b), lambda t, y, a, b: t * (1 - _ratio(a, b)))
 exp1 = row("exp1", lambda t, y, a: -t * (exp(-a) / a))
 expi = row("expi", lambda t, y, a: t * (exp(a) / a))
+expn: E = row(
+    "expn", None, lambda t, y, n, a: -t * where(n < 1, y * (1 + 1 / a), expn(where(n < 1, 0, n - 1), a))
+)
+wrightomega = row("wrightomega", lambda t, y, a: t * (y / (1 + y)))
 exprel = row("exprel", lambda t, y, a: t * _exprel_derivative(1, a))
 _exprel_derivative: Derivative = Derivative(
     lambda m, a: np.where(a == -math.inf, 0, ufuncs.hyp1f1(m + 1, m + 2, np.clip(a, -1e150, 1e3)) / (m + 1)),
@@ -187,6 +196,7 @@ def _inverse_mills_slope(a: Node, y: Node) -> Node:
 
 erf = row("erf", lambda t, y, a: t * (2 / _ROOT_PI * exp(-square(a))))
 erfc = row("erfc", lambda t, y, a: t * (-2 / _ROOT_PI * exp(-square(a))))
+erfi = row("erfi", lambda t, y, a: t * (2 / _ROOT_PI * exp(square(a))))
 erfinv = row("erfinv", lambda t, y, a: t * (_ROOT_PI / 2 * exp(square(y))))
 erfcinv = row("erfcinv", lambda t, y, a: t * (-_ROOT_PI / 2 * exp(square(y))))
 erfcx = row("erfcx", lambda t, y, a: t * _erfcx_derivative(1, a))

@@ -74,9 +74,9 @@ class _Broadcast(Linear):
         return Node(self, (x,), tuple(axes), shape, x.dtype)
 
     def evaluator(self, node: Node) -> Callable[[Any], Any]:
-        shape, dtype, zeros = node.shape, node.dtype, (0,) * node.ndim
+        shape, zeros = node.shape, (0,) * node.ndim
         if not node.args[0].shape:  # a fifth of the cost of np.broadcast_to
-            return lambda x: np.ndarray(shape, dtype, x, 0, zeros)
+            return lambda x: np.ndarray(shape, x.dtype, x, 0, zeros)
         key = tuple(None if k in node.params else slice(None) for k in range(node.ndim))
         return lambda x: np.broadcast_to(x[key], shape)
 

@@ -14,6 +14,8 @@ from ..primitives import reductions as r
 from ..primitives import structure as s
 from ..primitives import windows as w
 from ..primitives.elementwise import Elementwise
+from ..primitives.linear_maps import linear
+from ..primitives.matrix_equations import expm, expm_frechet
 from ..primitives.opaque import argsort
 from ..primitives.products import matmul
 
@@ -23,7 +25,7 @@ def repeated(node: Node, n: int) -> Node:
     return s.broadcast(node, (n, *node.shape), [0])
 
 
-def _common(batch: Node) -> Node | None:
+def common_member(batch: Node) -> Node | None:
     """The member of a batch that `repeated` made."""
     return batch.args[0] if batch.prim is s.broadcast and batch.params == (0,) else None
 
@@ -39,7 +41,7 @@ def _own_rows(rows: Node, length: int) -> Node:
 
 
 def _take(node: Node, n: int, x: Node, rows: Node) -> Node:
-    if common := _common(x):
+    if common := common_member(x):
         return s.take(common, rows)
     return s.take(s.reshape(x, (n * x.shape[1], *x.shape[2:])), _own_rows(rows, x.shape[1]))
 
@@ -50,7 +52,7 @@ def _scatter_add(node: Node, n: int, x: Node, rows: Node) -> Node:
 
 def _window(node: Node, n: int, x: Node, start: Node, *value: Node) -> Node:
     """Each member has its own array and one start for all, or else the members count as further starts."""
-    size, one_start, one_array = node.args[0].size, _common(start), _common(x)
+    size, one_start, one_array = node.args[0].size, common_member(start), common_member(x)
     if uniform(start) is not None:
         one_start = full(start.shape[1:], start.params, INT)
     if one_start and not one_start.shape:
@@ -64,9 +66,9 @@ def _window(node: Node, n: int, x: Node, start: Node, *value: Node) -> Node:
 
 def _matmul(node: Node, n: int, a: Node, b: Node) -> Node:
     """With a common factor it is one large product."""
-    if node.ndim == 2 and (common := _common(b)):
+    if node.ndim == 2 and (common := common_member(b)):
         return s.reshape(s.reshape(a, (math.prod(a.shape[:2]), a.shape[2])) @ common, (n, *node.shape))
-    if node.ndim == 2 and (common := _common(a)):
+    if node.ndim == 2 and (common := common_member(a)):
         flipped = s.swap_last(node)
         return s.swap_last(_matmul(flipped, n, s.swap_last(b), repeated(s.swap_last(common), n)))
     return a @ b
@@ -74,20 +76,21 @@ def _matmul(node: Node, n: int, a: Node, b: Node) -> Node:
 
 def _solve(node: Node, n: int, a: Node, b: Node) -> Node:
     """With a common matrix, the right-hand sides stand side by side."""
-    if node.ndim != 2 or not (common := _common(a)):
-        return _as_it_is(node, n, a, b)
+    if node.ndim != 2 or not (common := common_member(a)):
+        return as_it_is(node, n, a, b)
     rows, columns = node.shape
     wide = s.reshape(s.transpose(b, [1, 0, 2]), (rows, n * columns))
     solved = Node(node.prim, (common, wide), node.params, wide.shape, node.dtype)
     return s.transpose(s.reshape(solved, (rows, n, columns)), [1, 0, 2])
 
 
-def _as_it_is(node: Node, n: int, *args: Node) -> Node:
+def as_it_is(node: Node, n: int, *args: Node) -> Node:
     shape = (n, *node.shape) if node.dtype.kind != "O" else ()
     return Node(node.prim, args, node.params, shape, node.dtype)
 
 
-_RULES: dict[Primitive, Any] = {
+#: Each takes the node, the length of the batch and the arguments.
+RULES: dict[Primitive, Any] = {
     s.reshape: lambda node, n, x: s.reshape(x, (n, *node.shape)),
     s.transpose: lambda node, n, x: s.transpose(x, [0, *_shifted(node.params)]),
     s.broadcast: lambda node, n, x: s.broadcast(x, (n, *node.shape), _shifted(node.params)),
@@ -100,7 +103,8 @@ _RULES: dict[Primitive, Any] = {
     s.scatter_add: _scatter_add,
     **dict.fromkeys([w.window, w.update, w.accumulate], _window),
     matmul: _matmul,
-    argsort: _as_it_is,
+    argsort: as_it_is,
+    linear: as_it_is,
     **dict.fromkeys(
         [r.cumsum, r.cumprod, r.argmax, r.argmin], lambda node, n, x: node.prim(x, node.params + 1)
     ),
@@ -109,16 +113,16 @@ _RULES: dict[Primitive, Any] = {
         for p in (r.sum_, r.prod, r.norm, r.max_, r.min_)
     },
     **dict.fromkeys([linalg.solve, linalg.triangular_solve], _solve),
-    **dict.fromkeys([linalg.inv, linalg.cholesky], _as_it_is),
-    **dict.fromkeys([linalg.slogdet, decompositions.det, decompositions.cofactors], _as_it_is),
+    **dict.fromkeys([linalg.inv, linalg.cholesky, expm, expm_frechet], as_it_is),
+    **dict.fromkeys([linalg.slogdet, decompositions.det, decompositions.cofactors], as_it_is),
 }
 
 
 def can_batch(prim: Primitive) -> bool:
-    return (prim in _RULES and prim is not w.update) or isinstance(prim, Elementwise)
+    return (prim in RULES and prim is not w.update) or isinstance(prim, Elementwise)
 
 
 def batch(node: Node, n: int, args: Sequence[Node]) -> Node:
     """The operation of `node` on arguments that each have a new first axis of length `n`."""
-    batched: Node = _RULES.get(node.prim, _as_it_is)(node, n, *args)
+    batched: Node = RULES.get(node.prim, as_it_is)(node, n, *args)
     return batched

@@ -34,7 +34,7 @@ def _cost(node: Node) -> float:
     if prim in (w.window, w.update, w.accumulate):
         return w.part_of(node).size
     if isinstance(prim, e.Elementwise):
-        return node.size * (1 if prim in _ARITHMETIC or node.dtype.kind != "f" else 20)
+        return node.size * (1 if prim in _ARITHMETIC or node.dtype.kind not in "fc" else 20)
     if prim is matmul or isinstance(prim, Lapack):
         return node.args[0].size * node.args[-1].shape[-1] * (1 if prim is matmul else 20)
     is_native = prim in _NATIVE or isinstance(prim, Reduction) or prim.name.startswith(("cum", "argm"))

@@ -217,12 +217,19 @@ def _before_broadcast(node: Node) -> Node | None:
     return broadcast(Node(node.prim, args, node.params, shape, node.dtype, node.site), node.shape, axes)
 
 
+def _has_signed_zeros(array: np.ndarray, first: np.generic) -> bool:
+    """For an array whose entries all equal the first, tell whether they may still differ."""
+    if array.dtype.kind == "c":
+        return _has_signed_zeros(array.real, first.real) or _has_signed_zeros(array.imag, first.imag)
+    return not first and bool(np.signbit(array).any())
+
+
 def _rewritten(node: Node) -> Node | None:
     if node.prim is constant:
         flat = node.params.flat
         if node.params.ndim and node.size and flat[0] == flat[-1]:
             first = flat[0]
-            if (node.params == first).all() and (first or not np.signbit(node.params).any()):
+            if (node.params == first).all() and not _has_signed_zeros(node.params, first):
                 return full(node.shape, first, node.dtype)
         return None
     if 0 in node.shape:
@@ -233,6 +240,8 @@ def _rewritten(node: Node) -> Node | None:
         return small
     if isinstance(node.prim, Reduction) and node.prim is not norm and node.size == node.args[0].size:
         return reshape(node.args[0], node.shape)
+    if node.dtype.kind == "c" and node.prim in (e.multiply, e.divide):
+        return None  # even a factor of one may change the sign of a zero, and with it the side of a cut
     rewrite = _REWRITES.get(node.prim)
     return rewrite(node, *node.args) if rewrite else None
 
@@ -283,6 +292,8 @@ def simplify(program: Program, lower: Callable[[Node], Node | None] | None = Non
 def stabilised(node: Node) -> Node:
     """The same value, in a form whose derivatives are finite and right in more places."""
     prim, args = node.prim, node.args
+    if node.dtype.kind == "c":
+        return node
     if args[0].prim is e.absolute and _is_square(node):
         return e.square(args[0].args[0])
     if args[0].prim is norm and _is_square(node):
