@@ -6,6 +6,7 @@ A case is one line in a module of `tests/cases`:
     case(np.sum, lambda x: x.sum(axis=0), (2, 3))          # any code that uses it
     case([np.max, np.amax], lambda x: np.max(x) * np.amax(x), (4,))
     case(np.take, positive((5,)), ints((3,), -5, 5))       # `ints`, `bools` and `data` arrive through args
+    case(np.conj, cplx((3,)))                              # a complex input
 
 The value is compared with untraced NumPy, and the gradient of a random weighting of it with extrapolated
 central differences. A point that lies too near a kink for those is drawn again.
@@ -57,6 +58,19 @@ def positive(shape):
     return real(shape, 0.5, 2.5)
 
 
+def with_imaginary_part(given, size=1.0):
+    def draw(rng):
+        value = given.draw(rng)
+        is_float = np.asarray(value).dtype.kind == "f"
+        return value + 1j * rng.uniform(-size, size, np.shape(value)) if is_float else value
+
+    return Input(draw, given.differentiated)
+
+
+def cplx(shape, low=-2.0, high=2.0):
+    return with_imaginary_part(real(shape, low, high))
+
+
 def data(shape, low=-2.0, high=2.0):
     return Input(real(shape, low, high).draw, False)
 
@@ -93,6 +107,7 @@ class Case:
         given = x | rest
         result = self.f(*[given[k] for k in range(len(self.inputs))])
         parts = leaves(result)
+        parts = [own for p in parts for own in ([p.real, p.imag] if np.iscomplexobj(p) else [p])]
         return sum(np.sum(part * _weights(k, np.shape(part))) for k, part in enumerate(parts)), result
 
 
@@ -124,6 +139,10 @@ def _weights(k, shape):
 
 def central_differences(f, x):
     """The gradient of `f` at the array `x` to fourth order, and a bound on its error."""
+    if np.iscomplexobj(x):
+        by_real, one = central_differences(lambda a: f(a + 1j * x.imag.astype(float)), x.real)
+        by_imag, other = central_differences(lambda b: f(x.real.astype(float) + 1j * b), x.imag)
+        return by_real + 1j * by_imag, max(one, other)
     x = np.array(x, np.float64)
     slopes = np.zeros((3, *x.shape))
     for index in np.ndindex(x.shape):
@@ -138,8 +157,9 @@ def central_differences(f, x):
 
 def _in(dtype, point):
     """A fresh copy of the point, with its floats in `dtype`."""
-    arrays = [np.array(a, dtype if np.asarray(a).dtype.kind == "f" else None) for a in point]
-    return [a[()] if a.dtype.kind == "f" else a for a in arrays]
+    dtypes = {"f": dtype, "c": np.result_type(dtype, np.complex64)}
+    arrays = [np.array(a, dtypes.get(np.asarray(a).dtype.kind)) for a in point]
+    return [a[()] if a.dtype.kind in dtypes else a for a in arrays]
 
 
 def _plain(case, point, dtype):
@@ -175,7 +195,7 @@ def _scale(expected):
 def _compare(found, expected, tolerance, what):
     assert np.shape(found) == np.shape(expected), what
     assert np.asarray(found).dtype == np.asarray(expected).dtype, what
-    if np.asarray(expected).dtype.kind == "f":
+    if np.asarray(expected).dtype.kind in "fc":
         assert_allclose(found, expected, rtol=0, atol=tolerance * _scale(expected), err_msg=what)
     else:
         assert_array_equal(found, expected, err_msg=what)
@@ -194,7 +214,7 @@ def _check_call(case, call, point, gradient, dtype):
     rounding = sum((1 + np.sum(term)) * _TOLERANCES[term.dtype.type][0] for term in terms)
     assert_allclose(y, expected_y, rtol=0, atol=rounding)
     for k, slope in gradient.items():
-        _compare(found[k], slope.astype(dtype), for_gradient, f"gradient of input {k} in {dtype.__name__}")
+        _compare(found[k], _in(dtype, [slope])[0], for_gradient, f"gradient of input {k} in {dtype.__name__}")
     for after, before in zip(given, point):
         assert_array_equal(after, before, err_msg="an input was changed")
     arrays = [a for a in (*leaves(result), *found.values()) if isinstance(a, np.ndarray)]
@@ -204,13 +224,13 @@ def _check_call(case, call, point, gradient, dtype):
     return arrays
 
 
-def check(case, label):
+def check(case, label, dtypes=tuple(_TOLERANCES)):
     """Prepare at one point and test at another, in both precisions."""
     backend = make_backend(label)
     first, second = _points(case)
     # JAX's compiler takes most of the suite's time, and its lowering is the same in both precisions.
     sampled = label != "jax" or zlib.crc32(case.name.encode()) % 8 == 0
-    for dtype in _TOLERANCES if sampled else [np.float64]:
+    for dtype in dtypes if sampled else [np.float64]:
         prep = di.prepare(case.objective, *case.split(_in(dtype, first[0])), backend=backend, has_aux=True)
         earlier = _check_call(case, prep.value_and_gradient, *second, dtype)
         copies = [array.copy() for array in earlier]

@@ -5,7 +5,9 @@ import numpy as np
 import checker
 from diffiface.ir.core import TUPLE
 from diffiface.ir.interpret import interpreter
+from diffiface.runtime.results import flatten_result
 from diffiface.trace import Recorder, invoke
+from diffiface.trees.signature import Signature
 
 
 def recorder(f, n_x, n_y):
@@ -15,13 +17,13 @@ def recorder(f, n_x, n_y):
 def recorded(case):
     """The case as a program whose first output is its weighted sum, its inputs, and how many are x."""
     x, rest = case.split(checker.sample(case))
+    signature = Signature(x, (rest,), inputs := [])
 
     def call(*leaves):
-        y, result = case.objective(dict(zip(x, leaves)), dict(zip(rest, leaves[len(x) :])))
-        return y, *checker.leaves(result), None
+        arrays, _ = flatten_result(case.objective(*signature.build(leaves)), True, "scalar")
+        return *arrays, None
 
-    inputs = [*x.values(), *rest.values()]
-    return recorder(call, len(x), 1)(inputs).program, inputs, len(x)
+    return recorder(call, signature.n_x, 1)(inputs).real, inputs, signature.n_x
 
 
 def run(program, *inputs):

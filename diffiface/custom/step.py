@@ -18,6 +18,7 @@ from ..runtime.request import Request
 from ..runtime.verify import all_agree
 from ..trace import as_array, invoke
 from ..trace.values import is_traced
+from ..trees.pairs import COMPLEX_LEAF, as_pairs, is_complex
 from ..trees.tree import Branch, Setting, Tree, branch_of, flatten
 from .closures import frozen
 
@@ -31,6 +32,9 @@ def _classify(value: Any, path: str, leaves: list[Any], integers: bool = False) 
         value = as_array(value)
     if isinstance(value, dict):  # which may answer for any attribute
         return branch_of(value) or Setting(value)
+    if is_complex(value) and not hasattr(value, "nnz"):
+        leaves.append(as_pairs(value))
+        return COMPLEX_LEAF
     numeric = getattr(getattr(value, "dtype", None), "kind", "f") in "biuf" and not hasattr(value, "nnz")
     array = numeric and hasattr(value, "dtype") and hasattr(value, "shape") and not isinstance(value, type)
     if array or isinstance(value, float) or (integers and isinstance(value, int)):
@@ -52,6 +56,8 @@ def _matching(form: Tree, value: Any) -> Iterator[Any]:
             yield from _matching(child, None if value is None else form.child(value, key))
     elif form is _LEAF:
         yield value
+    elif form is COMPLEX_LEAF:
+        yield None if value is None else as_pairs(invoke(np.asarray, value, complex))
 
 
 def _typed_like(model: Any, value: Any) -> Any:
@@ -129,7 +135,7 @@ class Step(Routine):
         if any(value is not None and type(value) is not str for value in settings):
             kind = next(type(v).__name__ for v in settings if v is not None and type(v) is not str)
             raise UntraceableError(
-                f"{self.name} returned a {kind}, which cannot be taken apart into real numbers. Let it "
+                f"{self.name} returned a {kind}, which cannot be taken apart into numbers. Let it "
                 "return floats and arrays, alone or in tuples, lists, dicts or dataclasses."
             )
         forms = [*[(output.shape, output.dtype) for output in outputs], tuple(settings)]

@@ -67,7 +67,7 @@ def origin(spec: Specialization, leaves: Sequence[Any], second: bool) -> Site | 
     if spec.is_native:
         return None
     trace, n_x = spec.recorded.record_cold(leaves), spec.signature.n_x
-    program = bounded(trace.program)
+    program = bounded(trace.real)
     if second:
         return _first(derivatives.hvp(program, n_x), n_x, leaves)
     n_y = count(y_of(trace.out_tree, spec.request.has_aux))

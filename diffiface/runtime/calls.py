@@ -11,6 +11,7 @@ from ..trace.recording import WITHIN, Nested, Recording
 from ..trees import foreign
 from ..trees.signature import Signature, name_of, signature_of
 from ..trees.tree import Tree
+from .complex_rows import with_complex_rows
 from .nesting import has_tracers, inline
 from .operations import LAYOUTS, OF_SCALARS, any_seed
 from .request import Effort, Request
@@ -166,6 +167,11 @@ class Calls:
         layout = LAYOUTS[operator]
         like_x, results, form = self._run(operator, x, args, out if layout[0] == "x" else None, seed)
         like_y = y_of(form, self._request.has_aux).derivative() if "y" in layout else LEAF
+        if operator in ("jacobian", "linearize"):
+            results = [
+                with_complex_rows(results[0], y_of(form, self._request.has_aux), results[1:]),
+                *results[1:],
+            ]
         if out is not None and layout[0] != "x":
             results = _into(out, results, like_y, "y" if layout[0] == "y" else f"the {operator}")
         remaining = iter(results)

@@ -11,11 +11,13 @@ import numpy as np
 from ..ir import derivatives
 from ..ir.core import FLOAT64, INT, Program, constant, full
 from ..ir.interpret import evaluate
+from ..ir.pairs import split_after
 from ..ir.primitives.elementwise import alias, cast
 from ..ir.transforms import directions
 from ..trace import as_array, invoke
 from ..trace.recording import Recording
 from ..trace.values import holds_tracers, is_traced, lift, replace_tracers, trace
+from ..trees.pairs import as_pairs, is_complex
 from ..trees.signature import classify_x, is_number
 from ..trees.tree import Tree, branch_of, flatten
 from .operations import LINEAR_OPERATORS, SEEDS, product_for, require_scalar_x
@@ -43,7 +45,8 @@ def _variables(recording: Recording, x: Any) -> tuple[Tree, list[Any]]:
         found: list[Any] = []
         tree = classify_x(value if traced is None else copy.copy(traced.value), path, found)
         for leaf in found:
-            node = cast(lift(recording, leaf if traced is None else traced).node, leaf.dtype)
+            given = leaf if traced is None else as_pairs(traced) if is_complex(traced) else traced
+            node = cast(lift(recording, given).node, leaf.dtype)
             leaves.append(trace(recording, alias(node), copy.copy(leaf), True))
         return tree
 
@@ -98,7 +101,7 @@ def inline(
     y, outputs = y_of(form, request.has_aux), [lift(recording, array).node for array in arrays]
     n_y = count(y) if operator != "value" else 0
     outputs[:n_y] = [node if node.dtype.kind == "f" else cast(node, FLOAT64) for node in outputs[:n_y]]
-    program = _derived(operator, Program(inputs, tuple(outputs)), n_y, request.mode)
+    program = _derived(operator, split_after(Program(inputs, tuple(outputs))), n_y, request.mode)
     if operator in SEEDS:
         name, like = SEEDS[operator]
         places = program.inputs[len(inputs) :]

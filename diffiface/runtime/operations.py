@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..ir.transforms.checkpointing import footprint
 from ..protocol import Backend, Function, Product, Run, fallbacks
+from ..trees.pairs import ComplexLeaf
 from ..trees.tree import Branch, Tree
+from .complex_rows import for_both_parts
 from .results import seeds_in
 
 #: For each operator, the derivatives that its `Run` gives before the outputs, highest first: each is shaped
@@ -91,7 +93,8 @@ def require_scalar_x(operator: str, tree: Tree, shape: Sequence[int]) -> None:
     if isinstance(tree, Branch) or shape:
         other = "jacobian" if operator == "derivative" else "hessian"
         raise InputError(
-            f"{operator} needs an x that is one number, but x is {tree}. Take a {other} instead."
+            f"{operator} needs an x that is one {'real ' * isinstance(tree, ComplexLeaf)}number, but x is "
+            f"{tree}. Take a {other} instead."
         )
 
 
@@ -208,7 +211,8 @@ class Operation:
         from ..sparse.assembly import sparse_matrix  # loads SciPy
 
         chunk = _chunk(function, name)
-        return sparse_matrix(backend, function, name == "hessian", self.sparse, self.mode, chunk)
+        pattern = self.sparse if name == "hessian" else for_both_parts(self.sparse, y, function.y_forms)
+        return sparse_matrix(backend, function, name == "hessian", pattern, self.mode, chunk)
 
     def _seeded(self, product: Run, function: Function, y: Tree) -> Run:
         (name, like), native = SEEDS[self.name], function.native_results

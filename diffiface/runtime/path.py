@@ -59,7 +59,7 @@ class Path:
         self.n_guards: int = like.n_guards if like else len(trace.conditions)
         #: Whether another path may give a result where this one does not hold.
         self.has_rivals: bool = like.has_rivals if like else trace.has_rivals
-        self._recorded = bounded(trace.recovered if reused or trace.length > _SHORT else trace.program)
+        self._recorded = bounded(trace.recovered if reused or trace.length > _SHORT else trace.real)
         self.program, self.hints, always = self._counted(trace)
         #: The hints that every call meets.
         self.always: frozenset[Hint] = like.always if like else always

@@ -4,44 +4,49 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
 from ..errors import InputError
+from ..ir.core import complex_dtype
 from ..protocol import Form
 from ..trace import as_array
-from ..trace.values import holds_tracers, lift_all
+from ..trace.values import holds_tracers, is_traced, lift_all
 from ..trees import foreign
+from ..trees.pairs import COMPLEX_LEAF, ComplexLeaf, as_pairs, from_pairs, is_complex
 from ..trees.signature import is_number, name_of, setting
 from ..trees.tree import Branch, Record, Setting, Tree, branch_of, flatten
 
-#: What y must be: one real number, real numbers in arrays and nests, or anything.
+#: What y must be: one real number, numbers in arrays and nests, or anything.
 Returns: TypeAlias = Literal["scalar", "arrays", "anything"]
 
 LEAF = Tree()
 
 
-def _is_real_array(value: Any) -> bool:
+def _is_array(value: Any) -> bool:
     if isinstance(value, dict):  # which may answer for any attribute
         return False
     dtype = getattr(value, "dtype", None)
     array = hasattr(value, "shape") and not hasattr(value, "index") and not hasattr(value, "nnz")
-    real = dtype is not None and getattr(dtype, "kind", "f") in "biuf"
-    return real and bool(array or foreign.library_of(value))  # a tensor has `index` too
+    numeric = dtype is not None and getattr(dtype, "kind", "f") in "biufc"
+    return numeric and bool(array or foreign.library_of(value))  # a tensor has `index` too
 
 
-def _real_if_exact(value: Any) -> Any:
-    """Drop an imaginary part of zero. NumPy 2.5 gives one to real spectra, and so to what is made of them."""
-    is_complex = isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "c"
-    return value.real if is_complex and not value.imag.any() else value
+def _real_if_spectral(y: Any) -> Any:
+    """Drop an imaginary part of zero, if it is there only since real eigenvalues came in a complex dtype.
+
+    A plain call cannot tell where it comes from. But there the next point shows any that is not zero.
+    """
+    may_be = not is_traced(y) or y.recording.has_real_spectrum
+    is_scalar = isinstance(y, np.ndarray | np.generic) and is_complex(y) and y.shape == ()
+    return y.real if is_scalar and may_be and y.imag == 0 else y
 
 
 def _classify(value: Any, path: str, leaves: list[Any]) -> Tree:
-    value = _real_if_exact(as_array(value))
-    if _is_real_array(value):
-        leaves.append(value)
-        return LEAF
+    if _is_array(value := as_array(value)):
+        leaves.append(as_pairs(value) if is_complex(value) else value)
+        return COMPLEX_LEAF if is_complex(value) else LEAF
     return Record(value) if type(value) is SimpleNamespace else branch_of(value) or setting(value)
 
 
@@ -53,12 +58,13 @@ def _classify_y(value: Any, path: str, leaves: list[Any]) -> Tree:
         and value
         and all(is_number(v) or (not isinstance(v, dict) and getattr(v, "shape", None) == ()) for v in value)
     ):
-        value = [_real_if_exact(as_array(item)) for item in value]
+        value = list(map(as_array, value))
         value = lift_all(value)[0] if holds_tracers(value) else foreign.stack(value)
-    tree = _classify(np.float64(value) if type(value) in (int, float) else value, path, leaves)
+    value = np.float64(value) if type(value) in (int, float) else value
+    tree = _classify(np.complex128(value) if type(value) is complex else value, path, leaves)
     if isinstance(tree, Setting) and not isinstance(value, str | bool | None):
         raise InputError(
-            f"{path} is {name_of(value)}, but a derivative needs real numbers: in arrays, alone or in "
+            f"{path} is {name_of(value)}, but a derivative needs numbers: in arrays, alone or in "
             "tuples, lists, dicts and dataclasses. Return other things as aux, with has_aux=True."
         )
     return tree
@@ -71,14 +77,20 @@ def flatten_result(result: Any, has_aux: bool, returns: Returns) -> tuple[list[A
             f"With has_aux=True the function must return a pair (y, aux), but it returned {name_of(result)}. "
             "Return a pair, or drop has_aux."
         )
-    y = _real_if_exact(as_array(result[0] if has_aux else result))
+    y = as_array(result[0] if has_aux else result)
     if type(y) in (int, float, bool):
-        y = np.float64(y)
+        y = np.float64(cast(float, y))
     leaves: list[Any] = []
     if returns != "scalar":
         form = flatten(y, "The result", _classify_y if returns == "arrays" else _classify, leaves)
         if returns == "arrays" and not leaves:
             raise InputError(f"The function returned {name_of(y)}, which has no numbers to differentiate.")
+    elif is_complex(y := _real_if_spectral(y)):
+        raise InputError(
+            "A gradient or a Hessian needs a function that returns one real number, but it returned "
+            f"{name_of(y)}. Return a real one, such as y.real or abs(y) ** 2, or take a jacobian, which "
+            "may be complex."
+        )
     elif getattr(y, "shape", None) == () and getattr(y.dtype, "kind", "f") in "biuf":
         form, leaves = LEAF, [y]
     else:
@@ -104,8 +116,13 @@ def y_of(form: Any, has_aux: bool) -> Tree:
     return found
 
 
+def are_complex(tree: Tree) -> list[bool]:
+    """Tell of each leaf with numbers whether it is complex, and so stands for an array of pairs."""
+    return [isinstance(t, ComplexLeaf) for _, t in tree.walk("") if not isinstance(t, Branch | Setting)]
+
+
 def count(tree: Tree) -> int:
-    return sum(not isinstance(part, Branch | Setting) for _, part in tree.walk(""))
+    return len(are_complex(tree))
 
 
 def matching(tree: Tree, value: Any, path: str, like: str) -> Iterator[tuple[str, Any]]:
@@ -126,28 +143,32 @@ def seeds_in(value: Any, tree: Tree, forms: Sequence[Form], name: str, like: str
         type(value) is np.ndarray
         and value.shape
         and (value.shape, value.dtype) == forms[0]
-        and not isinstance(tree, Branch)
+        and not isinstance(tree, Branch | ComplexLeaf)
     ):
         return [value]
-    seeds = []
-    for (path, seed), (shape, dtype) in zip(matching(tree, value, name, like), forms):
+    seeds, given = [], matching(tree, value, name, like)
+    for (path, seed), (shape, dtype), two in zip(given, forms, are_complex(tree)):
+        shape, dtype = (shape[:-1], complex_dtype(dtype)) if two else (shape, dtype)
+        kinds = "biufc" if two else "biuf"
         if holds_tracers(seed):
-            seed = lift_all(seed)[0]
+            seed = lift_all(seed)[0].astype(dtype) if two else lift_all(seed)[0]
         elif not (native and foreign.library_of(seed) and foreign.dtype_of(seed) == dtype):
             array = np.asarray(foreign.to_numpy(seed))
-            seed = array.astype(dtype)[()] if array.dtype.kind in "biuf" else array
-        if tuple(seed.shape) != shape or (foreign.dtype_of(seed) or dtype).kind not in "biuf":
+            seed = array.astype(dtype)[()] if array.dtype.kind in kinds else array
+        if tuple(seed.shape) != shape or (foreign.dtype_of(seed) or dtype).kind not in kinds:
             raise InputError(
-                f"{path} is {name_of(seed)}, but it must be real and of shape {shape}, as in {like}."
+                f"{path} is {name_of(seed)}, but it must be {'complex' if two else 'real'} and of shape "
+                f"{shape}, as in {like}."
             )
-        seeds.append(seed)
+        seeds.append(as_pairs(seed) if two else seed)
     return seeds
 
 
 def targets_in(out: Any, tree: Tree, examples: Sequence[Any], like: str) -> list[Any]:
     """The array in `out` for each leaf, which must be like its example. A scalar in a nest has `None`."""
     targets: list[Any] = []
-    for (path, target), example in zip(matching(tree, out, "out", like), examples):
+    for (path, target), example, two in zip(matching(tree, out, "out", like), examples, are_complex(tree)):
+        example = from_pairs(example) if two else example
         if path != "out" and is_number(target) and not example.shape:
             targets.append(None)
             continue
@@ -166,7 +187,7 @@ def targets_in(out: Any, tree: Tree, examples: Sequence[Any], like: str) -> list
                 f"must be a writable {'tensor' if library else 'NumPy array'}: {foreign.dtype_of(example)} "
                 f"of shape {tuple(example.shape)}, as in {like}."
             )
-        targets.append(target)
+        targets.append(as_pairs(target) if two else target)
     return targets
 
 

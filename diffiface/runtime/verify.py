@@ -12,7 +12,7 @@ import numpy as np
 
 from .._util import collector
 from ..errors import UntraceableError, warn
-from ..ir.core import BOOL, FLOAT32, FLOAT64, constant
+from ..ir.core import BOOL, FLOAT32, INEXACT, constant, real_dtype
 from ..ir.interpret import evaluate
 from ..ir.primitives import elementwise
 from ..ir.transforms.bounds import bounded
@@ -200,7 +200,7 @@ def _may_hide_it(trace: Trace) -> bool:
 
 
 def _has_zeros(trace: Trace) -> bool:
-    return any(node.dtype in (FLOAT32, FLOAT64) and not np.all(value) for node, value in trace.values.items())
+    return any(node.dtype in INEXACT and not np.all(value) for node, value in trace.values.items())
 
 
 def _mismatch(trace: Trace, what: str, streams: Sequence[Stream]) -> UntraceableError:
@@ -241,7 +241,7 @@ def _recorded(trace: Trace) -> list[Any]:
 
 
 def _largest_value(trace: Trace) -> float:
-    floats = [value for node, value in trace.values.items() if getattr(node.dtype, "kind", "") == "f"]
+    floats = [value for node, value in trace.values.items() if node.dtype in INEXACT]
     arrays = [np.asarray(value) for value in floats if not isinstance(value, list | tuple)]
     return float(max([np.max(abs(a), where=np.isfinite(a), initial=0) for a in arrays], default=0))
 
@@ -254,6 +254,8 @@ def _numbers(arrays: Sequence[Any], form: Tree) -> list[Any]:
             found.append(next(remaining))
         elif isinstance(tree, Setting) and type(tree.value) in (bool, int, float):
             found.append(np.asarray(tree.value))
+        elif isinstance(tree, Setting) and type(tree.value) is complex:
+            found.append(np.array([tree.value.real, tree.value.imag]))
     return found
 
 
@@ -262,7 +264,7 @@ def _constants(trace: Trace) -> list[Any]:
 
 
 def _has_float32(trace: Trace) -> bool:
-    return any(node.dtype == FLOAT32 for node in trace.program.nodes)
+    return any(real_dtype(node.dtype) == FLOAT32 for node in trace.program.nodes)
 
 
 def all_agree(these: Sequence[Any], those: Sequence[Any], precision: Any = None, scale: float = 0) -> bool:
@@ -274,7 +276,7 @@ def _agree(plain: Any, recorded: Any, precision: Any, scale: float, error: float
     # NumPy computed both, so they differ at most by how it treats memory that is laid out differently.
     if np.shape(plain) != recorded.shape:
         return False
-    if (same := np.array_equal(plain, recorded)) or recorded.dtype.kind != "f":
+    if (same := np.array_equal(plain, recorded)) or recorded.dtype.kind not in "fc":
         return same
     tolerance = max(error, np.finfo(recorded.dtype if precision is None else precision).eps ** 0.7)
     scale = np.max(np.abs(recorded), where=np.isfinite(recorded), initial=scale)

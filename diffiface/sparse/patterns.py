@@ -15,6 +15,7 @@ from ..ir.higher_order import higher_order
 from ..ir.primitives import windows as w
 from ..ir.primitives.elementwise import Elementwise, multiply, where
 from ..ir.primitives.linalg import Lapack, LinearInLast
+from ..ir.primitives.linear_maps import linear, mixed_axes
 from ..ir.primitives.products import matmul
 from ..ir.primitives.reductions import Reduction, cumprod, cumsum
 from ..ir.primitives.structure import (
@@ -146,8 +147,6 @@ def _elementwise(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
 
 
 def _move(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
-    if node.prim is broadcast:  # whose evaluator is tied to the dtype
-        return np.broadcast_to(np.expand_dims(args[0].sets, node.params), node.shape)
     return node.prim.evaluator(node)(*map(_sets, args, node.args))
 
 
@@ -219,6 +218,11 @@ def _constant_times(graph: Graph, matrix: Any, sets: Sets) -> Sets:
     return np.where(full, whole, graph.collect(places, sets[(*stack, inner)], shape))
 
 
+def _linear(graph: Graph, node: Node, args: Sequence[Fact]) -> Sets:
+    lines = graph.reduce(args[0].sets, mixed_axes(node, is_result=False))
+    return np.broadcast_to(np.expand_dims(lines, mixed_axes(node, is_result=True)), node.shape)
+
+
 def _everything(graph: Graph, node: Node, args: Sequence[Fact]) -> Any:
     """Each entry depends on all entries of all arguments, though only within one matrix of a stack."""
     prim = node.prim
@@ -245,5 +249,5 @@ def _rule(prim: Primitive) -> Rule:
     if prim in (cumsum, cumprod):
         return lambda graph, node, args: graph.accumulate(args[0].sets, node.params)
     rules: dict[Primitive, Rule] = {embed: _embed, take: _take, scatter_add: _scatter_add, matmul: _matmul}
-    rules |= {w.window: _window, w.update: _store, w.accumulate: _store}
+    rules |= {w.window: _window, w.update: _store, w.accumulate: _store, linear: _linear}
     return rules.get(prim, _move if prim in _MOVES else _everything)

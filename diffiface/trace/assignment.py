@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.core import BOOL, DType, Node, Shape, constant
-from ..ir.primitives.elementwise import absolute
+from ..ir.primitives.elementwise import absolute, complex_, imag, real
 from ..ir.primitives.reductions import all_
 from ..ir.primitives.structure import reshape, scatter_add
 from ..ir.primitives.windows import accumulate, update
@@ -41,10 +41,12 @@ _FEW = 64  # entries
 def write(x: ArrayTracer, key: Any, source: Any, shift: Node | None = None) -> None:
     """Store a tracer at a plain key, or so many entries further on as `shift` says."""
     memory, shift = x.shared(), shift or x.shift
-    is_moved = type(source) is ArrayTracer and source.memory is memory and memory.version
-    is_moved = is_moved and not (shift or source.shift or memory.is_buffer or memory.stale)
+    is_moved = type(source) is ArrayTracer and source.memory is memory and source.dtype == x.dtype
+    is_moved = (
+        is_moved and memory.version > 0 and not (shift or source.shift or memory.is_buffer or memory.stale)
+    )
     node, active = (None, False) if is_moved else (conform(source.node, source.shape, x.dtype), source.active)
-    active = active and x.dtype.kind == "f"
+    active = active and x.dtype.kind in "fc"
     if x.dtype.kind in "iu" and type(source) is Tracer and source.dtype.kind == "f" and source.node.args:
         x.recording.guard(absolute(source.node) < float(np.iinfo(x.dtype).max))  # or else NumPy raises
     if memory.lent and memory.is_borrowed():
@@ -78,7 +80,12 @@ def _write_window(
     part = conform(reshape(node, node.shape[max(node.ndim - view.ndim, 0) :]), view.shape, node.dtype)
     whole, was_active = _before_change(x)
     view[...] = value
-    memory.replace(new := update(whole, start, part, strides), was_active or active)
+    if (own := x.part_in(view)) is None:
+        new = update(whole, start, part, strides)
+    else:
+        halves = {real: real(whole), imag: imag(whole)}
+        new = complex_(*(halves | {own: update(halves[own], start, part, strides)}).values())
+    memory.replace(new, was_active or active)
     note_store(x.recording, memory, start, (view.shape, strides))
     new.site = x.recording.site()
 
@@ -100,7 +107,8 @@ def _before_change(x: ArrayTracer) -> tuple[Node, bool]:
 def _is_whole_buffer(x: ArrayTracer) -> bool:
     """Tell whether a loop carries an array, so that a store into a few of its entries must cost O(1)."""
     memory = x.shared()
-    return memory.is_buffer and x.value.flags.c_contiguous and x.size == memory.values.size
+    is_all = x.size == memory.values.size and x.dtype == memory.values.dtype if memory.is_buffer else False
+    return is_all and x.value.flags.c_contiguous
 
 
 def _varies(key: Any, kind: str) -> bool:
@@ -133,9 +141,9 @@ def _assign(x: Any, key: Any, source: Any) -> None:
     if not any(tracer.shape for tracer in tracers_in(key)):
         if not is_worth_following(recording, x.size) or recording.key("index") in recording.flow.avoided:
             return write(x, static(key), source)
-        if found := located(recording, x.shape, key):
+        if (steps := strides_of(x)) is not None and (found := located(recording, x.shape, key)):
             x.start_writing()
-            return write(x, found.key, source, found.shift(strides_of(x.value), x.shift))
+            return write(x, found.key, source, found.shift(steps, x.shift))
     x.value.copy()[sample_of(recording, key)] = source.value  # NumPy's own exceptions
     if is_traced(key) and key.dtype == BOOL and not source.shape:
         mask = key.reshape(key.shape + (1,) * (x.ndim - key.ndim))
@@ -218,7 +226,7 @@ def at(recording: Recording, ufunc: Any, x: Any, key: Any, *operands: Any) -> No
         x.value[...] = value
         x.shared().replace(accumulate(whole, places.node, terms.node, ()), active or terms.active)
         return
-    if ufunc in (np.add, np.subtract) and x.dtype.kind == "f":
+    if ufunc in (np.add, np.subtract) and x.dtype.kind in "fc":
         result = ufunc(x, _scattered(x, key, others[0])[0])
     else:
         key = static(key)

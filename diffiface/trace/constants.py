@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable
 
 import numpy as np
@@ -20,8 +19,8 @@ class Constants:
         self._arrays: dict[Hashable, Node] = {}
         self._copies = 0
 
-    def scalar(self, value: float | np.generic, shape: Shape, dtype: DType) -> Node:
-        key = value, shape, dtype, not value and math.copysign(1, value)
+    def scalar(self, value: complex, shape: Shape, dtype: DType) -> Node:
+        key = value, shape, dtype, repr(value) if dtype.kind == "c" or not value else None  # zeros have signs
         if key not in self._scalars:
             self._scalars[key] = full(shape, value, dtype)
         return self._scalars[key]
@@ -43,4 +42,4 @@ class Constants:
 
 
 def _bits(array: np.ndarray) -> np.ndarray:
-    return array.view(f"u{array.itemsize}")
+    return array[..., None].view(f"u{min(array.itemsize, 8)}")

@@ -10,7 +10,6 @@ import contextvars
 import functools
 import importlib
 import sys
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, TypeVar
@@ -19,14 +18,16 @@ import numpy as np
 
 from .._util.libraries import Missing, signature
 from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
+from ..ir.pairs import can_split
 from ..ir.primitives import elementwise as e
 from ..ir.transforms.simplify import stabilised
 from .callers import OURS
 from .python_numbers import follow_python, is_beyond_numpy, require_fit, require_floats, tamed
-from .recording import BROKEN, WAY_OUT, Recording, Undefined, Unsupported
+from .recording import BROKEN, Recording, Undefined, Unsupported
 from .shortcut import UNSTABLE, shortcut
 from .tracer import HANDLERS
 from .values import (
+    PYTHON_NUMBERS,
     TRACERS,
     conform,
     derive,
@@ -34,7 +35,7 @@ from .values import (
     lift,
     recording_of,
     replace_tracers,
-    require_real,
+    require_numbers,
     static,
     tracers_in,
     values_of,
@@ -55,33 +56,31 @@ del ELEMENTWISE[np.logical_and], ELEMENTWISE[np.logical_or], ELEMENTWISE[np.logi
 
 #: The methods among those, by class and name.
 METHODS: dict[tuple[type, str], Any] = {}
-#: Modules of definitions, each imported once the module that it serves has been.
+#: Modules of definitions, each with the module that it serves. It is imported once that has been.
 OPTIONAL: dict[str, str] = {}
-#: The functions that hand their keywords to the user's own function, to which `out` may mean anything.
-FORWARD_KEYWORDS: set[Any] = set()
-#: The recordings in which a tracer has a complex dtype. Only there are the operands searched for one.
-WITH_COMPLEX: weakref.WeakSet[Recording] = weakref.WeakSet()
+#: The functions whose `out` is not NumPy's: a kernel's own, or one that is handed to the user's function.
+OWN_KEYWORDS: set[Any] = set()
+#: The functions whose definitions also serve the calls in which traced values lie only inside objects.
+TAKE_OBJECTS: set[object] = set()
 #: The class of NumPy's functions that take part in `__array_function__`.
 DISPATCHER = type(np.sum)
 #: NumPy's default for options that it does not pass on unless they are given.
 _NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
 
-_TAKE_REAL = (
-    "Eigenvalues may have a complex dtype even where they are real. If real arithmetic is meant, take their "
-    f".real first. {WAY_OUT}"
-)
 _ON_BOOLEANS = {
     **dict.fromkeys([e.add, e.maximum, e.bitwise_or], e.logical_or),
     **dict.fromkeys([e.multiply, e.minimum, e.bitwise_and], e.logical_and),
     e.bitwise_xor: e.not_equal,
 }
+#: Called on a complex node, these build other primitives of its parts.
+_BY_PARTS = e.absolute, e.sign
+_OUT = "out", "output"
 _WRITING_FUNCTIONS = {"copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis"}
 _WRITING_METHODS = {"fill", "put", "sort", "partition", "__setitem__"}
 _IN_PLACE = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
 _IN_PLACE |= {"and", "or", "xor", "lshift", "rshift"}
 #: The ends of the names of functions that treat integers otherwise than floats of the same value.
 _BY_DTYPE = "_like", "reciprocal"
-_PYTHON_DTYPES = {float: FLOAT64, int: INT, bool: BOOL}
 
 
 def implements(*functions: Any, exact: bool = False) -> Callable[[F], F]:
@@ -114,34 +113,38 @@ def load_file(module: str) -> None:
 
 
 def load_definitions() -> None:
-    while due := [pair for pair in list(OPTIONAL.items()) if pair[0] in sys.modules]:  # each may add more
-        for served, module in due:
+    while due := [module for module, served in list(OPTIONAL.items()) if served in sys.modules]:
+        for module in due:  # each may add more
             load_file(module)
-            OPTIONAL.pop(served, None)
+            OPTIONAL.pop(module, None)
 
 
 def _elementwise(recording: Recording, prim: Any, compute: Callable[..., Any], operands: Any) -> Any:
     given = [
         o
-        if type(o) in _PYTHON_DTYPES or (type(o) in TRACERS and o.recording is recording)
+        if type(o) in PYTHON_NUMBERS or (type(o) in TRACERS and o.recording is recording)
         else lift(recording, o)
         for o in operands
     ]
     values = [o.value if type(o) in TRACERS else o for o in given]
     value = compute(*values)
-    python = type(value) in _PYTHON_DTYPES or type(value) is complex
+    python = type(value) in PYTHON_NUMBERS
     if python and is_beyond_numpy(recording, value, given):
         return compute(*static(given))
     shape, dtype = ((), np.dtype(type(value))) if python else (value.shape, value.dtype)
     operation = prim
+    if prim is e.absolute:
+        dtype = np.result_type(*values)
     if dtype is not FLOAT64:
         if prim.dtype is BOOL:
             dtype = _comparison_dtype(values)
-        require_real(dtype)
+        require_numbers(dtype)
         if dtype == BOOL:
             prim = _ON_BOOLEANS.get(prim, prim)
         elif dtype.kind in "iu" and dtype != INT:
             require_fit(recording, given, dtype)
+        elif dtype.kind == "c" and not (can_split(prim) or prim in _BY_PARTS):
+            raise Unsupported("complex numbers")
     args = [
         conform(o.node, shape, dtype) if type(o) in TRACERS else recording.constants.scalar(o, shape, dtype)
         for o in given
@@ -149,6 +152,8 @@ def _elementwise(recording: Recording, prim: Any, compute: Callable[..., Any], o
     node = Node(prim, tuple(args), None, shape, dtype if prim.dtype is None else prim.dtype)
     if prim in UNSTABLE:
         node = stabilised(node)
+    elif dtype.kind == "c" and prim in _BY_PARTS:
+        node = prim(*args)
     result = derive(recording, node, value, *given)
     if result.node.args:
         recording.watch_errors(node, value)
@@ -171,7 +176,7 @@ def _adopt(recording: Recording, found: Any, expected: Any, bases: list[Any]) ->
     if not is_traced(found):
         return expected
     form = np.asarray(expected)
-    require_real(form.dtype)
+    require_numbers(form.dtype)
     if found.shape != form.shape:
         raise Unsupported("these arguments")
     return derive(recording, conform(found.node, form.shape, form.dtype), expected, found, bases=bases)
@@ -191,7 +196,7 @@ def _positional(function: Any) -> list[str]:
 def _first_writer(function: Any) -> int:
     """The position of `out` or its like, or one that no call reaches."""
     names = _positional(function)
-    return next((k for k, name in enumerate(names) if name == "out" or "overwrite" in name), sys.maxsize)
+    return next((k for k, name in enumerate(names) if name in _OUT or "overwrite" in name), sys.maxsize)
 
 
 @functools.cache
@@ -232,7 +237,7 @@ def _by_name(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, di
 def written_by(function: object, args: Sequence[object], options: Mapping[str, object]) -> list[np.ndarray]:
     """Return the plain arrays that a library's function, or a method of an array, may write into."""
     name, owner = str(getattr(function, "__name__", "")), getattr(function, "__self__", None)
-    out = options.get("out")
+    out = options.get("out", options.get("output"))
     found = list(out) if type(out) is tuple else [out]
     overwrites = any(
         value is True for key, value in options.items() if "overwrite" in key or key == "inplace"
@@ -254,15 +259,9 @@ def written_by(function: object, args: Sequence[object], options: Mapping[str, o
     return [array for array in found if issubclass(type(array), np.ndarray)]  # type: ignore[misc]
 
 
-def _has_complex(operands: Any) -> bool:
-    return any(tracer.dtype.kind == "c" for tracer in tracers_in(operands))
-
-
 def _defined(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
     if function not in FUNCTIONS:
         raise Undefined
-    if recording in WITH_COMPLEX and _has_complex((args, options)):
-        raise Unsupported("complex numbers")
     definition, exact = FUNCTIONS[function]
     expected = None if exact else function(*values_of(args), **values_of(options))
     try:
@@ -299,16 +298,9 @@ def python_of(function: object) -> FunctionType | None:
 def _unfollowed(recording: Recording, function: Any, args: Any, options: Any, why: Unsupported) -> Any:
     """Handle a call that its definition cannot record.
 
-    It is followed if its complex operands are in fact real, or if the function is written in Python.
-    Otherwise it goes to NumPy plain, unless that would lose a derivative.
+    It is followed if the function is written in Python. Otherwise it goes to NumPy plain, unless that would
+    lose a derivative.
     """
-    try:
-        if "complex" in HANDLERS:
-            found = HANDLERS["complex"](recording, function, args, options)
-            if found is not NotImplemented:
-                return found
-    except Unsupported as other:
-        why = other
     if isinstance(why, Undefined) and (implementation := python_of(function)):
         return HANDLERS["follow"](recording, implementation, args, options)
     detail = f" with {why}" if why.args else ""
@@ -316,7 +308,7 @@ def _unfollowed(recording: Recording, function: Any, args: Any, options: Any, wh
     if any(tracer.active for tracer in tracers_in((args, options))):
         if isinstance(function, np.ufunc | DISPATCHER):
             function(*values_of(args), **values_of(options))  # if the call is wrong, NumPy says so
-        recording.refuse(what, _TAKE_REAL if _has_complex((args, options)) else WAY_OUT)
+        recording.refuse(what)
     args, options = replace_tracers((args, options), lambda tracer: tracer.plain(what))
     return function(*args, **options)
 
@@ -341,7 +333,7 @@ def _unless_open(tracer: Any) -> Any:
 
 
 def call_function(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
-    if (options or len(args) > _first_writer(function)) and function not in FORWARD_KEYWORDS:
+    if (options or len(args) > _first_writer(function)) and function not in OWN_KEYWORDS:
         args, options = _by_name(function, args, options)
         if (out := options.pop("out", None)) is not None:
             compute = functools.partial(call_function, recording, function, args, options)
@@ -374,7 +366,9 @@ def call_operator(recording: Recording, ufunc: Any, compute: Callable[..., Any],
 def _loop_operands(recording: Recording, ufunc: Any, inputs: Any, options: dict[str, Any]) -> list[Any]:
     """Cast the operands as the loop that `dtype=` or `signature=` selects takes them."""
     operands = [lift(recording, a) for a in inputs]
-    given = [type(a) if type(a) in (int, float) else lifted.dtype for a, lifted in zip(inputs, operands)]
+    given = [
+        type(a) if type(a) in (int, float, complex) else lifted.dtype for a, lifted in zip(inputs, operands)
+    ]
     loop = ufunc.resolve_dtypes(
         (*given, *[None] * ufunc.nout),
         signature=options.get("signature") or (*[None] * ufunc.nin, *[options["dtype"]] * ufunc.nout),

@@ -151,8 +151,8 @@ def _read_written(x: ArrayTracer, key: Any, shift: Node | None = None) -> Any:
     return trace(x.recording, node, value, active)
 
 
-def _read_located(x: ArrayTracer, found: Located) -> Any:
-    shift = found.shift(strides_of(x.value), x.shift)
+def _read_located(x: ArrayTracer, found: Located, steps: tuple[int, ...]) -> Any:
+    shift = found.shift(steps, x.shift)
     if x.memory and x.memory.version:
         return _read_written(x, found.key, shift)
     strides = tuple(math.prod(x.shape[k + 1 :]) for k in range(x.ndim))
@@ -178,8 +178,8 @@ def _index(x: Tracer, key: Any) -> Any:
             and not any(t.shape for t in tracers_in(key))
         ):
             key = static(key)
-        elif found := located(x.recording, x.shape, key):
-            return _read_located(x, found)
+        elif (steps := strides_of(x)) is not None and (found := located(x.recording, x.shape, key)):
+            return _read_located(x, found, steps)
         elif not any(t.shape or is_traced_integer(t) for t in tracers_in(key)) or _has_traced_slice(key):
             key = tuple([_settled(x, entry) for entry in (key if isinstance(key, tuple) else (key,))])
     return _read_written(x, key) if is_written and not holds_tracers(key) else _read(x, key)

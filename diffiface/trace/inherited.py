@@ -16,7 +16,7 @@ from ..ir.interpret import evaluate
 from ..ir.ranges import Affine
 from .flow_state import Original
 from .journal import Key, Region, Restart, Slot
-from .memory import Memory
+from .memory import Memory, as_floats
 from .recording import Recording
 from .shadows import root_of
 from .slots import Entries, Variable
@@ -63,15 +63,16 @@ def note_merge(recording: Recording, first: Region, second: Region, key: Key) ->
 def _kept(old: Node, last: Node, inputs: Mapping[Node, object]) -> np.ndarray:
     """Return a mask of the entries that have not been stored into, by giving them all other values."""
     marks = np.random.default_rng(0).uniform(1, 2, old.shape).astype(old.dtype)
+    marks *= 1 + 1j if old.dtype.kind == "c" else 1
     with np.errstate(all="ignore"):
-        return np.ravel(evaluate([last], {**inputs, old: marks})[0] == marks)
+        return np.ravel(as_floats(evaluate([last], {**inputs, old: marks})[0]) == as_floats(marks))
 
 
 def note_kept(recording: Recording, inputs: Mapping[Node, object]) -> None:
     """Have each array that was stored into at traced places tell, on demand, which entries were not."""
     for shadow in recording.shadows.values():
         memory: Memory = shadow.whole.shared()
-        if memory.old and memory.old.dtype.kind == "f" and not memory.stale and memory.whole()[0].args:
+        if memory.old and memory.old.dtype.kind in "fc" and not memory.stale and memory.whole()[0].args:
             memory.find_kept = partial(_kept, memory.old, memory.whole()[0], inputs)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..errors import UntraceableError
 from .accesses import CARRIED, READ, WRITTEN
-from .memory import Shadow
+from .memory import Shadow, as_floats
 from .places import Place, places_below
 from .shadows import as_base_class, existing_array, root_of
 from .tracer import ArrayTracer, Tracer
@@ -141,9 +141,10 @@ class Leftovers:
                 continue
             whole = shadow.whole
             numbers = as_base_class(root) if root.dtype == whole.dtype else root.ravel("K").view(whole.dtype)
-            traced, was_read = whole.memory.fate_of_entries(whole.value)
+            traced, was_read = whole.memory.fate_of_entries(as_floats(whole.value))
             was_read = walk.accesses.starts_read.get(id(root), was_read)
-            workspace = Workspace(numbers, traced, ~traced & was_read & shadow.fields)
+            fields = np.expand_dims(shadow.fields, -1) if whole.dtype.kind == "c" else shadow.fields
+            workspace = Workspace(as_floats(numbers), traced, ~traced & was_read & fields)
             self.workspaces[id(root)] = workspace
             if np.any(traced & was_read) and not visit.via & Via.FRESH and root.flags.writeable:
                 self.carried = self.carried or visit.name
@@ -180,7 +181,7 @@ def _disturb(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple.__new__(type(value), map(_disturb, value))
     is_numpy = isinstance(value, np.ndarray | np.generic)
-    is_float = value.dtype.kind == "f" if is_numpy else isinstance(value, float)
+    is_float = value.dtype.kind in "fc" if is_numpy else isinstance(value, float | complex)
     return value * 1.0625 + 0.0371 if is_float else value
 
 

@@ -4,6 +4,8 @@ Nodes are immutable, so a write changes no node. It notes, entry by entry, where
 from. A later read makes a node of just the entries that it needs, so filling a buffer in a loop takes linear
 time. The notes are an array laid out like the values, and NumPy itself applies each view and each key to
 both: aliasing, broadcasting and "the last write wins" are NumPy's own.
+
+The two parts of a complex entry have a note each, since a real view may write into one of them.
 """
 
 from __future__ import annotations
@@ -17,7 +19,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from ..ir.core import INT, Node, Site, constant, full
+from ..ir.core import INT, Node, Site, as_packed, constant, full
+from ..ir.primitives import elementwise as e
 from ..ir.primitives.picking import pick
 from ..ir.primitives.structure import concat, reshape, slice_
 
@@ -27,11 +30,18 @@ Array: TypeAlias = np.ndarray[Any, Any]
 #: they number the entries that a plain array held before it got a shadow.
 _CONSTANT = -1
 _MOST_BANDS = 5
+#: The origins of a complex entry.
+_PAIR = np.dtype([("real", INT), ("imag", INT)])
 
 
 def address_of(array: Array, lowest: bool = False) -> int:
     """Return the address of an array's first entry, or of the one that lies lowest in memory."""
     return byte_bounds(array)[0] if lowest else int(array.__array_interface__["data"][0])
+
+
+def as_floats(array: Array) -> Array:
+    """Return a complex array as a real view with its two parts along a last axis, and any other as it is."""
+    return as_packed(array) if array.dtype.kind == "c" else array
 
 
 #: Picks entries of an array, or all of them.
@@ -59,7 +69,7 @@ class Memory:
 
     def __init__(self, node: Node, value: Array, active: bool, birth: int = 0) -> None:
         #: When it was made, by the clock of the journal.
-        self.birth = birth
+        self.birth, self.itemsize = birth, value.itemsize
         #: Counts the writes.
         self.version = 0
         #: The memories that it may be one and the same as, since a branch or a loop has chosen between
@@ -100,13 +110,13 @@ class Memory:
         memory = cls(full((), 0, array.dtype), array, False)
         memory.unfreeze()
         memory._first = memory._first[0], memory.values, False
-        memory.origins[:] = np.arange(_CONSTANT - 1, _CONSTANT - 1 - memory.values.size, -1)
-        memory.version, memory.shadowed_at, memory._was_read = 1, site, np.zeros(memory.values.size, bool)
+        memory.origins[:] = np.arange(_CONSTANT - 1, _CONSTANT - 1 - memory.origins.size, -1)
+        memory.version, memory.shadowed_at, memory._was_read = 1, site, np.zeros(memory.origins.size, bool)
         return memory
 
     def fate_of_entries(self, view: Array) -> list[Array]:
-        """Return masks over a view of the values: traced now, and read before any write."""
-        was_read = np.zeros(self.values.size, bool) if self._was_read is None else self._was_read
+        """Return masks over a real view of the values: traced now, and read before any write."""
+        was_read = np.zeros(self.origins.size, bool) if self._was_read is None else self._was_read
         masks = (self.origins >= 0) & ~(self.find_kept() if self.find_kept else np.False_), was_read
         offset, strides = address_of(view) - self._new, [stride // view.itemsize for stride in view.strides]
         return [np.ndarray(view.shape, bool, mask, offset // view.itemsize, strides) for mask in masks]
@@ -123,17 +133,19 @@ class Memory:
     def whole(self) -> tuple[Node, bool]:
         """Return the node for all the memory, once it has been written to, and whether it is active."""
         if not self._whole or self._whole[0] != self.version:
-            self._whole = (
-                self.version,
-                *self.read(self.values.reshape(self.shape), self.origins.reshape(self.shape)),
-            )
+            self._whole = self.version, *self.read(*self.entries())
         return self._whole[1:]
+
+    def entries(self) -> tuple[Array, Array]:
+        """Return all the values and their origins, in the shape of the node that stands for them."""
+        origins = self.origins.view(_PAIR) if self.values.dtype.kind == "c" else self.origins
+        return self.values.reshape(self.shape), origins.reshape(self.shape)
 
     def replace(self, node: Node, active: bool) -> None:
         """Say what all the memory holds now. The values are for the caller to write."""
         if self.old is None and self.is_as_it_came(self.origins):
             self.old = self.whole()[0]
-        self.origins[:] = np.ravel(self.origins_of(node, active, as_piece=True))
+        self.entries()[1].ravel()[:] = np.ravel(self.origins_of(node, active, as_piece=True))
         self.version += 1
         self._whole = self.version, node, active
 
@@ -141,6 +153,11 @@ class Memory:
         """The numbers for the entries of a node that is about to be written."""
         if node.prim is constant and not as_piece:
             return _CONSTANT
+        if node.dtype.kind == "c":
+            pairs = np.empty(node.shape, _PAIR)
+            for part in e.real, e.imag:
+                pairs[part.name] = self.origins_of(part(node), active, as_piece)
+            return pairs
         start = self._starts[-1]
         self._pieces.append((node, active))
         self._starts.append(start + node.size)
@@ -151,7 +168,7 @@ class Memory:
         node, first, active = self._first
         low, high = byte_bounds(first)
         self.values = np.zeros((high - low) // first.itemsize, first.dtype)
-        self.origins = np.full(self.values.size, _CONSTANT, INT)
+        self.origins = np.full(self.values.nbytes // first.real.itemsize, _CONSTANT, INT)
         self._old, self._new = low, address_of(self.values)
         values, origins = self.locate(first.view(), writable=True)
         values[...], origins[...] = first, self.origins_of(node, active)
@@ -164,15 +181,20 @@ class Memory:
         offset = address_of(view) - (start or self._new)
         if not (start or 0 <= offset < self.values.nbytes):
             offset += self._new - self._old
+        dtype, size = _PAIR if view.dtype.kind == "c" else INT, view.real.itemsize
         if not view.size:
-            return view.copy(), np.empty(view.shape, INT)
+            return view.copy(), np.empty(view.shape, dtype)
         values = np.ndarray(view.shape, view.dtype, self.values, offset, view.strides)
         values.flags.writeable = writable or view.flags.writeable
-        strides = [stride // view.itemsize * 8 for stride in view.strides]
-        return values, np.ndarray(view.shape, INT, self.origins, offset // view.itemsize * 8, strides)
+        strides = [stride // size * 8 for stride in view.strides]
+        return values, np.ndarray(view.shape, dtype, self.origins, offset // size * 8, strides)
 
     def read(self, values: Any, origins: Any) -> tuple[Node, bool]:
         """A node for some entries, and whether it carries a derivative."""
+        if origins.dtype.names:
+            (a, one), (b, other) = (self.read(getattr(values, k), origins[k]) for k in ("real", "imag"))
+            is_constant = a.prim is b.prim is constant
+            return constant(np.array(values)) if is_constant else e.complex_(a, b), one or other
         low, high = (origins.min(), origins.max()) if origins.shape and origins.size else (origins,) * 2
         if origins.size and self._was_read is not None and low < _CONSTANT:
             self._was_read[_CONSTANT - 1 - np.extract(origins < _CONSTANT, origins)] = True

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .._util.libraries import tolerant
+from ..ir.core import DType, Node, real_dtype
+from ..ir.pairs.arithmetic import from_packed, to_packed
+from ..ir.primitives import elementwise as e
+from ..ir.primitives.structure import reshape
 from ..trees import foreign
 from .dispatch import ELEMENTWISE, call_function, call_operator, call_ufunc
 from .instrument import HOOKS
@@ -18,7 +23,7 @@ from .python_numbers import require_one_answer
 from .shadows import real_array
 from .shortcut import shortcut
 from .tracer import HANDLERS, ArrayTracer, Tracer
-from .values import is_traced, lift
+from .values import apply, is_traced, lift
 
 _METHODS = (
     "all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel repeat "
@@ -37,6 +42,31 @@ def _extends(kind: type) -> Callable[[type], None]:
     return extend
 
 
+def _part_of_complex(part: e.Elementwise) -> property:
+    def get(self: Tracer) -> object:
+        if self.dtype.kind == "c":
+            return apply(part, self, value=getattr(self.value, part.name))
+        return self if part is e.real else np.zeros_like(self)
+
+    def assign(self: Tracer, value: object) -> None:
+        setattr(copy.copy(self.value), part.name, 0)  # NumPy's own exceptions
+        cast(ArrayTracer, get(self))[...] = value
+
+    return property(get, assign)
+
+
+def _as_other_kind(x: Tracer, dtype: DType) -> Tracer:
+    """View complex numbers as twice as many real ones, or the other way round."""
+    value = x.value.view(dtype)
+
+    def build(node: Node) -> Node:
+        if dtype.kind == "c":
+            return from_packed(reshape(node, (*value.shape, 2)))
+        return reshape(to_packed(node), value.shape)
+
+    return cast(Tracer, apply(build, x, value=value))
+
+
 @_extends(Tracer)
 class _OnAll:
     def item(self: Any, *index: Any) -> Any:
@@ -46,13 +76,11 @@ class _OnAll:
             if len(index) < 2 and tuple not in map(type, index)
             else self[index[0] if len(index) == 1 else index]
         )
-        if self.dtype.kind == "c":
-            return entry
-        if self.dtype.kind != "f":
+        if self.dtype.kind not in "fc":
             if self.dtype.kind == "b":
                 return HANDLERS["flag"](entry)
             return HOOKS.call(int, entry)() if self.recording.open else entry.plain("").item()
-        return call_function(self.recording, float, (entry,), {})
+        return call_function(self.recording, float if self.dtype.kind == "f" else complex, (entry,), {})
 
     def tolist(self: Any) -> Any:
         return [self[k].tolist() for k in range(self.shape[0])] if self.shape else self.item()
@@ -71,6 +99,9 @@ class _OnAll:
             if subclasses and type(self) is ArrayTracer:
                 return real_array(self).view(subclasses[0])
             return self[...] if type(self) is ArrayTracer else self
+        dtypes = {self.dtype, *[np.dtype(kind) for kind in kinds if kind not in subclasses]}
+        if len(dtypes) == 2 and len(set(map(real_dtype, dtypes))) == 1 and self.ndim:
+            return _as_other_kind(self, (dtypes - {self.dtype}).pop()).view(*subclasses)
         return self.plain("views the bytes of a traced array as another type").view(*args, **options)
 
     def is_integer(self: Any) -> bool:
@@ -102,11 +133,12 @@ class _OnAll:
         return self.copy("K")
 
     def conj(self: Any) -> Any:
-        return self
+        if self.dtype.kind != "c":
+            return self
+        return apply(e.conjugate, self, value=self.value.conjugate())
 
     conjugate = conj
-    real = property(conj)
-    imag = property(lambda self: np.zeros_like(self))
+    real, imag = _part_of_complex(e.real), _part_of_complex(e.imag)
     T = property(lambda self: np.transpose(self))
     mT = property(lambda self: np.matrix_transpose(self))
 
@@ -192,7 +224,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 #: With these on its other side, an operator is NumPy's own.
-OPERANDS = {Tracer, ArrayTracer, float, int, bool, np.float64, np.ndarray, list, tuple}
+OPERANDS = {Tracer, ArrayTracer, float, int, bool, complex, np.float64, np.ndarray, list, tuple}
 #: The ufunc of each operator, by the name of its method.
 UFUNCS: dict[str, np.ufunc] = {}
 

@@ -12,33 +12,37 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from ..ir.core import BOOL, FLOAT64, INT, Node, Primitive, constant
+from ..ir.core import BOOL, COMPLEX128, FLOAT64, INT, Node, Primitive, constant
 from ..ir.primitives import elementwise as e
 from ..ir.primitives.reductions import all_
 from .flow_state import Loose
 from .recording import Recording
 from .tracer import TYPE_MATTERS, ArrayTracer, Tracer
-from .values import INTEGERS, is_traced, replace_tracers
+from .values import INTEGERS, PYTHON_NUMBERS, is_traced, lift, replace_tracers
 
 T = TypeVar("T")
 #: The types that a number may have.
 Kinds = frozenset[type]
 
-_PYTHON = frozenset[type]([bool, int, float])
 _RAISES = {e.divide, e.power, e.remainder, e.floor_divide}
 _GROWS = {e.add, e.subtract, e.multiply, e.power}
 _MAY_BE_INTEGERS = "uses an array that is of integers on some paths"
+_IS_COMPLEX = "takes a power that is complex on some paths"
 _LARGEST = 2**62
 _ON_FLAGS = {e.bitwise_and, e.bitwise_or, e.bitwise_xor, e.logical_and, e.logical_or, e.not_equal}
 
 
 def is_beyond_numpy(recording: Recording, value: object, operands: Sequence[object]) -> bool:
-    """Tell whether Python's arithmetic has given a number that no node can hold, and that needs none."""
-    if type(value) is not complex:
-        return type(value) is int and abs(value) >= _LARGEST
-    if not recording.journal.is_taken:
-        raise ValueError("the power is complex")
-    return not any(type(operand) is Tracer and operand.active for operand in operands)
+    """Tell whether Python's arithmetic has given an integer that no node can hold.
+
+    A power of floats that has turned out complex gets a guard that it still does.
+    """
+    if type(value) is complex and not any(isinstance(operand, complex) for operand in operands):
+        if not recording.journal.is_taken:
+            raise ValueError("the power is complex")
+        base, exponent = (e.cast(lift(recording, operand).node, FLOAT64) for operand in operands)
+        recording.guard((base < 0) & (e.floor(exponent) < exponent), True, _IS_COMPLEX)
+    return type(value) is int and abs(value) >= _LARGEST
 
 
 def require_fit(recording: Recording, operands: Sequence[object], dtype: np.dtype) -> None:
@@ -51,7 +55,7 @@ def require_fit(recording: Recording, operands: Sequence[object], dtype: np.dtyp
 
 def _guard_python(recording: Recording, prim: Primitive, result: Tracer) -> None:
     node, ranges = result.node, recording.ranges
-    if node.dtype.kind == "f" and prim in _RAISES:
+    if node.dtype.kind in "fc" and prim in _RAISES:
         divisor = node.args[-1]
         is_safe = prim is not e.power and node.prim is prim and not divisor.args and np.all(divisor.params)
         if not is_safe:
@@ -73,7 +77,7 @@ def _type_matters(
     dtypes = {np.dtype(kind) for own in kinds for kind in own if issubclass(kind, np.generic)}
     if prim.dtype is BOOL:
         return False
-    if not dtypes <= {FLOAT64, INT, BOOL} and result.dtype in (FLOAT64, INT):
+    if not dtypes <= {FLOAT64, COMPLEX128, INT, BOOL} and result.dtype in (FLOAT64, COMPLEX128, INT):
         return True  # a Python number would not widen it
     adds_flags = all(own <= {bool, np.bool_} for own in kinds) and prim not in _ON_FLAGS
     would_raise = prim in _RAISES and recording.journal.is_real and not np.all(np.isfinite(result.value))
@@ -95,7 +99,7 @@ def follow_python(
 ) -> None:
     """Add what an elementwise result needs if it is, or may be, one of Python's own numbers."""
     kinds = list(map(_kinds_of, operands))
-    may_be_python = is_operator and all(own & _PYTHON for own in kinds)
+    may_be_python = is_operator and all(own & PYTHON_NUMBERS for own in kinds)
     if loose := next(filter(None, [recording.looseness(o) for o in operands if type(o) is Tracer]), None):
         if _type_matters(recording, prim, result, kinds, may_be_python):
             recording.restart(loose.key, TYPE_MATTERS)
@@ -142,7 +146,7 @@ def require_floats(recording: Recording, tracer: Tracer) -> None:
 
 def _harmless(tracer: Tracer, number: float) -> Tracer:
     """Return the same node with numbers on which few functions fail: `number`, or that many identities."""
-    if tracer.dtype.kind != "f":
+    if tracer.dtype.kind not in "fc":
         value = tracer.value if tracer.dtype == BOOL else tracer.value * 0 + 1
     elif tracer.ndim > 1 and tracer.shape[-1] == tracer.shape[-2]:
         value = np.zeros_like(tracer.value) + np.eye(tracer.shape[-1], dtype=tracer.dtype) * number

@@ -125,6 +125,8 @@ class Recording:
         self.lent: list[tuple[bytearray, bytearray, Site | None]] = []
         #: The refusal that is due should the function fail, or disagree with a plain call, if one is known.
         self.mismatch_error: UntraceableError | None = None
+        #: Whether real eigenvalues have been given a complex dtype, as SciPy and NumPy 2.5 do.
+        self.has_real_spectrum = False
         #: Whether NumPy has been handed tracers as an array of objects.
         self.has_object_arrays = False
         #: To be called once the function has returned. Each may refuse.
@@ -418,7 +420,7 @@ class Recording:
         if changed:
             self._context = context
             self._raises = {kind: True for kind, action in np.geterr().items() if action == "raise"}
-        if self._raises and node.dtype.kind == "f":
+        if self._raises and node.dtype.kind in "fc":
             self.pin_regular(node, value, "under" in self._raises)
 
 

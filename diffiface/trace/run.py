@@ -18,6 +18,7 @@ from .._util.cleanup import in_forked_child, isolated, undoing
 from ..errors import REPEATING, InputError, UntraceableError
 from ..ir.core import BOOL, FLOAT64, Node, Program, full, placeholder
 from ..ir.loops import recover_loops
+from ..ir.pairs import split
 from ..ir.primitives import elementwise as e
 from ..ir.scan import SURVEYING, Loop
 from ..ir.solvers.callbacks import Compiler
@@ -46,7 +47,7 @@ _DISAGREES = "gives other numbers than a plain call if its branches and loops ar
 class Trace:
     """One path through a function."""
 
-    #: Its last output tells whether the path holds for the inputs.
+    #: Its last output tells whether the path holds for the inputs. It may have complex nodes inside.
     program: Program
     #: The last thing that the function returned, which says how to put its arrays together.
     out_tree: Any
@@ -108,8 +109,13 @@ class Trace:
 
     @cached_property
     def recovered(self) -> Program:
-        """The program with its loops found."""
-        return recover_loops(trim(self.program))
+        """The program with its loops found, in real numbers."""
+        return split(recover_loops(trim(self.program)), self.values)
+
+    @cached_property
+    def real(self) -> Program:
+        """The program as it was recorded, in real numbers."""
+        return split(self.program, self.values)
 
 
 def _unlock_properties() -> None:

@@ -14,7 +14,7 @@ from ..ir.ranges import Affine
 from .python_numbers import require_one_answer
 from .recording import Recording
 from .slots import is_integer
-from .tracer import Tracer
+from .tracer import ArrayTracer, Tracer
 from .values import is_traced, lift
 
 _ALWAYS_FOLLOWED = 256  # entries
@@ -120,5 +120,8 @@ def located(recording: Recording, shape: tuple[int, ...], key: object) -> Locate
     return Located(tuple(entries), moves) if moves else None
 
 
-def strides_of(array: np.ndarray) -> tuple[int, ...]:
-    return tuple([stride // array.itemsize for stride in array.strides])
+def strides_of(array: ArrayTracer) -> tuple[int, ...] | None:
+    """Return the strides of an array in entries of its memory, unless it steps between their two parts."""
+    size = array.shared().itemsize
+    steps = [divmod(stride, size) for stride in array.value.strides]
+    return None if any([rest for _, rest in steps]) else tuple([step for step, _ in steps])

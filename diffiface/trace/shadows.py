@@ -17,14 +17,14 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ir.core import BOOL, FLOAT32, FLOAT64, INT, full
+from ..ir.core import BOOL, INEXACT, INT, full, real_dtype
 from .journal import Copied
 from .memory import Mask, Memory, Shadow, address_of
 from .recording import Recording
 from .tracer import ALIASED, ArrayTracer
 
 #: The dtypes that a branch or a loop can hold.
-STATE_DTYPES = FLOAT64, FLOAT32, INT, np.dtype(np.int32), BOOL
+STATE_DTYPES = *INEXACT, INT, np.dtype(np.int32), BOOL
 
 _MAKE_PLAIN = "Make it a float array of its own, as np.zeros does."
 
@@ -43,6 +43,11 @@ def root_of(array: np.ndarray) -> np.ndarray:
                 break
         array = base
     return array
+
+
+def is_view_of(array: np.ndarray, other: np.ndarray | ArrayTracer) -> bool:
+    """Tell whether an array reads memory in the dtype that it has, or as its real or complex counterpart."""
+    return real_dtype(array.dtype) == real_dtype(other.dtype)
 
 
 def is_shadowed(recording: Recording, array: np.ndarray) -> bool:
@@ -67,9 +72,9 @@ def tracer_of(recording: Recording, array: np.ndarray) -> ArrayTracer | None:
     if array is root and (array.shape, array.dtype) == (whole.shape, whole.dtype):
         whole.value.flags.writeable = array.flags.writeable
         return whole
-    if array.dtype == whole.dtype and not (address_of(array) - shadow.start) % array.itemsize:
+    if is_view_of(array, whole) and not (address_of(array) - shadow.start) % array.real.itemsize:
         return whole.written_view(*whole.shared().locate(array, start=shadow.start))
-    if root.dtype.names and array.dtype.kind not in "fV":  # another field of the same records
+    if root.dtype.names and array.dtype.kind not in "fcV":  # another field of the same records
         return None
     recording.refuse(f"reads an array that holds traced values with the dtype {array.dtype}", _MAKE_PLAIN)
 
@@ -88,10 +93,10 @@ def _register(
 
 def _numbers_in(root: np.ndarray, like: np.ndarray) -> np.ndarray:
     root = as_base_class(root)
-    return root if root.dtype == like.dtype else root.ravel("K").view(like.dtype)
+    return root if is_view_of(like, root) else root.ravel("K").view(like.dtype)
 
 
-def _fill(root: np.ndarray, shadow: Shadow, values: np.ndarray | float) -> None:
+def _fill(root: np.ndarray, shadow: Shadow, values: np.ndarray | complex) -> None:
     was_writeable, root.flags.writeable = root.flags.writeable, True
     numbers = _numbers_in(root, shadow.whole.value)
     np.copyto(numbers, np.reshape(values, numbers.shape) if np.ndim(values) else values, where=shadow.fields)
@@ -101,7 +106,8 @@ def _fill(root: np.ndarray, shadow: Shadow, values: np.ndarray | float) -> None:
 def _poison(root: np.ndarray, shadow: Shadow) -> None:
     """Integers have no NaN, so they get one that is no index and no count. Flags are left as they are."""
     if (dtype := shadow.whole.dtype) != BOOL:
-        _fill(root, shadow, np.nan if dtype.kind == "f" else np.iinfo(dtype).min)
+        nan = complex(np.nan, np.nan) if dtype.kind == "c" else np.nan
+        _fill(root, shadow, nan if dtype.kind in "fc" else np.iinfo(dtype).min)
 
 
 def _float_fields(root: np.ndarray, like: np.ndarray) -> NDArray[np.bool_] | None:
@@ -121,7 +127,7 @@ def writable(recording: Recording, array: np.ndarray, any_dtype: bool = False) -
     """
     if recording.shadows and (tracer := tracer_of(recording, array)) is not None:
         return tracer
-    if array.dtype not in (FLOAT32, FLOAT64):
+    if array.dtype not in INEXACT:
         is_simple = array.dtype in STATE_DTYPES and root_of(array).dtype == array.dtype
         if not (is_simple and (any_dtype or recording.journal.regions or recording.is_called_by_user())):
             return None
@@ -129,7 +135,7 @@ def writable(recording: Recording, array: np.ndarray, any_dtype: bool = False) -
     if not array.flags.writeable:
         raise ValueError("assignment destination is read-only")
     root = root_of(array)
-    fields = True if root.dtype == array.dtype else _float_fields(root, array)
+    fields = True if is_view_of(array, root) else _float_fields(root, array)
     if fields is None:
         recording.refuse(
             f"writes a traced value into a view of memory of the dtype {root.dtype}", _MAKE_PLAIN
@@ -165,7 +171,7 @@ def require_unchanged(recording: Recording, copied: Copied) -> None:
 
 def real_array(tracer: ArrayTracer) -> np.ndarray:
     """Return a real array that shares a tracer's memory. One that is not of floats is handed over plain."""
-    if type(tracer) is not ArrayTracer or tracer.dtype not in (FLOAT32, FLOAT64) or not tracer.size:
+    if type(tracer) is not ArrayTracer or tracer.dtype not in INEXACT or not tracer.size:
         return np.asarray(tracer.plain("needs a traced value as a real array"))
     memory = tracer.start_writing()
     if tracer.shift:

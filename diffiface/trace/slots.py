@@ -18,7 +18,7 @@ from .callers import namespace_of
 from .journal import Copied, Key, Slot
 from .memory import Memory, address_of
 from .recording import Recording
-from .shadows import STATE_DTYPES, is_shadowed, root_of, writable
+from .shadows import STATE_DTYPES, is_shadowed, is_view_of, root_of, writable
 from .tracer import ALIASED, COPIED, ArrayTracer
 from .values import holds_tracers
 
@@ -191,16 +191,16 @@ class Entries(Slot):
         self.values, self.origins = array.value, array.origins
         if is_whole:
             memory, self.key = self.holder, ...
-            self.values = memory.values.reshape(memory.shape)
-            self.origins = memory.origins.reshape(memory.shape)
+            self.values, self.origins = memory.entries()
             self.identity = id(memory), None
         elif (view := view_at(self.values, key)) is not None:
-            self.identity = id(self.holder), address_of(view), view.shape, view.strides
+            self.identity = id(self.holder), address_of(view), view.shape, view.strides, view.itemsize
         else:
             self.identity = object()
 
     def get(self) -> object:
-        return np.array(self.values[self.key]), np.array(self.origins[self.key])
+        # One record, such as the origins of a complex entry, is a view that `np.array` would not copy.
+        return np.array(self.values[self.key]), np.asarray(self.origins[self.key]).copy()
 
     def store(self, state: object) -> None:
         self.values[self.key], self.origins[self.key] = state  # type: ignore[misc]
@@ -295,7 +295,7 @@ def save_plain(recording: Recording, array: np.ndarray) -> bool:
         if not array.flags.writeable or writable(recording, array, True) is None:
             recording.restart(copied.key, ALIASED)
     if not (recording.journal.is_new(root) or is_shadowed(recording, array)):
-        if array.dtype in STATE_DTYPES and array.dtype == root.dtype and array.flags.writeable:
+        if array.dtype in STATE_DTYPES and is_view_of(array, root) and array.flags.writeable:
             writable(recording, array)
         else:
             recording.irreversible(f"writes into an array of dtype {root.dtype}")

@@ -17,6 +17,7 @@ import numpy as np
 from ..ir.core import BOOL, Node, Program, ancestors, constant, descendants, like, placeholder, uniform
 from ..ir.derivatives import carries_derivative
 from ..ir.loops import recover_loops
+from ..ir.pairs import split
 from ..ir.primitives import elementwise as e
 from ..ir.primitives import structure as s
 from ..ir.primitives.reductions import all_
@@ -151,6 +152,10 @@ def closed(
     known: dict[Hashable, Node] = {}
 
     def const(node: Node) -> Node:
+        if node.dtype.kind == "c":
+            return known.get(node) or known.setdefault(
+                node, e.complex_(const(e.real(node)), const(e.imag(node)))
+            )
         key = (node.args, node.params) if node.prim is s.slice_ else node
         if key not in known:
             known[key] = like(node)
@@ -181,18 +186,18 @@ def _is_const(varying: set[Node], start: int, node: Node) -> bool:
     """
     if node in varying or node.prim is constant or node.prim is s.broadcast:
         return False
-    is_cheap = node.dtype.kind == "f" and (node.prim in _KEPT or isinstance(node.prim, e.Elementwise))
+    is_cheap = node.dtype.kind in "fc" and (node.prim in _KEPT or isinstance(node.prim, e.Elementwise))
     return node.number < start or not is_cheap
 
 
 def _tidied(program: Program) -> Program:
-    return trim(simplify(recover_loops(trim(program)) if len(program.nodes) > _LONG else program))
+    return trim(simplify(split(recover_loops(trim(program)) if len(program.nodes) > _LONG else program)))
 
 
 def has_derivative(recording: Recording, nodes: Sequence[Node]) -> bool:
     """Tell whether any of some nodes may carry a derivative."""
     known = recording.activity
     for node in ancestors(nodes, known.__contains__):
-        is_input = node.prim is placeholder and node.dtype.kind == "f"
+        is_input = node.prim is placeholder and node.dtype.kind in "fc"
         known[node] = is_input or (carries_derivative(node) and any([known[a] for a in node.args]))
     return any(known[node] for node in nodes)

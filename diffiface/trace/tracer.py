@@ -17,6 +17,7 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from ..ir.core import INT, DType, Node, Shape, Site, constant, full
+from ..ir.primitives.elementwise import Elementwise, imag, real
 from ..ir.primitives.structure import slice_
 from ..ir.primitives.windows import is_distinct, window
 from .memory import Memory, address_of
@@ -148,7 +149,7 @@ class Tracer:
         return float(self.plain(self._needed_as("float")))
 
     def __complex__(self) -> complex:
-        return complex(self.plain("converts a traced value to a complex number"))
+        return complex(self.plain(self._needed_as("complex number")))
 
     def __hash__(self) -> int:
         value = self.plain("uses a traced value as the key of a dict, a set or a cache")
@@ -281,7 +282,7 @@ class ArrayTracer(Tracer):
         self.memory: Memory | None = None
         #: The array that this one is a view of, as in NumPy.
         self.base: ArrayTracer | None = None
-        #: For a view at a traced index: how many entries further on it lies than the value at hand does.
+        #: For a view at a traced index: how many entries of the memory it lies beyond its value.
         self.shift: Node | None = None
         self.birth = recording.journal.clock
         self._origins: Any = None
@@ -317,24 +318,41 @@ class ArrayTracer(Tracer):
         return view
 
     def window_of(self, view: np.ndarray, shift: Node | None) -> tuple[Node, tuple[int, ...]] | None:
-        """Return the start and the strides of a view of written memory, if it is to be taken as a window."""
-        memory, strides = self.shared(), tuple([stride // view.itemsize for stride in view.strides])
+        """Return the start and the strides of a view of written memory, if it is to be taken as a window.
+
+        They count the entries of the memory, also for a view of only their real or their imaginary parts.
+        """
+        memory = self.shared()
         if not (shift or (memory.is_buffer and 0 < _SMALL_PART * view.size <= memory.values.size)):
             return None
-        if not (view.size and is_distinct(view.shape, strides)):
+        size = memory.values.itemsize
+        strides = tuple([stride // size for stride in view.strides])
+        is_regular = view.itemsize <= size and not any([stride % size for stride in view.strides])
+        if not (view.size and is_regular and is_distinct(view.shape, strides) and self._is_aligned(view)):
             if shift:
                 self.recording.pin(shift, 0)
             return None
         self.recording.flow.has_control_flow = True
-        start = full((), (address_of(view, lowest=True) - address_of(memory.values)) // view.itemsize, INT)
+        start = full((), (address_of(view, lowest=True) - address_of(memory.values)) // size, INT)
         return start + shift if shift else start, strides
+
+    def _is_aligned(self, view: np.ndarray) -> bool:
+        return not (address_of(view) - address_of(self.shared().values)) % view.itemsize
+
+    def part_in(self, view: np.ndarray) -> Elementwise | None:
+        """Return which part of the entries a window shows, if it is a real view of complex memory."""
+        values = self.shared().values
+        if view.dtype == values.dtype:
+            return None
+        return imag if (address_of(view) - address_of(values)) % values.itemsize else real
 
     def read(self, view: np.ndarray, origins: np.ndarray, shift: Node | None) -> tuple[Node, bool]:
         """Return the node for a view of the memory, which has been written to, and whether it is active."""
         memory = self.fresh_memory()
         if (shift or memory.is_buffer) and (found := self.window_of(view, shift)):
             whole, active = memory.whole()
-            return window(whole, found[0], view.shape, found[1]), active
+            node, part = window(whole, found[0], view.shape, found[1]), self.part_in(view)
+            return part(node) if part else node, active
         return memory.read(view, origins)
 
     def fresh_memory(self) -> Memory:

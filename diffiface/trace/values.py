@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..ir.core import FLOAT32, FLOAT64, DType, Node, Shape, constant, items
+from ..ir.core import FLOAT64, INEXACT, DType, Node, Shape, constant, items
 from ..ir.derivatives import carries_derivative
 from ..ir.interpret import evaluate
 from ..ir.primitives import elementwise as e
@@ -23,6 +23,7 @@ from .tracer import HANDLERS, ArrayTracer, Tracer
 
 TRACERS = {Tracer, ArrayTracer}
 
+PYTHON_NUMBERS = frozenset[type]([float, int, bool, complex])
 INTEGERS = int, np.int64, np.int32
 
 _KEEP_INTEGERS = {e.add, e.subtract, e.multiply, e.negative, e.absolute, e.maximum, e.minimum, e.where}
@@ -30,7 +31,7 @@ _MANY = 16  # items
 
 
 class Composite(dict[str, object]):
-    """An object that stands for one of a library's and has tracers inside, as a traced sparse matrix has.
+    """This stands for an object of a library that has tracers inside, such as the factors of a matrix.
 
     It is a dict only so that a search for tracers finds them.
     """
@@ -73,7 +74,7 @@ def replace_tracers(value: Any, replace: Callable[[Tracer], Any]) -> Any:
     if kind is slice:
         return slice(*replace_tracers((value.start, value.stop, value.step), replace))
     if kind is np.ndarray and holds_tracers(value):
-        if all(isinstance(item, numbers.Real) for item in value.flat):
+        if all(isinstance(item, numbers.Complex) for item in value.flat):
             return replace(lift(recording_of(value), value))
         items = [replace_tracers(item, replace) for item in value.flat]
         return np.fromiter(items, object, value.size).reshape(value.shape)
@@ -96,9 +97,15 @@ def recording_of(value: Any) -> Recording:
     return first if first.open else next((other for other in recordings if other.open), first)
 
 
-def require_real(dtype: DType) -> None:
-    if dtype.kind not in "biu" and dtype not in (FLOAT32, FLOAT64):
-        raise Unsupported("complex numbers" if dtype.kind == "c" else f"dtype {dtype}")
+def require_numbers(dtype: DType) -> None:
+    if dtype.kind not in "biu" and dtype not in INEXACT:
+        raise Unsupported(f"dtype {dtype}")
+
+
+def require_real(*operands: object) -> None:
+    """Call this in a definition that does not hold for complex numbers."""
+    if any(np.iscomplexobj(values_of(operand)) for operand in operands):
+        raise Undefined("complex numbers")
 
 
 def trace(recording: Recording, node: Node, value: Any, active: bool) -> Any:
@@ -108,7 +115,7 @@ def trace(recording: Recording, node: Node, value: Any, active: bool) -> Any:
     if node.prim is constant:
         recording.site()
     else:
-        recording.note(node, value if type(value) not in (float, int, bool) else node.dtype.type(value), 3)
+        recording.note(node, value if type(value) not in PYTHON_NUMBERS else node.dtype.type(value), 3)
     kind = ArrayTracer if type(value) is np.ndarray else Tracer
     return kind(recording, node, value, active)
 
@@ -181,7 +188,7 @@ def lift(recording: Recording, value: Any) -> Any:
                 "Do not share values between threads from inside the function.",
             )
         value = value.value
-    if type(value) in (float, int, bool, np.float64) and abs(value) < 2**63:
+    if type(value) is complex or (type(value) in (float, int, bool, np.float64) and abs(value) < 2**63):
         return Tracer(recording, recording.constants.scalar(value, (), np.dtype(type(value))), value, False)
     if isinstance(value, np.ndarray):
         if type(value) is not np.ndarray and (
@@ -202,10 +209,10 @@ def lift(recording: Recording, value: Any) -> Any:
         if (found := HANDLERS["array_of"](recording, value)) is not value:
             return lift(recording, found)
     array = np.asarray(value)
-    if array.dtype.kind == "O" and all(isinstance(item, numbers.Real) for item in array.flat):
-        array = array.astype(float)
+    if array.dtype.kind == "O" and all(isinstance(item, numbers.Complex) for item in array.flat):
+        array = array.astype(float if all(isinstance(item, numbers.Real) for item in array.flat) else complex)
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
-    require_real(array.dtype)
+    require_numbers(array.dtype)
     node = recording.constant(array)
     kind = ArrayTracer if array.ndim else Tracer
     return kind(recording, node, value if type(value) is float else node.params, False)
@@ -296,7 +303,8 @@ def as_flag(value: object) -> bool:
 
 def conform(node: Node, shape: Shape, dtype: DType) -> Node:
     if node.dtype != dtype:
-        node = constant(node.params.astype(dtype)) if node.prim is constant else e.cast(node, dtype)
+        is_folded = node.prim is constant and (node.dtype.kind != "c" or dtype.kind == "c")
+        node = constant(node.params.astype(dtype)) if is_folded else e.cast(node, dtype)
     return node if node.shape == shape else broadcast_to(node, shape)
 
 

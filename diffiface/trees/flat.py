@@ -19,7 +19,8 @@ X = TypeVar("X")
 def ravel(x: X) -> tuple[NDArray[Any], Callable[[Any], X]]:
     """The numbers of x in a new vector, and the function that puts a vector's back, with x's settings.
 
-    Fields and keys come as they are written, and arrays in C order.
+    Fields and keys come as they are written, and arrays in C order. A complex entry is two numbers: its real
+    part, and then its imaginary part.
 
     >>> flat, unravel = ravel({"b": 1.0, "a": np.array([2.0, 3.0]), "name": "model"})
     >>> flat, unravel(2 * flat)

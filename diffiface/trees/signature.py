@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, PrepMismatchError
-from ..ir.core import FLOAT32, FLOAT64
+from ..ir.core import FLOAT64, INEXACT
 from . import foreign
+from .pairs import ComplexLeaf, as_pairs, is_complex
 from .subclasses import computed_at_construction
 from .tree import Record, Setting, Subclass, Tree, branch_of, flatten
 
@@ -43,13 +44,13 @@ def _x_leaf(value: Any, path: str) -> Any:
     elif not foreign.library_of(value):
         return None
     dtype = foreign.dtype_of(value)
-    if dtype is None or (dtype.kind in "fcV" and dtype not in (FLOAT32, FLOAT64)):
-        remedy = "pass its real and imaginary parts" if "complex" in str(value.dtype) else "convert it to one"
+    if dtype is None or (dtype.kind in "fcV" and dtype not in INEXACT):
         raise InputError(
-            f"{path} has dtype {value.dtype}, but only float32 and float64 can be differentiated: {remedy}."
+            f"{path} has dtype {value.dtype}, but only float32, float64, complex64 and complex128 can be "
+            "differentiated: convert it to one."
         )
     if dtype.kind not in "iu":
-        return value if dtype.kind == "f" else None
+        return value if dtype.kind in "fc" else None
     floats = foreign.to_numpy(value).astype(FLOAT64)
     library = foreign.library_of(value)
     return foreign.converter(library, value.device)(floats) if library else floats
@@ -59,12 +60,12 @@ def _arg_leaf(value: Any, path: str) -> Any:
     """`value` as a run-time input, or `None` if it is not one."""
     if type(value) is float:
         return value
-    if type(value) in _NUMPY_ARRAYS or isinstance(value, np.floating):
+    if type(value) in _NUMPY_ARRAYS or isinstance(value, np.inexact):
         value = _numpy_leaf(value)
     elif not foreign.library_of(value):
         return None
     dtype = foreign.dtype_of(value)
-    return value if dtype is not None and (dtype.kind in "biu" or dtype in (FLOAT32, FLOAT64)) else None
+    return value if dtype is not None and (dtype.kind in "biu" or dtype in INEXACT) else None
 
 
 class Array(Tree):
@@ -90,6 +91,34 @@ class Array(Tree):
     def __str__(self) -> str:
         dtype = FLOAT64 if self.dtype is None else foreign.dtype_of(self)
         return f"{dtype} of shape {tuple(self.shape)}"
+
+
+class ComplexArray(Array, ComplexLeaf):
+    def read(self, value: object, leaves: list[object]) -> bool:
+        if fits := super().read(value, leaves):
+            leaves[-1] = as_pairs(leaves[-1])
+        return fits
+
+
+class _PythonComplex(Array):
+    """In args it is two Python floats, so that it does not widen the arrays that it meets."""
+
+    def read(self, value: object, leaves: list[object]) -> bool:
+        leaves += [value.real, value.imag] if type(value) is complex else []
+        return type(value) is complex
+
+    def build(self, leaves: Iterator[float]) -> complex:
+        real, imag = next(leaves), next(leaves)
+        return complex(real, imag) if type(real) is type(imag) is float else real + 1j * imag
+
+    def __str__(self) -> str:
+        return "complex128 of shape ()"
+
+
+def _array(leaf: object, path: str, leaves: list[object]) -> Array:
+    tree = _PythonComplex if type(leaf) is complex else ComplexArray if is_complex(leaf) else Array
+    (found := tree(leaf, path)).read(leaf, leaves)
+    return found
 
 
 class _Snapshot(Setting):
@@ -145,11 +174,12 @@ def _require_plain_attributes(example: object, branch: Subclass, path: str) -> N
 
 def classify_x(value: Any, path: str, leaves: list[Any]) -> Tree:
     if (leaf := _x_leaf(value, path)) is not None:
-        leaves.append(leaf)
-        return Array(leaf, path)
+        return _array(leaf, path, leaves)
     if branch := branch_of(value):
         for name in branch.others if isinstance(branch, Record) else ():
-            if isinstance(getattr(value, name), float | np.floating) or _holds_arrays(getattr(value, name)):
+            if isinstance(getattr(value, name), float | complex | np.inexact) or _holds_arrays(
+                getattr(value, name)
+            ):
                 raise InputError(
                     f"{path}.{name} is not a field of {type(value).__name__}, so it is unknown whether it is "
                     "free or follows from the fields. Declare it as a field, or compute it in a property."
@@ -168,9 +198,8 @@ def classify_x(value: Any, path: str, leaves: list[Any]) -> Tree:
 
 
 def _classify_arg(value: Any, path: str, leaves: list[Any]) -> Tree:
-    if (leaf := _arg_leaf(value, path)) is not None:
-        leaves.append(leaf)
-        return Array(leaf, path)
+    if (leaf := value if type(value) is complex else _arg_leaf(value, path)) is not None:
+        return _array(leaf, path, leaves)
     return Record(value) if type(value) is SimpleNamespace else branch_of(value) or setting(value)
 
 

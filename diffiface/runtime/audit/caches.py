@@ -76,7 +76,7 @@ class ColdRecorder:
 
     def _signs(self, trace: Trace, leaves: Sequence[Any]) -> set[Hashable]:
         """Return what a cache would leave: an equality or a key that fails beside x, or no slope at all."""
-        inputs, outputs = trace.program.inputs, trace.program.outputs
+        inputs, outputs = trace.real.inputs, trace.real.outputs
         signs: set[Hashable] = {_CONSTANT} if len(outputs) > 1 and outputs[0].prim is constant else set()
         if not trace.has_rivals:
             return signs

@@ -40,7 +40,8 @@ class Schedule(enum.Enum):
 
 def holds_floats(value: object) -> bool:
     kind = type(value)  # `isinstance` might run the code of a lazy proxy
-    return issubclass(kind, float) or (issubclass(kind, np.ndarray | np.generic) and value.dtype.kind == "f")  # type: ignore[attr-defined]
+    is_numpy = issubclass(kind, np.ndarray | np.generic)
+    return issubclass(kind, float | complex) or (is_numpy and value.dtype.kind in "fc")  # type: ignore[attr-defined]
 
 
 class Probe:
@@ -136,7 +137,7 @@ def _compare_whole(array: np.ndarray) -> Callable[[], bool]:
 
 def array_probes(key: Hashable, name: str, schedule: Schedule, array: np.ndarray) -> Probes:
     """Watch all entries of an array. Of a large one that is not in args, most calls see only a sample."""
-    array, of_floats = as_base_class(array), array.dtype.kind == "f"
+    array, of_floats = as_base_class(array), array.dtype.kind in "fc"
     whole, cost = partial(_compare_whole, array), 3 + array.size // 128
     if array.size <= LARGE or schedule is not Schedule.NEAR:
         return {key: Probe(name, schedule, whole, cost, of_floats)}

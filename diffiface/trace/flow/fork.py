@@ -38,12 +38,7 @@ def decided(value: object) -> bool | Tracer:
     if type(value) is Label:
         return decided(mapped(truth, value))
     tracer = cast(Tracer, use(recording, value) if type(value) is np.ndarray else value)
-    if (
-        type(tracer) not in TRACERS
-        or tracer.size != 1
-        or tracer.dtype.kind == "c"
-        or not recording.follows_flow
-    ):
+    if type(tracer) not in TRACERS or tracer.size != 1 or not recording.follows_flow:
         return truth(value)
     node, sample = reshape(lift(recording, tracer).node, ()), bool(tracer.value)
     if node.prim is constant or node in recording.pinned:

@@ -23,10 +23,8 @@ from ..recording import Recording
 from ..shadows import STATE_DTYPES, tracer_of
 from ..slots import Attribute
 from ..tracer import ArrayTracer, Tracer
-from ..values import conform, lift, rows_of, trace
+from ..values import PYTHON_NUMBERS, conform, lift, rows_of, trace
 from .aliases import memory_of
-
-PYTHON_NUMBERS = frozenset[type]([bool, int, float])
 
 _LONG = 16  # items, beyond which a list of numbers is one leaf
 _MOST_PARTS = 256
@@ -109,7 +107,9 @@ def _common_dtype(kinds: set[type] | frozenset[type]) -> DType | None:
     if np.bool_ in kinds and not kinds <= {bool, np.bool_}:  # whose `+` is `or`
         return None
     dtype = np.result_type(*[kind() if kind in PYTHON_NUMBERS else kind for kind in kinds])
-    floats = {kind for kind in kinds if issubclass(kind, np.floating)}
+    if dtype.kind == "c" and not all(issubclass(kind, complex | np.complexfloating) for kind in kinds):
+        return None  # a real number has other roots, logarithms and errors
+    floats = {kind for kind in kinds if issubclass(kind, np.inexact)}
     return dtype if dtype in STATE_DTYPES and len(floats) < 2 else None
 
 
@@ -280,7 +280,7 @@ def value_of(recording: Recording, leaf: Leaf, part: Part, key: Key) -> object:
     else:
         if is_loose:
             recording.flow.loose[node] = Loose(key, leaf.kinds)
-        active = leaf.active and node.prim is not constant and node.dtype.kind == "f"
+        active = leaf.active and node.prim is not constant and node.dtype.kind in "fc"
         seen = value if leaf.holder else value.item() if is_python else value[()]
         tracer = trace(recording, node, seen, active)
         found = rows_of(tracer, is_python) if leaf.holder is list else tracer

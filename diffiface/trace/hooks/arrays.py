@@ -88,7 +88,7 @@ def _traced_method(
     if name in _WRITE and (base.dtype.kind == "O" or (tracer := writable(recording, base)) is None):
         return method(*given, **named)
     kind = base.dtype.kind
-    if kind not in "biuf" and not _needs_numbers(recording, base, name, (*args, *options.values())):
+    if kind not in "biufc" and not _needs_numbers(recording, base, name, (*args, *options.values())):
         if kind == "O":
             given, named = with_objects(given), with_objects(named)
         return method(*given, **named)

@@ -31,7 +31,7 @@ from .purity import is_harmless
 
 _UNCHANGING = ATOMS | {list, tuple, dict, set, slice, np.ufunc}
 #: The attributes of an array that are views of it, and those that give its numbers away.
-_VIEWS = {"T", "mT", "real", "base", "flat"}
+_VIEWS = {"T", "mT", "real", "imag", "base", "flat"}
 _RAW = {"flat", "data", "ctypes"}
 #: The special attributes of a tracer that serve only NumPy's dispatch, with what a plain value has instead.
 _OF_PLAIN_VALUES: dict[str, Callable[[Tracer], object]] = {
@@ -43,6 +43,7 @@ _OF_PLAIN_VALUES: dict[str, Callable[[Tracer], object]] = {
     "__array_priority__": lambda tracer: tracer.value.__array_priority__,
     "__array_finalize__": lambda tracer: tracer.value.__array_finalize__,
     "__float__": lambda tracer: partial(float, tracer),
+    "__complex__": lambda tracer: partial(complex, tracer),
 }
 
 
@@ -260,7 +261,7 @@ def _assigned(recording: Recording, setter: Function, holder: object, name: str,
                 recording.irreversible(f"assigns to an attribute of a {type(holder).__name__}")
             invoke(member.fset, holder, value)
             return
-        if isinstance(holder, np.ndarray) and name in ("flat", "real"):
+        if isinstance(holder, np.ndarray) and name in ("flat", "real", "imag"):
             return _assign_view(recording, as_base_class(holder), name, value)
         if type(member) is not MemberDescriptorType:  # compiled code would not look a shadow up
             value = use(recording, value)
@@ -272,8 +273,8 @@ def _assign_view(recording: Recording, array: np.ndarray, name: str, value: obje
     value = Scan(recording)(value)
     save_plain(recording, array)
     is_traced = holds_tracers(value) or use(recording, array) is not array
-    if is_traced and name == "real":
-        store(recording, array, ..., value)
+    if is_traced and (name == "real" or (name, array.dtype.kind) == ("imag", "c")):
+        store(recording, getattr(array, name), ..., value)
     else:
         tracer = writable(recording, array) if is_traced else None
         setattr(array if tracer is None else tracer, name, value)

@@ -20,8 +20,9 @@ from ..assignment import store
 from ..dispatch import (
     DISPATCHER,
     ELEMENTWISE,
-    FORWARD_KEYWORDS,
     FUNCTIONS,
+    OWN_KEYWORDS,
+    TAKE_OBJECTS,
     call_function,
     call_operator,
     call_ufunc,
@@ -118,7 +119,7 @@ def _on_objects(recording: Recording, function: Function, args: Args, options: O
 def _gives_objects(recording: Recording, function: Function, args: Args, options: Options) -> bool:
     if not involves_objects((*args, *options.values())) or "out" in options or recording.has_object_arrays:
         return False
-    if function in FORWARD_KEYWORDS or not name_of(function).startswith("numpy"):
+    if function in OWN_KEYWORDS or not name_of(function).startswith("numpy"):
         return False
     try:
         with np.errstate(all="ignore"):
@@ -217,9 +218,10 @@ def as_operand(recording: Recording, value: T) -> T:
 
 
 def _number_of(recording: Recording, value: object) -> object:
-    """Return the number that `math` would take an object for."""
-    method = recording.accesses.member(type(value), "__float__")
-    return invoke(bound(method, value)) if is_python(method) else array_of(recording, value)
+    """Return the number that `math` or `cmath` would take an object for."""
+    methods = [recording.accesses.member(type(value), name) for name in ("__float__", "__complex__")]
+    method = next(filter(is_python, methods), None)
+    return invoke(bound(method, value)) if method else array_of(recording, value)
 
 
 def adopted(recording: Recording, result: object, make: Thunk, operands: Iterable[object]) -> object:
@@ -273,6 +275,8 @@ def _with_objects(
     recording: Recording, function: Function, args: Args, options: Options, objects: list[object]
 ) -> object:
     recording.bypassed_dispatch = True
+    if function in TAKE_OBJECTS:
+        return call_function(recording, function, args, options)
     if ufunc := _ufunc_of(function):
         method = "__call__" if function is ufunc else function.__name__
         return ufunc_with_objects(recording, ufunc, method, *_normalised(ufunc, method, args, options))
@@ -308,7 +312,7 @@ def without_overrides(recording: Recording, function: Function, args: Args, opti
                 return followed(recording, implementation, args, options)()
             except UntraceableError:  # it ends in a compiled kernel, which the definition stands for
                 recording.failure, recording.mismatch_error = before
-    convert = _number_of if getattr(function, "__module__", None) == "math" else array_of
+    convert = _number_of if getattr(function, "__module__", None) in ("math", "cmath") else array_of
     given, named = _replaced((args, options), objects, partial(convert, recording))
     rest = Scan(recording)
     rest((given, named))

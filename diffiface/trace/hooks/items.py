@@ -102,7 +102,7 @@ def item(holder: Any, key: Any) -> object:
         return holder[key]
     if kind is Label or type(key) is Label:
         return mapped(item, holder, key)
-    if kind is np.ndarray and holder.dtype.kind in "biuf":
+    if kind is np.ndarray and holder.dtype.kind in "biufc":
         return array_item(recording, holder, key)
     is_foreign = kind not in CONTAINERS and kind not in TRACERS and recording.journal.in_loop
     if is_foreign and (found := HANDLERS["looked_up"](recording, holder, key)) is not NotImplemented:
@@ -141,9 +141,9 @@ def array_item(recording: Recording, array: np.ndarray, key: Any) -> object:
         recording.accesses.read_region(array, key, type(found) is np.ndarray)
         return found
     key = as_operand(recording, key)
-    if array.dtype.kind in "biuf" and any(t.ndim and t.dtype.kind != "b" for t in tracers_in(key)):
+    if array.dtype.kind in "biufc" and any(t.ndim and t.dtype.kind != "b" for t in tracers_in(key)):
         return lift(recording, array)[key]
-    if array.dtype.kind in "biuf" and _moves(recording, key, array.size):
+    if array.dtype.kind in "biufc" and _moves(recording, key, array.size):
         return _at_traced_index(recording, array, key)
     if all(tracer.dtype.kind in "biu" for tracer in tracers_in(key)):
         key = static(key)  # which guards it. NumPy would too, but clears a Ctrl-C that comes in `__index__`
@@ -368,7 +368,7 @@ def _followed_iteration(recording: Recording, value: Any) -> object:
     value = use(recording, value)
     if kind is np.ndarray:
         is_plain = type(value) is np.ndarray
-        may_change = is_plain and value.ndim == 1 and value.dtype.kind == "f" and value.flags.writeable
+        may_change = is_plain and value.ndim == 1 and value.dtype.kind in "fc" and value.flags.writeable
         return _entries(recording, value) if may_change else value
     if kind in (list, tuple, dict, deque) or kind in ATOMS or kind is np.flatiter:
         return value

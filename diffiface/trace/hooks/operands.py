@@ -147,6 +147,7 @@ class Search:
         if isinstance(value, np.ndarray):
             self.has_shadow |= is_shadowed(self.recording, value)
             entries = as_base_class(value).flat[:_MOST_ITEMS].tolist() if value.dtype.kind == "O" else []
+            self.is_unsure |= value.size > len(entries) and list in map(type, entries)  # filled piecemeal
             return entries if type(value) is np.ndarray else [*namespace_of(value).values(), *entries]
         if type(value) is FunctionType:
             return self._parts_of_function(value)

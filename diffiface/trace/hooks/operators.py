@@ -20,7 +20,7 @@ from ..recording import CURRENT, Recording
 from ..shadows import as_base_class, existing_array, is_shadowed
 from ..slots import changing, owners_of, require_original, save_contents, save_plain, save_tail
 from ..tracer import COPIED, HANDLERS, ArrayTracer, Tracer, text_of
-from ..values import TRACERS, is_traced, tracers_in, values_of
+from ..values import PYTHON_NUMBERS, TRACERS, is_traced, tracers_in, values_of
 from .calls import bound, invoke, is_python
 from .elementwise import has_own_arithmetic
 from .items import note_key
@@ -195,8 +195,8 @@ def array_operator(recording: Recording, name: str, own: Any, *others: object) -
     if not others:
         return invoke(UFUNCS.get(base, np.positive), own)
     other = others[0]
-    is_python_number = is_traced(own) and type(own.value) in (float, int, bool)
-    if (is_python_number and not isinstance(other, float | int)) or repeats(base, own, other):
+    is_python_number = is_traced(own) and type(own.value) in PYTHON_NUMBERS
+    if (is_python_number and not isinstance(other, float | int | complex)) or repeats(base, own, other):
         return NotImplemented
     if name == f"r{base}":
         opts_out = getattr(type(other), "__array_ufunc__", ABSENT) is None

@@ -42,6 +42,7 @@ _PURE_MODULES = [
     *["builtins", "math", "cmath", "operator", "itertools", "functools", "bisect", "collections", "types"],
     *["typing", "abc", "enum", "numbers", "copyreg", "statistics", "numpy", "scipy.special", "scipy.linalg"],
     *["dataclasses", "copy", "scipy.interpolate", "scipy.stats._distn_infrastructure"],
+    *["scipy._lib", "scipy.fft", "scipy.fftpack", "scipy.ndimage", "scipy.signal", "scipy.sparse"],
 ]
 _IMPURE_MODULES = "numpy.random", "numpy.testing", "numpy.lib._npyio", "numpy.lib.format", "numpy.ctypeslib"
 #: The beginnings of the names of the functions and methods there that do more.
@@ -49,11 +50,12 @@ _IMPURE_NAMES = (
     *["print", "input", "open", "exec", "breakpoint", "__import__", "insort", "delitem", "iconcat"],
     *["_count_elements", "memoryview", "memmap", "nditer", "save", "load", "genfromtxt", "fromfile"],
     *["seterr", "set_", "setbufsize", "info", "show_", "rvs", "tofile", "dump", "resize", "setflags"],
-    *["setfield", "byteswap", "send", "throw", "close", "__next__"],
+    *["setfield", "byteswap", "send", "throw", "close", "__next__", "rand", "use_", "register_"],
 )
 #: The same for the methods that a library has written in Python, and whose changes no hook sees.
 _CHANGING_METHODS = re.compile(
     r"\.(__(set|del|i[a-z]{2,8}__)(?<!__init__)|put|sort|fill|extend|add_|\w+_mask)"
+    r"|\.(_?set|_insert|_zero_|eliminate_|update|pop|clear)"
 )
 #: The methods of any object that change nothing, or that a hook carries out.
 _OF_OBJECTS = {"__new__", "__init__", "__getattribute__", "__setattr__", "__get__", "__call__", "mro"}
@@ -66,6 +68,8 @@ _OUR_MODULES = tuple([f"diffiface.{name}" for name in ("trace", "library", "cust
 
 #: The public names of the functions whose routes see to it themselves that they have no effect.
 JUDGED_INSIDE: set[str] = set()
+#: The compiled classes of libraries whose methods change nothing.
+READ_ONLY_CLASSES: set[type] = set()
 
 
 def _is_in_pure_module(function: object) -> bool:
@@ -83,6 +87,8 @@ def _is_pure_method(recording: Recording, method: BuiltinFunctionType) -> bool:
         return method.__qualname__ == "object.__init__" or recording.journal.is_new(receiver)
     if type(receiver) in ATOMS or isinstance(receiver, (*CONTAINERS, np.ndarray, np.ufunc, np.dtype, slice)):
         return name != "format_map" if isinstance(receiver, str) else not name.startswith(_IMPURE_NAMES)
+    if type(receiver) in READ_ONLY_CLASSES:
+        return True
     return name in _OF_OBJECTS or (isinstance(receiver, type) and _is_in_pure_module(receiver))
 
 

@@ -24,7 +24,7 @@ from ..tracer import HANDLERS, Tracer
 from ..values import TRACERS, is_traced
 from .attributes import assign, attribute
 from .calls import BY_TYPE, SPECIAL, bound, callee, invoke, is_python
-from .compiled import Args, Function, Options, Route, Thunk, as_it_is, compiled, unfollowed
+from .compiled import Args, Function, Options, Route, Thunk, as_it_is, compiled
 from .functions import catalogued
 from .items import iterable, mapping
 from .operands import ATOMS, CONTAINERS, Search, use
@@ -69,7 +69,6 @@ def _replaces(*functions: object) -> Callable[[F], F]:
 _routes(super, locals, dir, breakpoint, sys._getframe, builtins.__build_class__)(as_it_is)
 _routes(issubclass, callable, range, slice, object, property, staticmethod, classmethod, partial)(as_it_is)
 _routes(memoryview, bytes, bytearray, open)(compiled)
-_routes(complex)(unfollowed)
 
 
 def _carried(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
@@ -252,6 +251,7 @@ def _by_method(function: Function, name: str, plainly: Route = as_it_is) -> None
 
 
 _by_method(float, "__float__", catalogued)
+_by_method(complex, "__complex__", catalogued)
 for _function in int, len, round, reversed, hash, divmod, math.floor, math.ceil, math.trunc:
     _by_method(_function, f"__{_function.__name__}__")
 _replaces(abs, operator.abs)(HOOKS.abs)
