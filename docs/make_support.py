@@ -60,7 +60,7 @@ _KNOWN_AS = {
 
 def _load() -> None:
     while dispatch.OPTIONAL:
-        for served in list(dispatch.OPTIONAL):
+        for served in list(dispatch.OPTIONAL.values()):
             importlib.import_module(served)
         dispatch.load_definitions()
 

@@ -5,14 +5,26 @@ A module of definitions is loaded once the library that it serves has been impor
 
 from ..trace.dispatch import OPTIONAL
 
-OPTIONAL["numpy"] = f"{__name__}.numpy"
-OPTIONAL["scipy"] = f"{__name__}.scipy.solvers"
-OPTIONAL["scipy.special"] = f"{__name__}.scipy.special"
-OPTIONAL["scipy.stats"] = f"{__name__}.scipy.stats"
-OPTIONAL["scipy.sparse"] = f"{__name__}.scipy.sparse"
-OPTIONAL["scipy.sparse.linalg"] = f"{__name__}.scipy.sparse_linalg"
-OPTIONAL["scipy.spatial.distance"] = f"{__name__}.scipy.distance"
-OPTIONAL["scipy.linalg"] = f"{__name__}.scipy.linalg"
-OPTIONAL["scipy.interpolate"] = f"{__name__}.scipy.splines"
-OPTIONAL["scipy.signal"] = f"{__name__}.scipy.signal"
-OPTIONAL["pandas"] = f"{__name__}.pandas"
+#: Each module of definitions, with the module that it serves.
+_SERVED = {
+    "numpy": "numpy",
+    "pandas": "pandas",
+    "scipy.solvers": "scipy",
+    "scipy.distance": "scipy.spatial.distance",
+    "scipy.fft": "scipy.fft",
+    "scipy.fftpack": "scipy.fftpack",
+    "scipy.linalg": "scipy.linalg",
+    "scipy.signal": "scipy.signal",
+    "scipy.sparse": "scipy.sparse",
+    "scipy.sparse.solves": "scipy.sparse.linalg",
+    "scipy.special": "scipy.special",
+    "scipy.orthogonal": "scipy.special",
+    "scipy.physics": "scipy.special",
+    "scipy.interpolate": "scipy.interpolate",
+    "scipy.filters": "scipy.ndimage",
+    "scipy.resampling": "scipy.ndimage",
+    "scipy.rotations": "scipy.spatial.transform",
+    "scipy.kde": "scipy.stats",
+    "scipy.stats": "scipy.stats",
+}
+OPTIONAL.update({f"{__name__}.{module}": served for module, served in _SERVED.items()})

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._util.libraries import np
-from ...ir.core import FLOAT32, FLOAT64, constant
+from ...ir.core import INEXACT, constant
 from ...trace.dispatch import FUNCTIONS, implements
 from ...trace.objects import as_objects
 from ...trace.values import (
@@ -15,6 +15,7 @@ from ...trace.values import (
     holds_tracers,
     lift_all,
     recording_of,
+    require_numbers,
     require_real,
     static,
     trace,
@@ -30,7 +31,7 @@ def _converts(function: Callable[..., Any]) -> None:
         value = function(a.value, *args, **options)
         if value.dtype.kind == "O":
             return as_objects(a).reshape(value.shape)
-        require_real(value.dtype)
+        require_numbers(value.dtype)
         return apply(lambda x: conform(x, value.shape, value.dtype), a, value=value)
 
 
@@ -47,9 +48,7 @@ def asarray_chkfinite(a: Any, *args: Any, **options: Any) -> Any:
 
 
 def _buffer(near: Any, made: Any) -> Any:
-    return (
-        trace(recording_of(near), constant(made), made, False) if made.dtype in (FLOAT32, FLOAT64) else made
-    )
+    return trace(recording_of(near), constant(made), made, False) if made.dtype in INEXACT else made
 
 
 def _from_sizes(function: Callable[..., Any], instead: Any = None) -> None:
@@ -125,6 +124,7 @@ def geomspace(
 ) -> Any:
     require_float(dtype)
     start, stop = lift_all(start, stop, num)[:2]
+    require_real(start, stop)
     return np.moveaxis(start * np.exp(linspace(0.0, np.log(stop / start), num, endpoint)), 0, axis)
 
 
@@ -132,6 +132,7 @@ def geomspace(
 def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
     start, stop = (None, start) if stop is None else (start, stop)
     start, stop, step = lift_all(0 if start is None else start, stop, 1 if step is None else step)
+    require_real(start, stop, step)
     if "f" in (start.dtype.kind, step.dtype.kind):
         require_float(dtype)
     return start + step * np.arange(max(int(np.ceil((stop - start) / step)), 0))

@@ -85,7 +85,7 @@ def _border(a: Any, axis: int, width: int, side: int, mode: str, option: Any) ->
 def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Any:
     recording = recording_of((array, pad_width, options))
     a, widths = lift(recording, array), static(pad_width)
-    if callable(mode) or (mode in ("mean", "median", "linear_ramp") and a.dtype.kind != "f"):
+    if callable(mode) or (mode in ("mean", "median", "linear_ramp") and a.dtype.kind not in "fc"):
         raise Undefined("a function as the mode" if callable(mode) else "integers")
     if isinstance(widths, dict):
         by_axis = {axis % a.ndim: width for axis, width in widths.items()}

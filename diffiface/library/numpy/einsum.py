@@ -83,7 +83,7 @@ def einsum(
     arrays, inputs, output = _parse(operands)
     arrays = lift_all(*arrays)
     dtype = np.result_type(*[a.dtype for a in arrays]) if dtype is None else np.dtype(dtype)
-    if dtype.kind != "f":
+    if dtype.kind not in "fc":
         raise Unsupported("integers")
     labels = [_labels(given, a.ndim - len(given) + 1) for a, given in zip(arrays, inputs)]
     every = [label for own in labels for label in own]

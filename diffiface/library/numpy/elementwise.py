@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 from ..._util.libraries import np
 from ...ir.core import BOOL
@@ -11,7 +12,7 @@ from ...ir.primitives import elementwise as e
 from ...trace.dispatch import implements
 from ...trace.methods import astype
 from ...trace.recording import Unsupported
-from ...trace.values import apply, conform, lift_all, require_real, values_of
+from ...trace.values import apply, conform, lift_all, require_numbers, require_real, values_of
 from .steps import at_run_time, frozen
 
 
@@ -65,7 +66,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 @implements(astype, exact=True)
 def convert(x: Any, dtype: Any, order: Any, casting: Any, copy: bool) -> Any:
     dtype = np.dtype(dtype)
-    require_real(dtype)
+    require_numbers(dtype)
     if dtype == x.dtype and not copy and (order == "K" or not x.ndim):
         return x
     value = x.value if type(x.value) is np.ndarray else x.dtype.type(x.value)
@@ -80,14 +81,33 @@ implements(np.astype, exact=True)(lambda x, dtype, *, copy=True: convert(x, dtyp
 
 def require_float(dtype: Any) -> None:
     """Refuse a `dtype=` under which NumPy rounds the intermediate results, and not just the last."""
-    if dtype is not None and np.dtype(dtype).kind != "f":
+    if dtype is not None and np.dtype(dtype).kind not in "fc":
         raise Unsupported(f"dtype={np.dtype(dtype)}")
 
 
 def as_float(x: Any) -> Any:
-    """`x` as a float array or tracer, as NumPy's statistics convert integers."""
+    """`x` as a float or complex array or tracer, as NumPy's statistics convert integers."""
     x = lift_all(x)[0] if isinstance(x, list | tuple) else x
-    return x if x.dtype.kind == "f" else x.astype(float)
+    return x if x.dtype.kind in "fc" else x.astype(float)
+
+
+def as_doubles(x: np.ndarray) -> np.ndarray:
+    """Convert to float64, for a definition that does not hold for complex numbers."""
+    require_real(x)
+    return x.astype(float, copy=False)
+
+
+def as_complex(real: np.ndarray | float, imag: np.ndarray | float) -> np.ndarray:
+    """Return `real + 1j * imag` without the arithmetic, which loses infinities and the sign of a zero."""
+    value = e.complex_of(*np.broadcast_arrays(*values_of(lift_all(real, imag))))
+    form = value.shape, value.real.dtype
+    found = apply(lambda a, b: e.complex_(conform(a, *form), conform(b, *form)), real, imag, value=value)
+    return cast(np.ndarray, found)
+
+
+def by_parts(function: Callable[[np.ndarray], np.ndarray], z: np.ndarray) -> np.ndarray:
+    """Apply a real function, such as a linear one, to an array or else to each part of a complex one."""
+    return as_complex(function(z.real), function(z.imag)) if z.dtype.kind == "c" else function(z)
 
 
 @implements(np.invert)
@@ -99,13 +119,15 @@ def invert(x: Any) -> Any:
 
 @implements(np.round, np.around)
 def round_(a: Any, decimals: int = 0) -> Any:
+    if a.dtype.kind == "c":
+        return as_complex(round_(a.real, decimals), round_(a.imag, decimals))
     scale = 10.0 ** abs(decimals)
     return np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale
 
 
 @implements(np.reciprocal)
 def reciprocal(x: Any) -> Any:
-    if x.dtype.kind != "f":
+    if x.dtype.kind not in "fc":
         raise Unsupported("integers")
     return 1 / x
 
@@ -113,26 +135,46 @@ def reciprocal(x: Any) -> Any:
 @implements(np.float_power)
 def float_power(a: Any, b: Any) -> Any:
     a, b = lift_all(a, b)
-    return a.astype(float) ** b.astype(float)
+    dtype = np.result_type(a.dtype, b.dtype, float)
+    return a.astype(dtype) ** b.astype(dtype)
 
 
-implements(np.positive, np.conjugate, np.real)(lambda val: val)
+implements(np.positive)(lambda val: val)
+implements(np.conjugate)(lambda val: val.conj())
+implements(np.real, exact=True)(lambda val: val.real)
+implements(np.imag, exact=True)(lambda val: val.imag)
 implements(np.fabs)(lambda x: abs(as_float(x)))
 implements(np.deg2rad, np.radians)(lambda x: x * (math.pi / 180))
 implements(np.rad2deg, np.degrees)(lambda x: x * (180 / math.pi))
 implements(np.divmod)(lambda a, b: (np.floor_divide(a, b), np.remainder(a, b)))
 implements(np.isnan)(lambda x: x != x)
-implements(np.isinf)(lambda x: abs(x) == math.inf)
-implements(np.isfinite)(lambda x: abs(x) < math.inf)
 implements(np.fix)(lambda x: np.trunc(x))
-implements(np.imag)(lambda val: np.zeros_like(val))
-implements(np.real_if_close)(lambda a, tol=100: a)
 implements(np.logaddexp2)(lambda a, b: np.logaddexp(*[x * math.log(2) for x in lift_all(a, b)]) / math.log(2))
 implements(np.modf)(lambda x: (np.where(np.isinf(x), 0, x - np.trunc(x)), np.trunc(x)))
 
 
+@implements(np.isinf)
+def isinf(x: np.ndarray) -> np.ndarray:
+    found: np.ndarray = isinf(x.real) | isinf(x.imag) if x.dtype.kind == "c" else abs(x) == math.inf
+    return found
+
+
+@implements(np.isfinite)
+def isfinite(x: np.ndarray) -> np.ndarray:
+    return isfinite(x.real) & isfinite(x.imag) if x.dtype.kind == "c" else abs(x) < math.inf
+
+
+@implements(np.real_if_close, exact=True)
+def real_if_close(a: np.ndarray, tol: float = 100) -> np.ndarray:
+    if a.dtype.kind != "c":
+        return a
+    return a.real if np.all(abs(a.imag) < (np.finfo(a.dtype).eps * tol if tol > 1 else tol)) else a
+
+
 @implements(np.angle)
 def angle(z: Any, deg: bool = False) -> Any:
+    if z.dtype.kind == "c":
+        return np.degrees(np.arctan2(z.imag, z.real)) if deg else np.arctan2(z.imag, z.real)
     return np.where(np.isnan(z), np.nan, np.signbit(z) * (180.0 if deg else math.pi))
 
 

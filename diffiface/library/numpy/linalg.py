@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
-from ..._util.libraries import np
+from ..._util.libraries import np, tolerant
 from ...ir.core import Node, constant
 from ...ir.primitives import decompositions as d
 from ...ir.primitives import linalg as la
 from ...ir.primitives.structure import broadcast_to, reshape
 from ...trace.dispatch import implements
 from ...trace.recording import Undefined, Unsupported
-from ...trace.values import apply, apply_several, lift_all, static, values_of
-from .complex_dtype import in_dtype_of
+from ...trace.values import apply, apply_several, lift_all, static
+from .phases import with_real_entry
+from .steps import at_run_time
 
 
 def floats(*arrays: Any) -> list[Any]:
     """Tracers in the one precision that LAPACK would work in."""
     lifted = lift_all(*arrays)
-    dtype = np.result_type(*[a.dtype if a.dtype.kind == "f" else float for a in lifted])
+    dtype = np.result_type(*[a.dtype if a.dtype.kind in "fc" else float for a in lifted])
     return [a if a.dtype == dtype else a.astype(dtype) for a in lifted]
 
 
@@ -50,6 +51,16 @@ def symmetric(a: Any, lower: Any) -> Any:
     return apply(la.symmetric, a if static(lower) else a.mT)
 
 
+def adjoint(a: np.ndarray) -> np.ndarray:
+    return a.mT.conj()
+
+
+def from_triangle(a: np.ndarray, lower: object) -> np.ndarray:
+    """The matrix that one triangle stands for, if the other is its conjugate."""
+    (a,) = floats(a)
+    return cast(np.ndarray, apply(la.hermitian, a if static(lower) else adjoint(a)))
+
+
 def solved(prim: la.Lapack, a: Any, b: Any, *options: Any, value: Any = None) -> Any:
     """For stacks that broadcast. `b` is a vector only if it has one axis."""
 
@@ -67,6 +78,12 @@ def solved(prim: la.Lapack, a: Any, b: Any, *options: Any, value: Any = None) ->
 def solve(a: Any, b: Any) -> Any:
     a, b = floats(a, b)
     return solved(la.solve, a, b, value=np.linalg.solve(a.value, b.value))
+
+
+# Code for the array API calls these kernels itself.
+_kernels = tolerant("numpy.linalg._umath_linalg")
+implements(_kernels.solve, exact=True)(solve)
+implements(_kernels.solve1, exact=True)(lambda a, b: solve(a, b[..., None])[..., 0])
 
 
 @implements(np.linalg.inv, exact=True)
@@ -102,8 +119,9 @@ def eigh(a: Any, UPLO: str = "L") -> Any:
     (a,) = floats(a)
     how = d.routine(np.linalg.eigh, UPLO=UPLO)
     values = how(a.value)
-    a = a if UPLO.upper() == "L" else symmetric(a, False)
-    return type(values)(*factors(d.eigh, a, options=(how,), values=values))
+    is_lower = UPLO.upper() == "L"
+    w, v = factors(d.eigh, a if is_lower else from_triangle(a, False), options=(how,), values=values)
+    return type(values)(w, with_real_entry(v, v[..., 0 if is_lower else -1, :]) if v.size else v)
 
 
 @implements(np.linalg.eigvalsh)
@@ -111,27 +129,52 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return eigh(a, UPLO)[0]
 
 
-def real_spectrum(a: Any, pairs: d.Routine, values: d.Routine | None = None) -> tuple[Any, Any]:
-    """Record eigenvalues and eigenvectors, under a guard that they are real."""
-    w, v = apply_several(lambda node: d.eig(node, options=(pairs, values)), *floats(a))
-    if np.isnan(w.value).any():
-        raise Unsupported("complex eigenvalues")
-    return checked(w), v
+def _of_real(routine: d.Routine, a: np.ndarray) -> object:
+    found = routine(a.real)
+    return [part.astype(a.dtype) for part in found] if isinstance(found, tuple) else found.astype(a.dtype)
 
 
-def real_eigvals(a: Any) -> Any:
-    return real_spectrum(a, d.routine(np.linalg.eig), d.routine(np.linalg.eigvals))[0]
+def _has_imaginary_part(w: np.ndarray) -> np.bool_:
+    return w.imag.any()
 
 
-@implements(np.linalg.eig, exact=True)
+def spectrum(a: Any, pairs: d.Routine, values: d.Routine | None = None) -> tuple[Any, Any]:
+    """Record eigenvalues and eigenvectors, in the dtypes that the routine gives them.
+
+    Those of a real matrix depend on whether its spectrum is real, so a guard sees to that.
+    """
+    (a,) = floats(a)
+    expected = (values(a.value), a.value) if values else pairs(a.value)
+    is_real = a.dtype.kind != "c" and not _has_imaginary_part(expected[0])
+    if may_turn_real := a.dtype.kind != "c" and not is_real:
+        a = a.astype(expected[0].dtype)
+        pairs, values = (own and d.Routine(_of_real, (), (own,)) for own in (pairs, values))  # type: ignore[assignment]
+    w, v = apply_several(lambda node: d.eig(node, options=(pairs, values)), a)
+    checked(w)
+    if is_real:
+        a.recording.has_real_spectrum |= expected[0].dtype.kind == "c"
+        return w.astype(expected[0].dtype, copy=False), v.astype(expected[1].dtype, copy=False)
+    if may_turn_real:
+        bool(at_run_time(_has_imaginary_part, w))
+    if values:
+        return w, None
+    return w, with_real_entry(v, np.sum(np.where(at_run_time(_largest_real, v), v, 0), -2))
+
+
+def _largest_real(v: np.ndarray) -> np.ndarray:
+    """Find the entry of each eigenvector that LAPACK has made real."""
+    rows = np.argmax(np.where(v.imag == 0, abs(v), 0), -2, keepdims=True)
+    return cast(np.ndarray, np.arange(v.shape[-2])[:, None] == rows)
+
+
+@implements(np.linalg.eig)
 def eig(a: Any) -> Any:
-    expected = np.linalg.eig(values_of(a))
-    return type(expected)(*map(in_dtype_of, expected, real_spectrum(a, d.routine(np.linalg.eig))))
+    return spectrum(a, d.routine(np.linalg.eig))
 
 
-@implements(np.linalg.eigvals, exact=True)
+@implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Any:
-    return in_dtype_of(np.linalg.eigvals(values_of(a)), real_eigvals(a))
+    return spectrum(a, d.routine(np.linalg.eig), d.routine(np.linalg.eigvals))[0]
 
 
 def _completed(u: Any, a: Any, how: d.Routine, index: int) -> Any:
@@ -143,18 +186,21 @@ def _completed(u: Any, a: Any, how: d.Routine, index: int) -> Any:
 def svd_by(how: d.Routine, a: Any, full_matrices: bool) -> Any:
     (a,) = floats(a)
     u, s, vt = factors(d.svd, a, options=(how,))
+    if a.dtype.kind == "c" and a.size:
+        first = vt[..., 0].conj() if a.shape[-2] >= a.shape[-1] else u[..., 0, :]
+        u, vt = with_real_entry(u, first), adjoint(with_real_entry(adjoint(vt), first))
     return (_completed(u, a, how, 0), s, _completed(vt.mT, a, how, 2).mT) if full_matrices else (u, s, vt)
 
 
 @implements(np.linalg.svdvals)
 def svdvals(x: Any) -> Any:
-    return svd_by(d.THIN_SVD, x, False)[1]
+    return factors(d.svd, x, options=(d.THIN_SVD,))[1]
 
 
 @implements(np.linalg.svd)
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True, hermitian: Any = False) -> Any:
     if not compute_uv:
-        return svdvals(symmetric(a, True) if hermitian else a)
+        return svdvals(from_triangle(a, True) if hermitian else a)
     if hermitian:
         raise Undefined("hermitian=True")
     return svd_by(d.routine(np.linalg.svd, full_matrices=bool(full_matrices)), a, bool(full_matrices))
@@ -168,7 +214,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     m, n = a.shape[-2:]
     q, upper = apply_several(d.qr, a[..., :m])
     if n > m:
-        upper = np.concatenate([upper, q.mT @ a[..., m:]], -1)
+        upper = np.concatenate([upper, adjoint(q) @ a[..., m:]], -1)
     elif mode == "complete":
         q = _completed(q, a, d.routine(np.linalg.qr, mode=mode), 0)
         upper = np.concatenate([upper, np.zeros((*a.shape[:-2], m - n, n), a.dtype)], -2)
@@ -185,13 +231,13 @@ def cutoffs(**given: Any) -> dict[str, Any]:
 @implements(np.linalg.pinv)
 def pinv(a: Any, rcond: Any = None, hermitian: Any = False, **rtol: Any) -> Any:
     how = d.routine(np.linalg.pinv, **cutoffs(rcond=rcond, **rtol))
-    return lapack(d.pinv, symmetric(a, True) if hermitian else a, options=(how,))
+    return lapack(d.pinv, from_triangle(a, True) if hermitian else a, options=(how,))
 
 
 def least_squares(a: Any, b: Any, cutoff: float) -> tuple[Any, Any, int, Any]:
     x, s = pinv(a, cutoff) @ b, svdvals(a)
     rank = int(np.sum(s > cutoff * s[:1]))  # guarded, since it decides the shape of the residuals
-    residuals = np.sum(np.square(b - a @ x), 0) if rank == a.shape[1] < a.shape[0] else np.empty(0)
+    residuals = np.sum(np.square(abs(b - a @ x)), 0) if rank == a.shape[1] < a.shape[0] else np.empty(0)
     return x, residuals, rank, s
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from ..._util.libraries import np
 from ...trace import invoke
-from ...trace.dispatch import FORWARD_KEYWORDS, implements_method
+from ...trace.dispatch import OWN_KEYWORDS, implements_method
 from ...trace.recording import Undefined, Unsupported
 from ...trace.values import holds_tracers, lift, recording_of, static, values_of
 
-FORWARD_KEYWORDS.update([np.apply_along_axis, np.piecewise, np.vectorize.__call__])
+OWN_KEYWORDS.update([np.apply_along_axis, np.piecewise, np.vectorize.__call__])
 
 
 def _gathered(recording: Any, results: list[Any], shape: tuple[int, ...], dtype: Any = None) -> Any:

@@ -8,10 +8,11 @@ from ..._util.libraries import np
 from ...trace.dispatch import implements
 from ...trace.recording import Unsupported
 from ...trace.values import lift_all, static, values_of
+from .elementwise import by_parts
 
 
 def _filled(a: Any, fill: Any) -> Any:
-    return np.where(np.isnan(a), fill, a) if a.dtype.kind == "f" else a
+    return np.where(np.isnan(a), fill, a) if a.dtype.kind in "fc" else a
 
 
 def _counted(a: Any, where: Any) -> tuple[Any, Any]:
@@ -31,7 +32,7 @@ def nanvar(a: Any, axis: Any = None, dtype: Any = None, *, where: Any = True, **
     a, where = _counted(a, where)
     found = np.var(a, axis, dtype, where=where, **options)
     ddof = options.get("correction", options.get("ddof", 0))
-    if a.dtype.kind != "f" or (type(ddof) is int and ddof == 0):
+    if a.dtype.kind not in "fc" or (type(ddof) is int and ddof == 0):
         return found
     # With no degree of freedom left, `var` gives infinity and `nanvar` NaN.
     return np.where(np.sum(where, axis).reshape(found.shape) > ddof, found, np.nan)
@@ -47,7 +48,7 @@ def _extremes(ufunc: Any, function: Any, position: Any, plain: Any, plain_positi
         if "initial" in options and np.isnan(options["initial"]):
             raise Unsupported("NaN as the initial value")
         found = plain(_filled(a, fill), axis, keepdims=keepdims, **options)
-        if options or a.dtype.kind != "f":
+        if options or a.dtype.kind not in "fc":
             return found
         return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, found)
 
@@ -77,11 +78,14 @@ implements(np.fmin)(lambda a, b: np.minimum(*_without_nan(a, b)))
 def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     result = given = lift_all(x, nan, *[bound for bound in (posinf, neginf) if bound is not None])[0]
     np.nan_to_num(given.value, True, *values_of((nan, posinf, neginf)))
-    if given.dtype.kind == "f":
-        most = np.finfo(given.dtype).max
-        result = np.where(np.isnan(given), nan, given)
-        result = np.where(given == np.inf, most if posinf is None else posinf, result)
-        result = np.where(given == -np.inf, -most if neginf is None else neginf, result)
+
+    def replaced(part: np.ndarray) -> np.ndarray:
+        most, found = np.finfo(part.dtype).max, np.where(np.isnan(part), nan, part)
+        found = np.where(part == np.inf, most if posinf is None else posinf, found)
+        return np.where(part == -np.inf, -most if neginf is None else neginf, found)
+
+    if given.dtype.kind in "fc":
+        result = by_parts(replaced, given)
     if static(copy) or not given.ndim or isinstance(x, list | tuple):
         return result.astype(given.dtype)[()]
     x[...] = result

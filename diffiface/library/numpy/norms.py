@@ -16,6 +16,8 @@ from .linalg import checked, floats, svdvals
 
 
 def _of_vectors(x: Any, ord: Any, axes: tuple[int, ...]) -> Any:
+    if ord == 2 and axes and x.dtype.kind == "c":
+        return _of_vectors(np.stack([x.real, x.imag]), 2, (0, *[k + 1 for k in axes]))
     if ord == 2:
         return apply(lambda node: r.norm(node, axes), x) if axes else abs(x)
     if ord == 0:

@@ -8,10 +8,10 @@ from ..._util.libraries import np
 from ...trace.dispatch import OPTIONAL, implements
 from ...trace.recording import Undefined, Unsupported
 from ...trace.values import lift_all, values_of
-from .complex_dtype import in_dtype_of
-from .linalg import floats, real_eigvals
+from .linalg import floats
+from .steps import at_run_time
 
-OPTIONAL["numpy.polynomial"] = "diffiface.library.numpy.series"
+OPTIONAL["diffiface.library.numpy.series"] = "numpy.polynomial"
 
 TRIMMED = "a highest coefficient that is zero, which NumPy drops together with its derivative"
 
@@ -44,11 +44,17 @@ def polyval(p: Any, x: Any) -> Any:
 def poly(seq_of_zeros: Any) -> Any:
     (zeros,) = _coefficients(seq_of_zeros)
     if zeros.ndim == 2:
-        zeros = real_eigvals(zeros)
+        zeros = np.linalg.eigvals(zeros)
     p = np.ones(1, zeros.dtype)
     for zero in zeros:
         p = np.concatenate([p, [0]]) - zero * np.concatenate([[0], p])
-    return p
+    # NumPy drops the imaginary part if the zeros are conjugate pairs.
+    is_real = zeros.dtype.kind == "c" and at_run_time(_are_conjugate_pairs, zeros)
+    return p.real if is_real else p
+
+
+def _are_conjugate_pairs(zeros: np.ndarray) -> np.bool_:
+    return np.all(np.sort(zeros) == np.sort(zeros.conj()))
 
 
 @implements(np.roots, exact=True)
@@ -60,4 +66,4 @@ def roots(p: Any) -> Any:
     if len(p) == 1:
         return expected
     companion = np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)])
-    return in_dtype_of(expected, real_eigvals(companion))
+    return np.linalg.eigvals(companion)

@@ -19,7 +19,7 @@ from ...trace.values import apply, lift_all, static
 
 def _product(a: Any, b: Any, value: Any) -> Any:
     """Record `a @ b`."""
-    if value.dtype.kind != "f":
+    if value.dtype.kind not in "fc":
         raise Unsupported("integers")
 
     def build(left: Node, right: Node) -> Node:
@@ -67,7 +67,7 @@ def inner(a: Any, b: Any) -> Any:
 @implements(np.vdot)
 def vdot(a: Any, b: Any) -> Any:
     a, b = lift_all(a, b)
-    return a.ravel() @ b.ravel()
+    return a.ravel().conj() @ b.ravel()
 
 
 @implements(np.outer)
@@ -116,7 +116,7 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
 @implements(np.vecdot)
 def vecdot(a: Any, b: Any, *, axis: int = -1, keepdims: bool = False) -> Any:
     a, b = lift_all(a, b)
-    total = np.sum(np.moveaxis(a, axis, -1) * np.moveaxis(b, axis, -1), -1)
+    total = np.sum(np.moveaxis(a, axis, -1).conj() * np.moveaxis(b, axis, -1), -1)
     return np.expand_dims(total, axis) if keepdims else total
 
 
@@ -129,4 +129,4 @@ def matvec(a: Any, v: Any) -> Any:
 @implements(np.vecmat)
 def vecmat(v: Any, a: Any) -> Any:
     v, a = lift_all(v, a)
-    return (v[..., None, :] @ a)[..., 0, :]
+    return (v[..., None, :].conj() @ a)[..., 0, :]

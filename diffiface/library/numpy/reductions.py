@@ -15,7 +15,7 @@ from ...ir.primitives.elementwise import cast
 from ...ir.primitives.structure import reshape
 from ...trace.dispatch import implements
 from ...trace.recording import Unsupported
-from ...trace.values import apply, conform, lift, recording_of, require_real, static, values_of
+from ...trace.values import apply, conform, lift, recording_of, require_numbers, static, values_of
 from .elementwise import as_float, require_float
 
 
@@ -30,7 +30,7 @@ def count(a: Any, axis: Any) -> int:
 
 def _reduce(ufunc: Any, prim: r.Reduction, a: Any, axis: Any, dtype: Any, keepdims: bool) -> Any:
     value = ufunc.reduce(a.value, axis, dtype, None, keepdims)
-    require_real(value.dtype)
+    require_numbers(value.dtype)
     axes = axes_of(a, axis)
     return apply(lambda x: reshape(prim(cast(x, value.dtype), axes), value.shape), a, value=value)
 
@@ -82,7 +82,7 @@ _define(np.logical_and, r.prod, np.all)
 def _counted(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is True:
         return count(a, axis)
-    return np.sum(np.broadcast_to(where, a.shape), axis, a.dtype, keepdims=keepdims)
+    return np.sum(np.broadcast_to(where, a.shape), axis, a.real.dtype, keepdims=keepdims)
 
 
 @implements(np.mean)
@@ -111,7 +111,8 @@ def var(
     deviations = a - mean if where is True else np.where(where, a - mean, 0)
     free = _counted(a, axis, keepdims, where) - (ddof if correction is None else correction)
     free = max(free, 0) if type(free) in (int, float) else np.maximum(free, 0)
-    return np.sum(np.square(deviations), axis, keepdims=keepdims) / free
+    squares = np.square(abs(deviations) if deviations.dtype.kind == "c" else deviations)
+    return np.sum(squares, axis, keepdims=keepdims) / free
 
 
 @implements(np.std)

@@ -77,7 +77,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     given = lift_all(x, xp, fp, *[option for option in (left, right, period) if option is not None])
-    x, xp, fp = (a.astype(float) for a in given[:3])
+    x, xp, fp = (a.astype(np.result_type(a.dtype, float)) for a in given[:3])
     if period is not None:
         bool(period == 0)  # a guard, since NumPy raises then
         period, left, right = abs(period), None, None
@@ -124,12 +124,12 @@ def _sliding_products(a: Any, v: Any) -> Any:
 def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
     a, v = lift_all(a, v)
     dtype = np.result_type(a.dtype, v.dtype)
-    if dtype.kind != "f":
+    if dtype.kind not in "fc":
         raise Unsupported("integers")
     mode = named_mode(mode, ("valid", "same", "full"))
     if a.size < v.size:
-        return correlate(v, a, mode)[::-1]
-    a, v, m = a.astype(dtype), v.astype(dtype), v.size
+        return correlate(v, a, mode)[::-1].conj()
+    a, v, m = a.astype(dtype), v.astype(dtype).conj(), v.size
     before, after = {"valid": (0, 0), "same": (m // 2, (m - 1) // 2), "full": (m - 1, m - 1)}[mode]
     if mode == "valid" or np.all(np.isfinite(v)):
         return _sliding_products(np.pad(a, (before, after)), v)
@@ -141,4 +141,5 @@ def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
     a, v = (x.ravel() for x in lift_all(a, v))
-    return correlate(a, v[::-1], mode) if a.size >= v.size else correlate(v, a[::-1], mode)
+    a, v = (a, v) if a.size >= v.size else (v, a)
+    return correlate(a, v[::-1].conj(), mode)

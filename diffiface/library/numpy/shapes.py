@@ -13,7 +13,7 @@ from ...ir.primitives import structure as s
 from ...ir.primitives.elementwise import cast
 from ...trace.dispatch import implements
 from ...trace.recording import Unsupported
-from ...trace.values import apply, is_traced, lift_all, rearrange, require_real, static, values_of
+from ...trace.values import apply, is_traced, lift_all, rearrange, require_numbers, static, values_of
 
 
 def _only_needs_the_form(function: Callable[..., Any]) -> None:
@@ -141,7 +141,7 @@ def part(a: Any, axis: int, start: Any, stop: Any) -> Any:
 def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     parts = lift_all(*arrays)
     value = np.concatenate(values_of(parts), axis, dtype=dtype, casting=casting)
-    require_real(value.dtype)
+    require_numbers(value.dtype)
 
     def build(*nodes: Node) -> Node:
         typed = [cast(x, value.dtype) for x in nodes]

@@ -42,7 +42,7 @@ def _on_rows(a: Any, axis: Any, function: Callable[[Any], Any]) -> Any:
 def _stable_order(rows: Any, descending: Any) -> Any:
     """In either direction, ties keep their order and NaN comes last."""
     if descending:
-        rows = -rows if rows.dtype.kind == "f" else ~rows
+        rows = -rows if rows.dtype.kind in "fc" else ~rows
     return apply(o.argsort, rows)
 
 

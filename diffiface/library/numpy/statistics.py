@@ -9,7 +9,7 @@ from ..._util.libraries import np
 from ...ir.primitives.structure import merge_last, scatter_add
 from ...trace.dispatch import implements
 from ...trace.recording import Undefined, Unsupported
-from ...trace.values import apply, holds_tracers, lift, lift_all, recording_of, static
+from ...trace.values import apply, holds_tracers, lift, lift_all, recording_of, require_real, static
 from .elementwise import as_float
 from .reductions import axes_of, count
 from .sorting import from_rows
@@ -114,7 +114,7 @@ def _variables(m: Any, y: Any, rowvar: bool, dtype: Any) -> Any:
     if y is not None:
         y = np.atleast_2d(y)
         rows = np.concatenate([rows, y if rowvar or len(y) == 1 else y.T])
-    return rows.astype(dtype or float)
+    return rows.astype(dtype or np.result_type(rows.dtype, float))
 
 
 @implements(np.cov)
@@ -136,12 +136,12 @@ def cov(
     weights = fweights if aweights is None else aweights if fweights is None else fweights * aweights
     deviations = rows - average(rows, 1, weights, keepdims=True)
     if weights is None:
-        return (deviations @ deviations.T / max(rows.shape[1] - ddof, 0)).squeeze()
+        return (deviations @ deviations.T.conj() / max(rows.shape[1] - ddof, 0)).squeeze()
     total, lost = np.sum(weights), ddof
     if aweights is not None:
         bool(np.any(aweights < 0))  # a guard, since NumPy raises then
         lost = ddof * np.sum(weights * aweights) / total
-    return (deviations @ (deviations * weights).T / np.maximum(total - lost, 0)).squeeze()
+    return (deviations @ (deviations * weights).T.conj() / np.maximum(total - lost, 0)).squeeze()
 
 
 def _totals(bins: Any, weights: Any, length: int) -> Any:
@@ -188,6 +188,7 @@ implements(np.histogram_bin_edges)(lambda a, bins=10, range=None: _edges(a, bins
 @implements(np.histogram)
 def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None) -> Any:
     a, weights, *_ = _lifted(a, weights, None if isinstance(bins, str) else bins, range)
+    require_real(a)
     edges = _edges(a, bins, range)
     totals = _totals(_bin_of(a, edges), weights, edges.size + 1)[1:-1]
     return totals / np.diff(edges) / np.sum(totals) if density else totals, edges
@@ -198,6 +199,7 @@ def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     recording = recording_of((x, y, bins, range, weights))
+    require_real(x, y, weights)
     x, y = (lift(recording, a).astype(float) for a in (x, y))
     bins = bins if np.iterable(bins) and len(list(bins)) == 2 else (bins, bins)
     across, up = map(_edges, (x, y), bins, (None, None) if range is None else range)

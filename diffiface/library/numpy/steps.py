@@ -9,7 +9,7 @@ from ..._util.libraries import np
 from ...ir.primitives.elementwise import stop_gradient
 from ...ir.primitives.opaque import opaque
 from ...trace.dispatch import implements
-from ...trace.values import apply, as_flag, lift_all, require_real, values_of
+from ...trace.values import apply, as_flag, lift_all, require_numbers
 
 
 def at_run_time(function: Callable[..., Any], *operands: Any) -> Any:
@@ -21,7 +21,7 @@ def at_run_time(function: Callable[..., Any], *operands: Any) -> Any:
 
     tracers = lift_all(*operands)
     value = quiet(*[np.asarray(t.value) for t in tracers])
-    require_real(value.dtype)
+    require_numbers(value.dtype)
     return apply(lambda *nodes: opaque(quiet, nodes, value.shape, value.dtype), *tracers, value=value)
 
 
@@ -33,7 +33,7 @@ def frozen(x: Any) -> Any:
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
     a, b = lift_all(a, b, rtol, atol, equal_nan)[:2]
-    b = b if b.dtype.kind == "f" else b.astype(float)
+    b = b if b.dtype.kind in "fc" else b.astype(float)
     close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
@@ -68,5 +68,5 @@ def isin(
 
 implements(np.signbit)(lambda x: np.copysign(1.0, x) < 0)
 implements(np.spacing)(lambda x: at_run_time(np.spacing, x))
-implements(np.isreal)(lambda x: np.isreal(values_of(x)))
-implements(np.iscomplex)(lambda x: np.iscomplex(values_of(x)))
+implements(np.isreal)(lambda x: x.imag == 0)
+implements(np.iscomplex)(lambda x: x.imag != 0)

@@ -85,7 +85,7 @@ def _define_reduceat(ufunc: Any) -> None:
         lengths = np.maximum(np.diff(starts, append=len(a)), 1)
         if not starts.size:
             found = a[:0]
-        elif ufunc is np.add and a.dtype.kind == "f":
+        elif ufunc is np.add and a.dtype.kind in "fc":
             groups = np.repeat(np.arange(starts.size), lengths)
             rows = np.arange(groups.size) + (starts + lengths - np.cumsum(lengths))[groups]
             found = apply(lambda x, to: scatter_add(x, to, starts.size), a[rows], groups)

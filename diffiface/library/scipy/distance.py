@@ -9,6 +9,7 @@ from ..._util.libraries import np, tolerant
 from ...trace.dispatch import implements
 from ...trace.recording import Undefined
 from ...trace.values import lift_all
+from ..numpy.elementwise import as_doubles
 
 distance = tolerant("scipy.spatial.distance")
 
@@ -29,7 +30,7 @@ _METRICS: dict[str, Callable[[Any, Any], Any]] = {
 def _metric(name: Any) -> Callable[[Any, Any], Any]:
     if not isinstance(name, str) or name not in _METRICS:
         raise Undefined(f"the metric {name!r}")
-    return lambda u, v: _METRICS[name](*[a.astype(float, copy=False) for a in lift_all(u, v)])
+    return lambda u, v: _METRICS[name](*map(as_doubles, lift_all(u, v)))
 
 
 @implements(distance.cdist)

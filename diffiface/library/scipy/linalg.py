@@ -12,11 +12,12 @@ from ...ir.primitives import linalg as la
 from ...ir.primitives.opaque import opaque
 from ...trace.dispatch import implements
 from ...trace.recording import Unsupported
-from ...trace.values import apply, apply_several, lift_all, static, values_of
+from ...trace.values import apply, apply_several, lift_all, static
 from ..numpy import linalg as n
-from ..numpy.complex_dtype import in_dtype_of
-from ..numpy.linalg import checked, factors, lapack, solved, symmetric, validated
+from ..numpy.linalg import adjoint, checked, factors, from_triangle, lapack, solved, symmetric, validated
 from ..numpy.norms import norm as _norm
+from ..numpy.phases import with_real_entry
+from ..numpy.steps import at_run_time
 from . import matrices
 
 sl = tolerant("scipy.linalg")
@@ -42,7 +43,7 @@ def _assumed(a: Any, structure: str | None, lower: Any) -> Any:
         return np.where((offsets <= below) & (-offsets <= above), a, 0)
     if structure not in ("sym", "symmetric", "her", "hermitian", "pos", "positive definite"):
         raise Unsupported(f"assume_a={structure!r}")
-    return symmetric(a, lower)
+    return (symmetric if structure.startswith("sym") else from_triangle)(a, lower)
 
 
 def _is_definite(structure: str | None, a: Any) -> bool:
@@ -51,7 +52,7 @@ def _is_definite(structure: str | None, a: Any) -> bool:
 
 def _by_cholesky(factor: Any, b: Any) -> Any:
     column = b[:, None] if b.ndim == 1 else b
-    x = solved(la.triangular_solve, factor.mT, solved(la.triangular_solve, factor, column, True), False)
+    x = solved(la.triangular_solve, adjoint(factor), solved(la.triangular_solve, factor, column, True), False)
     return x[..., 0] if b.ndim == 1 else x
 
 
@@ -69,9 +70,10 @@ def solve(
     a, b = _assumed(np.atleast_2d(a), assume_a, lower), np.atleast_1d(b)
     if a.size == 1:
         return checked(b / a[0])
+    a = a.mT if transposed else a
     if _is_definite(assume_a, a):
         return _by_cholesky(lapack(la.cholesky, a), b)
-    return solved(la.solve, a.mT if transposed else a, b)
+    return solved(la.solve, a, b)
 
 
 @implements(sl.inv)
@@ -105,6 +107,7 @@ def solve_triangular(
 ) -> Any:
     a, b = validated(check_finite, a, b)
     a, flipped = _unit_diagonal(a) if unit_diagonal else a, static(trans) not in (0, "N", None)
+    a = a.conj() if static(trans) in (2, "C") else a
     return solved(la.triangular_solve, a.mT if flipped else a, b, bool(lower) != flipped)
 
 
@@ -132,14 +135,15 @@ def cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Any:
     (c, b), lower = validated(check_finite, c_and_lower[0], b), static(c_and_lower[1])
     if np.any(lower) != np.all(lower):
         raise Unsupported("a stack of both lower and upper factors")
-    return _by_cholesky(c if np.all(lower) else c.mT, b)
+    return _by_cholesky(c if np.all(lower) else adjoint(c), b)
 
 
 def _lu(a: Any, check_finite: Any) -> Any:
     (a,) = validated(check_finite, a)
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise Unsupported("a matrix that is not square")
-    return apply_several(d.lu, a)
+    both, p = apply_several(d.lu, a)
+    return both, p.real
 
 
 @implements(sl.lu)
@@ -182,6 +186,7 @@ def lu_solve(lu_and_piv: Any, b: Any, trans: Any = 0, *, check_finite: Any = Tru
         raise Unsupported("a stack of matrices")
     rows = apply(lambda node: opaque(_row_order, (node,), node.shape, INT), pivots)
     if int(trans or 0):  # as SciPy's wrapper of LAPACK converts it
+        both = both.conj() if int(trans) == 2 else both
         half = solved(la.triangular_solve, both.T, b, True)
         x = solved(la.triangular_solve, _unit_diagonal(both.T), half, False)
         return x[np.argmax(rows[:, None] == np.arange(len(b)), 0)]
@@ -200,15 +205,25 @@ def eigh(
     subset_by_index: Any = None,
     driver: Any = None,
 ) -> Any:
-    given = [symmetric(m, lower) for m in validated(check_finite, *([a] if b is None else [a, b]))]
+    given = [from_triangle(m, lower) for m in validated(check_finite, *([a] if b is None else [a, b]))]
     if given[0].shape != given[-1].shape:
         raise Unsupported("stacks of different shapes")
     subset = None if subset_by_index is None else tuple(map(int, subset_by_index))
     how = d.routine(_eigh, lower=bool(lower), driver=driver, subset=None if eigvals_only else subset)
     w, v = factors(d.eigh if b is None else d.eigh_pencil, *given, options=(how,))
+    if v.dtype.kind == "c" and v.size and not eigvals_only:
+        v = with_real_entry(v, _real_entries(v, given[1:], bool(lower)))
     if subset:
         w, v = w[..., subset[0] : subset[1] + 1], v[..., subset[0] : subset[1] + 1]
     return w if eigvals_only else (w, v)
+
+
+def _real_entries(v: np.ndarray, metric: list[np.ndarray], lower: bool) -> np.ndarray:
+    """LAPACK makes the first or the last entry real, in the frame in which the second matrix is one."""
+    if metric:
+        factor = cholesky(metric[0], lower, check_finite=False)
+        v = (adjoint(factor) if lower else factor) @ v
+    return v[..., 0 if lower else -1, :]
 
 
 def _eigh(*matrices: Any, lower: bool, driver: Any, subset: Any) -> Any:
@@ -221,17 +236,30 @@ def _eigh(*matrices: Any, lower: bool, driver: Any, subset: Any) -> Any:
     return w, v
 
 
-@implements(sl.eig, exact=True)
+@implements(sl.eig)
 def eig(a: Any, b: Any = None, left: Any = False, right: Any = True, *, check_finite: Any = True) -> Any:
-    if b is not None or left:
-        raise Unsupported("left=True" if b is None else "a second matrix")
-    right = bool(right)
-    expected = sl.eig(values_of(a), right=right, check_finite=bool(check_finite))
-    w, v = n.real_spectrum(a, d.routine(sl.eig), None if right else d.routine(sl.eigvals))
-    return tuple(map(in_dtype_of, expected, (w, v))) if right else in_dtype_of(expected, w)
+    if left or (b is not None and right):
+        raise Unsupported("left=True" if left else "the vectors for a second matrix")
+    if b is not None:
+        return _generalised_eigvals(*validated(check_finite, a, b))
+    w, v = n.spectrum(a, d.routine(sl.eig), None if right else d.routine(sl.eigvals))
+    return (w, v) if right else w
 
 
-@implements(sl.eigvals, exact=True)
+def _generalised_eigvals(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The second matrix must be regular. SciPy is asked only for the order of the eigenvalues."""
+    w = np.linalg.eigvals(solved(la.solve, b, a).astype(np.result_type(a.dtype, np.complex64)))
+    return np.take_along_axis(w, at_run_time(_order_in_pencil, w, a, b), -1)
+
+
+def _order_in_pencil(w: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    try:
+        return d.nearest(sl.eigvals(a, b), w)
+    except ValueError:  # a guard has failed
+        return np.zeros(w.shape, np.intp)
+
+
+@implements(sl.eigvals)
 def eigvals(a: Any, b: Any = None, *, check_finite: Any = True) -> Any:
     return eig(a, b, right=False, check_finite=check_finite)
 
@@ -286,7 +314,7 @@ def pinv(a: Any, *, atol: Any = None, rtol: Any = None, check_finite: Any = True
 @implements(sl.pinvh)
 def pinvh(a: Any, atol: Any = None, rtol: Any = None, lower: Any = True, *, check_finite: Any = True) -> Any:
     how = d.routine(sl.pinvh, **n.cutoffs(atol=atol, rtol=rtol))
-    return lapack(d.pinv, symmetric(validated(check_finite, a)[0], lower), options=(how,))
+    return lapack(d.pinv, from_triangle(validated(check_finite, a)[0], lower), options=(how,))
 
 
 @implements(sl.norm)

@@ -12,6 +12,7 @@ from ...trace import invoke
 from ...trace.dispatch import implements_method
 from ...trace.recording import Undefined, Unsupported
 from ...trace.values import holds_tracers, lift_all, static, values_of
+from ..numpy.elementwise import as_doubles
 from .densities import log_beta, log_choose
 from .special import held
 
@@ -21,7 +22,7 @@ _EPS = float(np.finfo(float).eps)
 
 
 def _doubles(*values: Any) -> list[Any]:
-    return [a.astype(float, copy=False) for a in lift_all(*values)]
+    return list(map(as_doubles, lift_all(*values)))
 
 
 def _densities(kind: type, log_name: str) -> Callable[[Callable[..., Any]], None]:

@@ -9,19 +9,21 @@ from typing import Any
 
 from ..._util.libraries import Missing, np, tolerant
 from ...ir.core import Node
-from ...ir.primitives import bessel, distributions, incomplete
+from ...ir.pairs import can_split
+from ...ir.pairs import special as of_complex
+from ...ir.primitives import bessel, distributions, elliptic, incomplete
 from ...ir.primitives import elementwise as e
 from ...ir.primitives import special as primitives
 from ...ir.primitives.special import ufuncs as sp
 from ...trace.dispatch import ELEMENTWISE, implements
 from ...trace.recording import Unsupported
-from ...trace.values import apply, conform, is_traced, lift_all, static
+from ...trace.values import apply, conform, is_traced, lift_all, require_real, static
 from ..numpy import log_sums
 
 special = tolerant("scipy.special")
 
 
-def _named(name: str) -> set[Any]:
+def named(name: str) -> set[Any]:
     """The ufunc, and the function that wraps it if SCIPY_ARRAY_API is set."""
     return {f for f in (getattr(sp, name), getattr(special, name)) if not isinstance(f, Missing)}
 
@@ -32,10 +34,10 @@ def held(x: Any) -> Any:
 
 
 def floats(*values: Any) -> list[Any]:
-    """Operands as tracers of one float dtype."""
+    """Operands as tracers of one float or complex dtype."""
     tracers = lift_all(*values)
     dtype = np.result_type(
-        *[t.value if type(v) not in (int, float) else v for t, v in zip(tracers, values)], 1.0
+        *[t.value if type(v) not in (int, float, complex) else v for t, v in zip(tracers, values)], 1.0
     )
     return [t.astype(dtype, copy=False) for t in tracers]
 
@@ -45,32 +47,34 @@ def broadcasting(prim: Callable[..., Node]) -> Callable[..., Any]:
 
     def function(*operands: Any) -> Any:
         tracers = floats(*operands)
+        if tracers[0].dtype.kind == "c" and not (isinstance(prim, e.Elementwise) and can_split(prim)):
+            raise Unsupported("complex numbers")
         shape = np.broadcast_shapes(*[tracer.shape for tracer in tracers])
         return apply(lambda *nodes: prim(*[conform(n, shape, n.dtype) for n in nodes]), *tracers)
 
     return function
 
 
-def _with_order(prim: e.Elementwise) -> Callable[[Any, Any], Any]:
+def with_order(prim: e.Elementwise) -> Callable[[Any, Any], Any]:
     def definition(order: Any, x: Any) -> Any:
         order, x = floats(order, x)
         if order.active:
             raise Unsupported("an order that depends on x")
-        return broadcasting(prim)(order, x)
+        return broadcasting(of_complex.TWINS.get(prim, prim) if x.dtype.kind == "c" else prim)(order, x)
 
     return definition
 
 
-_zeta = _with_order(primitives.zeta)
+_zeta = with_order(primitives.zeta)
 
-for _prim in (vars(primitives) | vars(bessel) | vars(incomplete)).values():
+for _prim in (vars(primitives) | vars(bessel) | vars(incomplete) | vars(elliptic)).values():
     if isinstance(_prim, e.Elementwise) and _prim.function is getattr(sp, _prim.name, None):
         if _prim is primitives.zeta:
             implements(_prim.function)(_zeta)
         elif _prim.differentiable and not all(_prim.rules):
-            implements(*_named(_prim.name))(_with_order(_prim))
+            implements(*named(_prim.name))(with_order(_prim))
         else:
-            ELEMENTWISE.update(dict.fromkeys(_named(_prim.name), _prim))
+            ELEMENTWISE.update(dict.fromkeys(named(_prim.name), _prim))
 for _name, _prim in {
     "expit": e.logistic,
     "expm1": e.expm1,
@@ -78,11 +82,11 @@ for _name, _prim in {
     "exp2": e.exp2,
     "cbrt": e.cbrt,
 }.items():
-    ELEMENTWISE.update(dict.fromkeys(_named(_name), _prim))
+    ELEMENTWISE.update(dict.fromkeys(named(_name), _prim))
 
 
 def _composite(name: str, formula: Callable[..., Any]) -> None:
-    implements(*_named(name))(lambda *args: formula(*floats(*args)))
+    implements(*named(name))(lambda *args: formula(*floats(*args)))
 
 
 log1p_over = broadcasting(distributions.log1p_over)
@@ -117,12 +121,16 @@ _composite("chdtr", lambda df, x: sp.gammainc(df / 2, x / 2))
 _composite("chdtrc", lambda df, x: sp.gammaincc(df / 2, x / 2))
 _composite("fdtr", lambda m, n, x: sp.betainc(m / 2, n / 2, m * x / (n + m * x)))
 _composite("fdtrc", lambda m, n, x: sp.betainc(n / 2, m / 2, n / (n + m * x)))
+_composite("sindg", lambda x: np.sin(np.radians(x)))
+_composite("cosdg", lambda x: np.cos(np.radians(x)))
+_composite("tandg", lambda x: np.tan(np.radians(x)))
 _composite("kn", lambda n, x: sp.kv(np.trunc(n), x))
 _composite("yn", lambda n, x: sp.yv(np.trunc(n), x))
 
 
 @implements(special.polygamma)
 def polygamma(n: Any, x: Any) -> Any:
+    require_real(x)
     n, x = floats(n, x)
     positive = np.where(n == 0, 1, n)
     higher = (-1.0) ** (positive + 1) * sp.gamma(positive + 1) * _zeta(positive + 1, x)
@@ -153,33 +161,11 @@ def comb(N: Any, k: Any, *, exact: bool = False, repetition: bool = False) -> An
     return np.where(inside, sp.binom(np.where(inside, N, 1), np.where(inside, k, 1)), 0)
 
 
-def _by_recurrence(name: str, first: Callable[..., Any], following: Callable[..., Any]) -> None:
-    """Orthogonal polynomials: that of degree one, and that of degree `k + 1` from the two before it."""
-
-    @implements(*_named(name))
-    def evaluate(n: Any, x: Any) -> Any:
-        degrees, x = np.asarray(static(n)), floats(x)[0]
-        if np.any(degrees < 0) or np.any(degrees % 1):
-            raise Unsupported("a degree that is negative or not whole")
-        terms = [np.ones_like(x), first(x)]
-        for k in range(1, int(degrees.max(initial=0))):
-            terms.append(following(k, x, terms[-1], terms[-2]))
-        return sum(np.where(degrees == k, terms[int(k)], 0) for k in np.unique(degrees))
-
-
-_by_recurrence("eval_chebyt", lambda x: x, lambda k, x, p, q: 2 * x * p - q)
-_by_recurrence("eval_sh_chebyt", lambda x: 2 * x - 1, lambda k, x, p, q: (4 * x - 2) * p - q)
-_by_recurrence("eval_chebyu", lambda x: 2 * x, lambda k, x, p, q: 2 * x * p - q)
-_by_recurrence("eval_legendre", lambda x: x, lambda k, x, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1))
-_by_recurrence("eval_laguerre", lambda x: 1 - x, lambda k, x, p, q: ((2 * k + 1 - x) * p - k * q) / (k + 1))
-_by_recurrence("eval_hermite", lambda x: 2 * x, lambda k, x, p, q: 2 * (x * p - k * q))
-_by_recurrence("eval_hermitenorm", lambda x: x, lambda k, x, p, q: x * p - k * q)
-
-
 @implements(special.logsumexp)
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
+    require_real(a, b)
     a, *weights = map(np.atleast_1d, floats(a) if b is None else floats(a, b))
     axis = static(axis)
     if not a.size:
@@ -195,9 +181,11 @@ def logsumexp(
 
 @implements(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Any:
+    require_real(x)
     return log_sums.softmax(floats(x)[0], static(axis))
 
 
 @implements(special.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Any:
+    require_real(x)
     return log_sums.log_softmax(floats(x)[0], static(axis))

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from ..._util.libraries import Missing, np, tolerant
 from ...trace.dispatch import implements_method
 from ...trace.recording import Undefined, Unsupported
-from ...trace.values import is_traced, lift_all
+from ...trace.values import is_traced, lift_all, require_real
 from . import multivariate as multivariate
 from .continuous import CONTINUOUS
 from .discrete import DISCRETE
@@ -65,9 +65,8 @@ class _Call:
         self.family: Family = _FAMILIES[_identity(distribution)]
         shapes, loc, scale = _parameters(distribution, args, options)
         self._shifted = type(loc) is not int or loc != 0
-        self.x, self.loc, scale, *shapes = (
-            a.astype(float, copy=False) for a in lift_all(x, loc, scale, *shapes)
-        )
+        require_real(*(given := lift_all(x, loc, scale, *shapes)))
+        self.x, self.loc, scale, *shapes = (a.astype(float, copy=False) for a in given)
         self.discrete = isinstance(distribution, stats.rv_discrete)
         if self.family.trials and shapes[0].active:
             raise Unsupported("a number of trials that depends on x")

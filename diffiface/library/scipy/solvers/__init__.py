@@ -20,7 +20,7 @@ from . import routing
 
 __all__ = ["routing"]
 
-OPTIONAL["scipy.integrate"] = f"{__name__}.integrals"
-OPTIONAL["scipy.integrate._ivp"] = f"{__name__}.ode"
-OPTIONAL["scipy.optimize"] = f"{__name__}.roots"
-OPTIONAL["scipy.optimize._minimize"] = f"{__name__}.minima"
+OPTIONAL[f"{__name__}.integrals"] = "scipy.integrate"
+OPTIONAL[f"{__name__}.ode"] = "scipy.integrate._ivp"
+OPTIONAL[f"{__name__}.roots"] = "scipy.optimize"
+OPTIONAL[f"{__name__}.minima"] = "scipy.optimize._minimize"

@@ -1,0 +1,75 @@
+"""`scipy.fftpack`, the older interface to the same transforms, which many packages still call."""
+
+from __future__ import annotations
+
+import functools
+
+from ..._util.libraries import np, tolerant
+from ...ir.primitives.fourier import inverse_type
+from ...trace.dispatch import implements
+from ...trace.values import lift_all, static
+from ..numpy.elementwise import as_complex
+from ..numpy.fourier import Integers, resized, transform
+from .fft import trigonometric
+
+fftpack = tolerant("scipy.fftpack")
+
+
+def _along_one(name: str, x: np.ndarray, n: int | None = None, axis: int = -1) -> np.ndarray:
+    return transform(name, x, n, axis, None)
+
+
+def _along_several(name: str, x: np.ndarray, shape: Integers = None, axes: Integers = None) -> np.ndarray:
+    return transform(name, x, shape, axes, None)
+
+
+def _along_two(name: str, x: np.ndarray, shape: Integers = None, axes: Integers = (-2, -1)) -> np.ndarray:
+    return transform(name, x, shape, axes, None)
+
+
+for _name in "fft", "ifft":
+    for _ending, _definition in {"": _along_one, "n": _along_several, "2": _along_two}.items():
+        implements(getattr(fftpack, _name + _ending))(functools.partial(_definition, _name))  # type: ignore[arg-type]
+
+
+@implements(fftpack.rfft)
+def rfft(x: np.ndarray, n: int | None = None, axis: int = -1) -> np.ndarray:
+    """The parts stand in turn, without the imaginary ones that are always zero."""
+    x = np.moveaxis(lift_all(x)[0], axis, -1)
+    half, length = transform("rfft", x, n, -1, None), static(n) or x.shape[-1]
+    parts = np.stack([half.real, half.imag], -1).reshape(*x.shape[:-1], -1)
+    return np.moveaxis(np.concatenate([parts[..., :1], parts[..., 2 : length + 1]], -1), -1, axis)
+
+
+@implements(fftpack.irfft)
+def irfft(x: np.ndarray, n: int | None = None, axis: int = -1) -> np.ndarray:
+    x = resized(np.moveaxis(lift_all(x)[0], axis, -1), -1, static(n))
+    length, zero = x.shape[-1], np.zeros_like(x[..., :1])
+    parts = np.concatenate([x[..., :1], zero, x[..., 1:], *[zero] * (1 - length % 2)], -1)
+    return np.moveaxis(
+        transform("irfft", as_complex(parts[..., ::2], parts[..., 1::2]), length, -1, None), -1, axis
+    )
+
+
+def _trigonometric(
+    name: str,
+    x: np.ndarray,
+    type: int = 2,
+    shape: Integers = None,
+    axes: Integers = None,
+    norm: str | None = None,
+) -> np.ndarray:
+    """Here an inverse is not divided by the length."""
+    kind = inverse_type(static(type)) if name[0] == "i" else static(type)
+    return trigonometric(name.lstrip("i"), x, kind, shape, axes, norm, None)
+
+
+def _trigonometric_along_one(
+    name: str, x: np.ndarray, type: int = 2, n: int | None = None, axis: int = -1, norm: str | None = None
+) -> np.ndarray:
+    return _trigonometric(name, x, type, n, axis, norm)
+
+
+for _name in "dct", "idct", "dst", "idst":
+    implements(getattr(fftpack, _name))(functools.partial(_trigonometric_along_one, _name))
+    implements(getattr(fftpack, _name + "n"))(functools.partial(_trigonometric, _name))
