@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import integrate
+from scipy.sparse import csr_array, kron
 
 from .ir.solvers.methods import IMPLICIT, banded
 from .library.scipy.solvers import ode
@@ -15,6 +17,7 @@ from .library.scipy.solvers.call import Call
 from .library.scipy.solvers.results import Result
 from .library.scipy.solvers.routing import defines_ours
 from .optimize.bounds import RELATIVE_STEP, flat_options
+from .optimize.complex_parts import real_form
 from .optimize.inside import Flat, Start, exact, flat
 from .optimize.model import Model, dense, jacobian_model
 from .optimize.numbers import as_array, as_numbers
@@ -23,8 +26,10 @@ from .protocol import Backend
 from .trace import invoke
 from .trace.callers import adapter
 from .trace.hooks.compiled import Function
+from .trace.values import values_of
 from .trees import foreign
-from .trees.signature import is_number
+from .trees.pairs import ComplexLeaf, as_pairs, is_complex, joined
+from .trees.signature import Array, ComplexArray, is_number
 
 __all__ = ["solve_ivp"]
 
@@ -38,12 +43,17 @@ def _rate(
     rate = fun(t, y[:, None] if vectorized else y, *args)
     parts = variables.parts(rate, "The result")
     if parts is rate:
+        return _like(rate, variables.tree) if isinstance(variables.tree, ComplexArray) else rate
+    return [_like(part, leaf) for part, (_, leaf) in zip(parts, variables.leaves())]
+
+
+def _like(rate: np.ndarray, state: Array) -> object:
+    """One number holds for a whole array, as it does for a whole y in SciPy. A complex state gets pairs."""
+    rate = rate + np.zeros(state.shape) if state.shape and _is_numpy_scalar(rate) else rate
+    if not isinstance(state, ComplexLeaf):
         return rate
-    # One number holds for a whole array, as it does for a whole y in SciPy.
-    return [
-        part + np.zeros(shape) if shape and _is_numpy_scalar(part) else part
-        for part, shape in zip(parts, variables.shapes)
-    ]
+    rate = np.array(rate) if type(rate) in (list, tuple) else rate
+    return as_pairs(rate if is_complex(rate) else rate + 0j)
 
 
 def _is_numpy_scalar(value: Any) -> bool:
@@ -84,6 +94,50 @@ def _jacobian(model: Model, kind: Any, options: dict[str, Any]) -> Callable[...,
     return jac
 
 
+def _needs_real(kind: object) -> bool:
+    """Tell whether SciPy refuses a complex state for a method."""
+    return isinstance(kind, type) and issubclass(kind, integrate.Radau | integrate.LSODA)
+
+
+@adapter
+def _as_column(fun: Function, t: float, y: np.ndarray, *args: object) -> np.ndarray:
+    return np.ravel(cast(np.ndarray, fun(t, y[:, None], *args)))
+
+
+def _for_parts(options: Mapping[str, object]) -> dict[str, object]:
+    """Return the options that describe the Jacobian of a complex vector, for the vector of its parts."""
+    found = {name: own for name, own in options.items() if own is not None}
+    found |= {name: 2 * cast(int, found[name]) + 1 for name in ("lband", "uband") if name in found}
+    if "jac_sparsity" in found:
+        found["jac_sparsity"] = kron(csr_array(cast(np.ndarray, found["jac_sparsity"])), np.ones((2, 2)))
+    if (jac := found.get("jac")) is not None:
+        found["jac"] = (lambda *args: real_form(jac(*args))) if callable(jac) else real_form(jac)
+    return found
+
+
+class _ComplexSolution:
+    """The dense output for a complex vector, from that for its parts."""
+
+    def __init__(self, parts: Callable[[ArrayLike], np.ndarray]) -> None:
+        self._parts = parts
+
+    def __call__(self, t: ArrayLike) -> np.ndarray:
+        return joined(self._parts(t).T).T
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._parts, name)
+
+
+def _with_complex_states(result: Result) -> Result:
+    if result["sol"] is not None:
+        result["sol"] = _ComplexSolution(cast("Callable[[ArrayLike], np.ndarray]", result["sol"]))
+    if result["y_events"] is not None:
+        result["y_events"] = list(map(joined, cast("list[np.ndarray]", result["y_events"])))
+    return result
+
+
 def solve_ivp(
     fun: Callable[..., Any],
     t_span: Any,
@@ -111,12 +165,17 @@ def solve_ivp(
     kind = getattr(integrate, method, None) if isinstance(method, str) else method
     lacks_jac = isinstance(kind, type) and issubclass(kind, IMPLICIT) and options.get("jac") is None
     array = as_array(y0)
-    is_plain = array is not None and array.ndim == 1 and backend is None
+    is_vector = array is not None and array.ndim == 1
+    as_it_is = backend is None and sparse is False and not _needs_real(kind)
+    is_plain = is_vector and backend is None and (as_it_is or not is_complex(array))
     is_real = array is not None and array.dtype.kind == "f" and array.size > 0
     if is_plain and not (lacks_jac and is_real):
         return solve(fun, t_span, array, method, t_eval, dense_output, events, vectorized, args, **options)
 
-    variables = Variables(y0, "y0", wide=True, allow_complex=backend is None)
+    variables = Variables(y0, "y0", wide=True, allow_complex=as_it_is)
+    if is_complex_vector := is_vector and any(variables.are_pairs):
+        options = _for_parts(options)
+        fun = functools.partial(_as_column, fun) if vectorized else fun
     rate = functools.partial(_rate, fun, variables, vectorized and variables.plain)
     options = flat_options(variables, options, atol=1e-6, rtol=1e-3)
     given = tuple(args) if np.iterable(args) else ()
@@ -143,7 +202,7 @@ def solve_ivp(
         model.settle(result.y[:, -1], (result.t[-1], *given))
     if not variables.plain:
         result.y = variables.split(np.reshape(result.y, (variables.x0.size, -1)))
-    return result
+    return _with_complex_states(result) if is_complex_vector else result
 
 
 @defines_ours(solve_ivp)
@@ -154,8 +213,17 @@ def _inside_a_recording(
     events: Function | Sequence[Function] | None = None,
     **options: object,
 ) -> Result:
-    start, solve = Start(call, y0, "y0"), cast("Callable[..., Result]", ode.solve_ivp)
-    variables, options = start.variables, options | {"jac": options.get("jac", exact)}
+    solve, options = (
+        cast("Callable[..., Result]", ode.solve_ivp),
+        options | {"jac": options.get("jac", exact)},
+    )
+    array, method = as_array(values_of(y0)), options.get("method")
+    if is_complex_vector := array is not None and array.ndim == 1 and is_complex(array):
+        if not _needs_real(getattr(integrate, method, None) if isinstance(method, str) else method):
+            return solve(call, fun, y0=y0, events=events, **options)
+        y0, options = call.numbers(y0), _for_parts(options | {"jac": None}) | {"jac": exact}
+        fun = functools.partial(_as_column, fun) if options.get("vectorized") else fun
+    variables = (start := Start(call, y0, "y0")).variables
     if variables.plain:
         return solve(call, fun, y0=start.vector, events=events, **options)
 
@@ -173,4 +241,4 @@ def _inside_a_recording(
     options = flat_options(variables, options, atol=1e-6, rtol=1e-3) | {"vectorized": False}
     result = solve(call, Flat(rate), y0=start.vector, events=listed, **options)
     result["y"] = variables.split(np.reshape(cast(np.ndarray, result["y"]), (variables.x0.size, -1)))
-    return result
+    return _with_complex_states(result) if is_complex_vector else result

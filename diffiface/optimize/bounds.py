@@ -11,6 +11,7 @@ from scipy.optimize import Bounds
 
 from ..errors import InputError
 from ..trees import foreign
+from ..trees.pairs import ComplexLeaf, is_complex
 from ..trees.signature import Array, is_number, name_of
 from ..trees.tree import Branch, Tree, branch_of
 from .numbers import Vector
@@ -21,7 +22,7 @@ RELATIVE_STEP = float(np.finfo(float).eps) ** 0.5
 
 
 def _size(tree: Tree) -> int:
-    return sum(math.prod(part.shape) for _, part in tree.walk("") if isinstance(part, Array))
+    return sum(math.prod(part.real_shape) for _, part in tree.walk("") if isinstance(part, Array))
 
 
 def _is_pair(value: Any) -> bool:
@@ -49,6 +50,14 @@ def _children(tree: Tree, value: Any, path: str) -> list[tuple[Tree, Any, str]] 
     ]
 
 
+def _for_each_part(given: np.ndarray, tree: Tree, size: int) -> Vector:
+    """For a complex entry, a real number holds for both parts, and a complex one gives each its own."""
+    if not isinstance(tree, ComplexLeaf) or (given.shape == (size,) and not any(map(is_complex, given))):
+        return given.astype(float)
+    pairs = [(z.real, z.imag) if is_complex(z) else (z, z) for z in given.flat]
+    return np.array(pairs, float).reshape(*given.shape, 2)
+
+
 def side(tree: Tree, value: Any, path: str, absent: float) -> Vector:
     """One number for each entry. A single one holds for all below it, and `None` stands for `absent`."""
     size = _size(tree)
@@ -58,8 +67,8 @@ def side(tree: Tree, value: Any, path: str, absent: float) -> Vector:
         return np.concatenate([side(*child, absent) for child in children])
     try:
         given = np.array(foreign.to_numpy(value), object)
-        limits = np.where(np.equal(given, np.array(None)), absent, given).astype(float)
-        shape = (size,) if limits.shape == (size,) else tuple(getattr(tree, "shape", (size,)))
+        limits = _for_each_part(np.where(np.equal(given, np.array(None)), absent, given), tree, size)
+        shape = (size,) if limits.shape == (size,) else getattr(tree, "real_shape", (size,))
         return np.broadcast_to(limits, shape).flatten()
     except (TypeError, ValueError):
         raise InputError(f"{path} is {name_of(value)}, but it must be one number, or like {tree}.") from None

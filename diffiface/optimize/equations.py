@@ -15,6 +15,7 @@ from ..errors import warn
 from ..protocol import Backend
 from ..trace.callers import adapter
 from .bounds import RELATIVE_STEP, flat_bounds, flat_options
+from .complex_parts import real_rows, with_real_residuals
 from .model import Args, Model, as_args, dense, jacobian_model
 from .numbers import as_array, as_numbers
 from .variables import Variables
@@ -28,6 +29,10 @@ _FLOAT32_XTOL = 8 * float(np.finfo(np.float32).eps)
 @adapter
 def _with_keywords(f: Callable[..., Any], x: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     return f(x, *args, **keywords)
+
+
+def _with_real_rows(jac: Callable[..., object], /, *args: object, **options: object) -> object:
+    return real_rows(jac(*args, **options))
 
 
 def least_squares(
@@ -58,13 +63,15 @@ def least_squares(
 ) -> Any:
     """SciPy's `least_squares`, with the exact Jacobian unless `jac` is given.
 
-    x0 and the residuals may be any structures. `sparse` is `True` or a pattern, as `jac_sparsity` is.
+    x0 and the residuals may be any structures, real or complex. `sparse` is `True` or a pattern, as
+    `jac_sparsity` is.
 
     >>> least_squares(lambda x: [x[0] ** 2 - 4, x[1] - x[0]], [1.0, 0.0]).x.round(6)
     array([2., 2.])
     """
     variables, args, kwargs = Variables(x0, wide=True), tuple(args), dict(kwargs or {})
     limits = functools.partial(flat_bounds, variables, bounds, pairs=False)
+    fun = fun if isinstance(jac, str) and jac == "cs" else with_real_residuals(fun)
     residuals, model_args = functools.partial(_with_keywords, fun), (args, kwargs)
     model = jacobian_model(residuals, variables, backend, sparse, jac_sparsity, bounds=limits)
     if jac is None:
@@ -72,7 +79,8 @@ def least_squares(
         fun, jac = model.shared_value, model.derivative if takes_sparse else dense(model.derivative)
         args, kwargs, jac_sparsity = model_args, {}, None
     elif callable(jac):
-        fun, jac = variables.structured(fun, as_numbers), variables.structured(jac, variables.matrix)
+        fun = variables.structured(fun, as_numbers)
+        jac = functools.partial(_with_real_rows, variables.structured(jac, variables.matrix))
     else:
         fun = variables.differenced(fun)
     # Older releases of SciPy lack some of these, or have other defaults for them.
@@ -171,7 +179,8 @@ def root(
     ops = ["jacobian"] * (minpack and not jac)
     as_given = not ops and backend is None
     variables = Variables(x0, wide=minpack, allow_complex=as_given)
-    if (array := as_array(x0)) is not None:
+    fun = fun if as_given or jac else with_real_residuals(fun)
+    if (array := as_array(x0)) is not None and not any(variables.are_pairs):
         theirs = array.ravel() if minpack else array
         differs = getattr(variables.tree, "shape", None) != theirs.shape
         if differs and _prefers_scipys_start(fun, jac, args, variables, theirs.shape):

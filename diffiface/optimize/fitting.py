@@ -15,8 +15,11 @@ from ..errors import InputError
 from ..library.scipy.solvers.minima import count_parameters, default_start
 from ..protocol import Backend
 from ..trace.callers import adapter
+from ..trees import foreign
+from ..trees.signature import ComplexArray
 from ..trees.tree import Branch, branch_of
 from .bounds import flat_bounds, flat_options
+from .complex_parts import real_data, real_rows
 from .equations import PER_ENTRY
 from .model import dense, jacobian_model
 from .numbers import Vector, as_array, as_numbers
@@ -37,6 +40,11 @@ def _by_name(f: Callable[..., Any], p: Any, xdata: Any) -> Any:
 @adapter
 def _whole(f: Callable[..., Any], p: Any, xdata: Any) -> Any:
     return f(xdata, p)
+
+
+def _as_inexact(value: object) -> np.ndarray:
+    array = np.asarray(foreign.to_numpy(value))
+    return array.astype(complex if array.dtype.kind == "c" else float)
 
 
 def _weighted(f: Callable[..., Any], weight: float) -> Callable[..., Any]:
@@ -68,7 +76,8 @@ def _binds(f: Callable[..., Any], *parameters: None, **named: None) -> bool:
 def calling(f: Callable[..., Any], variables: Variables) -> Callable[..., Any]:
     """How `f` takes its parameters."""
     tree = variables.tree
-    if variables.plain or getattr(tree, "kind", None) in (list, tuple):
+    is_vector = isinstance(tree, ComplexArray) and len(tree.shape) == 1 and not tree.library
+    if variables.plain or is_vector or getattr(tree, "kind", None) in (list, tuple):
         return _spread
     by_name = isinstance(tree, Branch) and all(isinstance(key, str) for key in tree.keys)
     return _by_name if by_name and _binds(f, **dict.fromkeys(getattr(tree, "keys", ()))) else _whole
@@ -83,8 +92,8 @@ def _flattened(f: Callable[..., Any], p0: Any) -> Any:
     return p0 if one_array_each and _binds(f, *[None] * len(p0)) else array.ravel()
 
 
-def _default_start(f: Callable[..., Any], bounds: Any) -> Any:
-    """As SciPy chooses it."""
+def start_for(f: Callable[..., Any], bounds: Any) -> Any:
+    """Return the start that SciPy chooses if it is given none."""
     if (n := count_parameters(f)) < 1:
         raise InputError("The number of parameters cannot be told from the function. Pass p0.")
     limits = flat_bounds(Variables(np.ones(n)), bounds, pairs=False)
@@ -116,12 +125,13 @@ def curve_fit(
     >>> curve_fit(lambda t, a, b: a * np.exp(b * t), [0, 1, 2], [2.0, 2.9, 4.6])[0].round(2)
     array([1.94, 0.43])
     """
-    variables = Variables(_default_start(f, bounds) if p0 is None else _flattened(f, p0), "p0", wide=True)
+    variables = Variables(start_for(f, bounds) if p0 is None else _flattened(f, p0), "p0", wide=True)
     call, limits = calling(f, variables), functools.partial(flat_bounds, variables, bounds, pairs=False)
     kwargs = flat_options(variables, kwargs, **PER_ENTRY)
     if "callback" in kwargs:
         kwargs["callback"] = variables.callback(kwargs["callback"])
-    function = functools.partial(call, f)
+    data = real_data(xdata, ydata, sigma, nan_policy, _as_inexact)
+    (xdata, ydata, sigma, nan_policy), function = data[:4], data.model(functools.partial(call, f))
     model = jacobian_model(function, variables, backend, sparse, kwargs.get("jac_sparsity"), bounds=limits)
     value: Callable[..., Any]
     if jac is None:
@@ -139,10 +149,11 @@ def curve_fit(
 
     elif callable(jac):
         value = variables.structured(function, as_numbers)
-        own = variables.structured(functools.partial(call, jac), variables.matrix)
+        own = variables.structured(data.unwrapping(functools.partial(call, jac)), variables.matrix)
 
         def jac(xdata: Any, *p: float) -> Any:
-            return own(np.array(p), xdata)
+            matrix = own(np.array(p), xdata)
+            return matrix if data.shape is None else real_rows(matrix + 0j)
 
     else:
         value = variables.differenced(function)

@@ -25,6 +25,7 @@ from ..trace.hooks.compiled import Function, as_it_is
 from ..trace.values import holds_tracers, static, values_of
 from . import equations, fitting, minimizing
 from .bounds import flat_bounds, flat_options
+from .complex_parts import real_data
 from .constraints import listed
 from .variables import Variables
 
@@ -140,11 +141,15 @@ def _root(call: Call, fun: Function, x0: object, jac: object = None, **options: 
 
 @defines_ours(fitting.curve_fit)
 def _curve_fit(call: Call, f: Function, p0: object = None, **options: object) -> tuple[object, ...]:
-    fit = cast("Callable[..., Sequence[object]]", minima.curve_fit)
-    if p0 is None:
+    fit, names = cast("Callable[..., Sequence[object]]", minima.curve_fit), ("xdata", "ydata", "sigma")
+    policy = cast("str | None", options.get("nan_policy"))
+    data = real_data(options["xdata"], options["ydata"], options.get("sigma"), policy, call.numbers)
+    if p0 is None and data.shape is None and not data.is_held:
         return tuple(fit(call, f, **options | {"jac": options.get("jac") or exact}))
-    start = Start(call, p0, "p0")
+    options |= dict(zip((*names, "nan_policy"), data))
+    start = Start(call, fitting.start_for(f, static(options.get("bounds"))) if p0 is None else p0, "p0")
     calling, argument = fitting.calling(f, start.variables), start.variables.argument
-    model = Flat(lambda xdata, *p: invoke(calling, f, argument(np.stack(p)), xdata))
+    curve = data.model(functools.partial(invoke, calling, f))
+    model = Flat(lambda xdata, *p: curve(argument(np.stack(p)), xdata))
     found, *rest = fit(call, model, p0=start.vector, **_for_least_squares(start, options))
     return argument(found), *rest

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ..errors import InputError
 from ..ir.core import FLOAT64
 from ..trees import foreign
+from ..trees.pairs import is_complex
 from ..trees.signature import classify_x, is_number, name_of
 from ..trees.tree import Record, Tree, branch_of, flatten
 
@@ -64,8 +65,17 @@ def split_complex(start: Any) -> tuple[Any, NDArray[Any] | None]:
     return tree.build(array.real[()] for array in arrays), np.concatenate(arrays, axis=None)
 
 
+def _require_real(value: object) -> None:
+    if is_complex(value):
+        raise InputError(
+            "The function returned complex numbers where the solver needs real ones. Make y0 or ydata "
+            "complex, or return the real and the imaginary parts."
+        )
+
+
 def as_float64(value: Any) -> Any:
     """Convert a dense or sparse result to writable float64, without a copy where it is that already."""
+    _require_real(value)
     if hasattr(value, "tocsr"):
         return value.astype(float, copy=False)
     array = np.asarray(foreign.to_numpy(value), float)
@@ -104,10 +114,5 @@ def as_vector(y: Any) -> Vector:
     """Flatten a real result of any structure in the order of `ravel`."""
     if type(y) is np.ndarray and y.dtype is FLOAT64 and y.flags.writeable:
         return y.ravel()
-    found = as_numbers(y)
-    if found.dtype.kind == "c":
-        raise InputError(
-            "The function returned complex numbers for a real start. Start from complex numbers where SciPy "
-            "takes them, or return the real and the imaginary parts."
-        )
+    _require_real(found := as_numbers(y))
     return found

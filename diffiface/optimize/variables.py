@@ -18,6 +18,7 @@ from ..ir.core import FLOAT64
 from ..runtime.results import matching
 from ..trees import foreign
 from ..trees.flat import ravel
+from ..trees.pairs import ComplexLeaf, interleaved
 from ..trees.signature import Array, Signature, is_number, name_of
 from ..trees.tree import Branch, Setting, branch_of
 from .numbers import Vector, as_array, as_numbers, as_vector, split_complex
@@ -53,9 +54,10 @@ class Variables:
     """The conversions between a start of any structure and the solver's vector.
 
     With `as_scipy`, one number is a vector of one, as it is to SciPy. `wide` makes a float32 array float64.
-    `allow_complex` is for a solver that will be given no derivative.
+    A complex entry is two numbers of the vector, unless `allow_complex` says that the solver takes it as one.
     """
 
+    #: Whether the solver's vector is complex.
     is_complex = False
 
     def __init__(
@@ -91,19 +93,29 @@ class Variables:
     @property
     def is_float32(self) -> bool:
         """Whether any part of the start is, so that the function rounds away a step meant for float64."""
-        return any(str(leaf.dtype).endswith("float32") for _, leaf in self.leaves())
+        return any(str(leaf.dtype).endswith(("float32", "complex64")) for _, leaf in self.leaves())
 
     @functools.cached_property
     def shapes(self) -> list[tuple[int, ...]]:
-        """The shape of each array in the start."""
-        return [tuple(leaf.shape) for _, leaf in self.leaves()]
+        """The shape of the numbers that the vector has for each array in the start."""
+        return [leaf.real_shape for _, leaf in self.leaves()]
+
+    @functools.cached_property
+    def are_pairs(self) -> list[bool]:
+        """For each array in the start, whether the vector has two numbers for an entry."""
+        return [isinstance(leaf, ComplexLeaf) for _, leaf in self.leaves()]
 
     def leaves(self) -> list[tuple[str, Array]]:
         return [(path, part) for path, part in self.tree.walk("x") if isinstance(part, Array)]
 
     def names(self) -> list[str]:
         """Of the entries of the vector."""
-        return [f"{path}{list(at) or ''}" for path, leaf in self.leaves() for at in np.ndindex(*leaf.shape)]
+        return [
+            f"{path}{list(at) or ''}{part}"
+            for (path, leaf), is_pair in zip(self.leaves(), self.are_pairs)
+            for at in np.ndindex(*leaf.shape)
+            for part in ((".real", ".imag") if is_pair else ("",))
+        ]
 
     def vector(self, x: Any) -> Vector:
         if type(x) is not np.ndarray or x.dtype is not FLOAT64:
@@ -132,9 +144,10 @@ class Variables:
     def unravel(self, vector: Any) -> Any:
         """Make a new value like x0. It is complex if the vector is, as for a complex step."""
         if type(vector) is np.ndarray and vector.dtype.kind == "c":
-            if self._foreign:
+            if self._foreign or any(self.are_pairs):
+                held = f"arrays of {self._foreign.library}" if self._foreign else "complex numbers"
                 raise InputError(
-                    f"{self.name} holds arrays of {self._foreign.library}, which cannot take a complex step. "
+                    f"{self.name} holds {held}, which cannot take a complex step. "
                     "Leave out 'cs' to get the exact derivative."
                 )
             return self.split(np.array(vector))
@@ -142,15 +155,16 @@ class Variables:
         return x if self._module is None else _with_parameters(self._module, x, fitted=True)
 
     def _unrounded(self, vector: Any) -> Any:
-        return self.unravel(vector) if self._foreign else self.split(np.array(vector))
+        return (
+            self.unravel(vector) if self._foreign or np.iscomplexobj(vector) else self.split(np.array(vector))
+        )
 
     def split(self, rows: NDArray[Any]) -> Any:
-        """Cut an array along its first axis into views in x0's structure, which keep its other axes."""
+        """Cut an array along its first axis into parts in x0's structure, which keep its other axes."""
         parts, start = [], 0
-        for shape in self.shapes:
-            size = math.prod(shape)
-            parts.append(rows[start : start + size].reshape((*shape, *rows.shape[1:]))[()])
-            start += size
+        for shape, is_pair in zip(self.shapes, self.are_pairs):
+            part = rows[start : (start := start + math.prod(shape))].reshape((*shape, *rows.shape[1:]))
+            parts.append(np.moveaxis(part, len(shape) - 1, -1) if is_pair else part[()])
         return self.tree.build(iter(parts))
 
     def parts(self, value: Any, name: str) -> Any:
@@ -163,9 +177,18 @@ class Variables:
             return value
         return tuple([leaf for _, leaf in matching(self.tree, value, name, self.name)])
 
+    def _in_pairs(self, parts: object) -> object:
+        """Give each entry two numbers where x0 has, also if it is real. A whole flat vector has them."""
+        if not any(self.are_pairs):
+            return parts
+        if isinstance(self.tree, Branch) and type(parts) is tuple and len(parts) == len(self.are_pairs):
+            return [interleaved(as_numbers(a)) if two else a for a, two in zip(parts, self.are_pairs)]
+        numbers = as_numbers(parts)
+        return interleaved(numbers) if 2 * numbers.size == self.x0.size and all(self.are_pairs) else numbers
+
     def flat(self, value: Any, name: str = "The derivative") -> Vector:
         """Flatten a value that is like x0, such as a gradient."""
-        found = as_numbers(self.parts(value, name))
+        found = as_numbers(self._in_pairs(self.parts(value, name)))
         if found.shape != self.x0.shape:
             raise InputError(
                 f"{name} is {name_of(value)}, but it must have {self.x0.size} numbers, as {self.name} has."
@@ -175,7 +198,7 @@ class Variables:
     def matrix(self, value: Any) -> Any:
         """Flatten a Jacobian that has x0's structure, with its rows first in each part. Others stay."""
         if isinstance(self.tree, Array):
-            shape = tuple(self.tree.shape)
+            shape = self.tree.real_shape
             shaped = len(shape) > 1 and tuple(getattr(value, "shape", ()))[-len(shape) :] == shape
             return as_numbers(value).reshape(-1, self.x0.size) if shaped else value
         if type(value) in (list, tuple) or hasattr(value, "shape") or branch_of(value) is None:

@@ -46,7 +46,7 @@ def as_pairs(value: A) -> A:
             return cast(A, module.stack([module.real(z), module.imag(z)], axis=-1))
     if issubclass(type(z), np.ndarray | np.generic | complex):
         return cast(A, as_packed(np.asarray(z)))
-    return cast(A, np.stack([z.real, z.imag], -1))
+    return cast(A, np.stack([np.real(z), np.imag(z)], -1))
 
 
 def from_pairs(value: A) -> A:
@@ -65,6 +65,16 @@ def from_pairs(value: A) -> A:
     found, base = as_complex(pairs), pairs.base
     is_base = type(base) is np.ndarray and base.__array_interface__ == found.__array_interface__
     return cast(A, base if is_base and found.ndim else found[()])  # so that `out` itself is returned
+
+
+def interleaved(z: np.ndarray) -> np.ndarray:
+    """Return an array with its last axis twice as long, where an entry's two parts follow one another."""
+    return as_pairs(z if is_complex(z) else z + 0j).reshape((*z.shape[:-1], 2 * z.shape[-1]))
+
+
+def joined(parts: np.ndarray) -> np.ndarray:
+    """Undo `interleaved`."""
+    return from_pairs(parts.reshape((*parts.shape[:-1], parts.shape[-1] // 2, 2)))
 
 
 class ComplexLeaf(Tree):

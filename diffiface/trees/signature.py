@@ -88,6 +88,11 @@ class Array(Tree):
             return False
         return self.dtype is None or bool(value.shape == self.shape and value.dtype == self.dtype)
 
+    @property
+    def real_shape(self) -> tuple[int, ...]:
+        """The shape of its real numbers, of which a complex entry has two."""
+        return (*self.shape, 2) if isinstance(self, ComplexLeaf) else tuple(self.shape)
+
     def __str__(self) -> str:
         dtype = FLOAT64 if self.dtype is None else foreign.dtype_of(self)
         return f"{dtype} of shape {tuple(self.shape)}"

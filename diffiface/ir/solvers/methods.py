@@ -54,6 +54,8 @@ class Method:
     has_jac: bool = False
     #: How many evaluations one solve has been seen to take.
     evaluations: int = 0
+    #: Whether the state holds the parts of complex numbers, whose errors SciPy measures together.
+    is_complex: bool = False
 
     @property
     def capacity(self) -> int:

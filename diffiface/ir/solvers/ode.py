@@ -111,6 +111,7 @@ class _OdeSolver(Solver):
         options = (
             method.kind.__name__,
             method.rtol,
+            method.is_complex,
             repr(method.options),
             active is not None and method.capacity,
         )

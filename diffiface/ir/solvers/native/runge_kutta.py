@@ -85,7 +85,7 @@ class _Solve:
         self.sign = e.where(self.end < self.start, -1, number(1))
         is_small = _work(system.rate) <= _MOST_UNROLLED and not any(map(higher_order, system.rate.nodes))
         kind = cast("type[integrate.RK45]", method.kind)
-        self.stepper = Stepper(kind, method.rtol, [atol], self.sign, is_unrolled=is_small)
+        self.stepper = Stepper(kind, method.rtol, [atol], self.sign, is_small, method.is_complex)
         self.longest = _option(method, "max_step", self.consts) or number(np.inf)
 
     def rate(self, t: Node, y: Node) -> tuple[Nodes, Node]:

@@ -28,10 +28,6 @@ def combined(weights: Node, rows: Node) -> Node:
     return r.sum_(s.broadcast(weights, rows.shape, [1]) * rows, [0])
 
 
-def _rms(values: Node) -> Node:
-    return e.sqrt(r.sum_(e.square(values)) / values.size)
-
-
 def _power(base: Node, exponent: float) -> Node:
     return e.exp(e.log(base) * exponent)
 
@@ -60,17 +56,28 @@ class Stepper:
     sign: Node
     #: Whether each stage of a state in one part gets code of its own. That is faster, but slower to compile.
     is_unrolled: bool = False
+    #: Whether neighbouring entries of the state are the two parts of one complex number.
+    is_complex: bool = False
+
+    def _rms(self, values: Node) -> Node:
+        return e.sqrt(r.sum_(e.square(values)) / (values.size // (1 + self.is_complex)))
+
+    def _sizes(self, y: Node) -> Node:
+        if not self.is_complex:
+            return e.absolute(y)
+        pairs = s.reshape(y, (y.size // 2, 2))
+        return s.reshape(s.broadcast(e.sqrt(r.sum_(e.square(pairs), [1])), pairs.shape, [1]), y.shape)
 
     def up_to(self, t: Node, goal: Node) -> Node:
         """Return a time, or the goal if it lies beyond that."""
         return e.where(self.sign * (t - goal) > 0, goal, t)
 
     def first_length(self, rate: Rate, t: Node, y: Node, f: Node, span: Node) -> Node:
-        scale = self.atols[0] + self.rtol * e.absolute(y)
-        size, speed = _rms(y / scale), _rms(f / scale)
+        scale = self.atols[0] + self.rtol * self._sizes(y)
+        size, speed = self._rms(y / scale), self._rms(f / scale)
         trial = e.minimum(e.where((size < 1e-5) | (speed < 1e-5), 1e-6, 0.01 * size / speed), span)
         (later, *_), _ = rate(t + trial * self.sign, y + spread(trial * self.sign, y) * f)
-        fastest = e.maximum(speed, _rms((later - f) / scale) / trial)
+        fastest = e.maximum(speed, self._rms((later - f) / scale) / trial)
         guess = _power(0.01 / fastest, 1 / (self.kind.error_estimator_order + 1))
         return e.minimum(100 * trial, e.where(fastest <= 1e-15, e.maximum(1e-3 * trial, 1e-6), guess))
 
@@ -123,10 +130,10 @@ class Stepper:
         errors = [combined(constant(np.array(kind.E)), stages) * spread(h, last)]
         errors += [total(kind.E, f, own) for f, own in zip(rates[1:], stacks)]
         scales = [
-            a + self.rtol * e.maximum(e.absolute(y), e.absolute(z))
+            a + self.rtol * e.maximum(self._sizes(y), self._sizes(z))
             for a, y, z in zip(self.atols, states, news)
         ]
-        error = r.max_(s.stack([_rms(own / scale) for own, scale in zip(errors, scales)]))
+        error = r.max_(s.stack([self._rms(own / scale) for own, scale in zip(errors, scales)]))
         is_accepted, ideal = error < 1, _SAFETY * _power(error, -1 / (kind.error_estimator_order + 1))
         longer = e.minimum(ideal, e.where(was_rejected, 1, number(_MOST_FACTOR)))
         length = e.absolute(h) * e.where(

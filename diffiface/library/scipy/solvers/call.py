@@ -72,11 +72,17 @@ class Call:
         what = f"calls {self.origin.name} on a traced value with {keyword}, which is not supported"
         self.recording.refuse(what, remedy)
 
-    def floats(self, value: object) -> Array:
-        """Return a number, an array or a list as a tracer of NumPy's float64."""
+    def numbers(self, value: object) -> Array:
+        """Return a number, an array or a list as a tracer of NumPy's float64 or complex128."""
         found = lift(self.recording, Scan(self.recording)(value))
-        is_ready = found.dtype == FLOAT64 and type(found.value) is not float
+        is_ready = found.dtype in (FLOAT64, np.complex128) and type(found.value) not in (float, complex)
         return cast(Array, found if is_ready else found * np.float64(1))
+
+    def floats(self, value: object) -> Array:
+        """Like `numbers`, where only real ones will do."""
+        if (found := self.numbers(value)).dtype.kind == "c":
+            self.refuse("complex numbers", "Pose the problem in the real and the imaginary parts.")
+        return found
 
     def scalar(self, value: object) -> Array:
         """Return a number, or an array of one, as a tracer of one float64."""

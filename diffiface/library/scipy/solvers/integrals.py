@@ -21,6 +21,7 @@ from ....ir.solvers.systems import System
 from ....trace import invoke
 from ....trace.hooks.compiled import Function
 from ....trace.values import static, tracers_in, values_of
+from ....trees.pairs import as_pairs, from_pairs, is_complex
 from .call import HOLDS, Call, as_tuple, forms_of, node_of, number_in
 from .results import in_forms, leaves_of, rebuilt
 from .routing import defines
@@ -117,12 +118,23 @@ def _run_quad(integrand: Callable[[float], Array], low: Array, high: Array, opti
     return _Found(value, error, is_good, tuple(rest) if options.get("full_output") else ())
 
 
+def _complex_quad(call: Call, f: Function, a: object, b: object, options: Options) -> tuple[object, ...]:
+    """As SciPy does, integrate each part by itself."""
+
+    def integral_of(part: Callable[[Array], Array], own: Call) -> tuple[object, ...]:
+        return quad(own, lambda t: part(own.numbers(f(t))), a, b, **{**options, "complex_func": False})
+
+    real, imag = integral_of(np.real, call), integral_of(np.imag, call.another(call.solver))
+    found = [cast(float, x) + 1j * cast(float, y) for x, y in zip(real[:2], imag)]
+    return (*found, {"real": real[2:], "imag": imag[2:]}) if options.get("full_output") else tuple(found)
+
+
 @defines("scipy.integrate.quad")
 def quad(
     call: Call, func: Function, a: object, b: object, args: object = (), **options: object
 ) -> tuple[object, ...]:
     if options.get("complex_func"):
-        call.refuse("complex_func=True", "Integrate the real and the imaginary part by themselves.")
+        return _complex_quad(call, lambda t: invoke(func, t, *as_tuple(args)), a, b, options)
     for name, value in {"wvar": options.get("wvar"), "weight and a limit": (a, b)}.items():
         if options.get("weight") is not None and any(tracer.active for tracer in tracers_in(value)):
             call.refuse(f"{name} that depends on x", "Make the weight a factor of the integrand.")
@@ -142,7 +154,18 @@ def _run_quad_vec(integrand: Callable[[float], Array], low: Array, high: Array, 
 @defines("scipy.integrate.quad_vec")
 def _quad_vec(call: Call, f: Function, a: object, b: object, args: object = (), **options: object) -> object:
     options = {"epsabs": 1e-200, "epsrel": 1e-8} | options
-    return _record(call, lambda t: call.floats(invoke(f, t, *as_tuple(args))), a, b, options, _run_quad_vec)
+    kinds = set[bool]()
+
+    def integrand(t: Array) -> Array:
+        kinds.add(is_complex(value := call.numbers(invoke(f, t, *as_tuple(args)))))
+        if len(kinds) > 1:
+            call.refuse("an integrand that is complex only in places", "Make it complex everywhere.")
+        return as_pairs(value) if True in kinds else value
+
+    total, *rest = _record(call, integrand, a, b, options, _run_quad_vec)
+    if True in kinds and options.get("full_output"):
+        call.refuse("full_output=True and a complex integrand", "Leave full_output out there.")
+    return from_pairs(total) if True in kinds else total, *rest
 
 
 def _at(value: object, *point: object) -> object:

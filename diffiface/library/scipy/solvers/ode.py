@@ -28,8 +28,9 @@ from ....trace import invoke
 from ....trace.hooks.compiled import Function
 from ....trace.instrument import HOOKS
 from ....trace.values import static, values_of
+from ....trees.pairs import interleaved, joined
 from .call import HOLDS, Call, forms_of, node_of, number_in
-from .ode_runs import Limit, Outline, Run, Solved, Steered, run_odeint, run_solve_ivp, unsteered
+from .ode_runs import Limit, Outline, Run, Solved, Steered, real_states, run_odeint, run_solve_ivp, unsteered
 from .results import Result, in_forms, rebuilt
 from .routing import defines
 from .solutions import DenseSolution, steps_of
@@ -89,6 +90,7 @@ def _record(
     given: Sequence[Array],
     options: Mapping[str, object],
     run: Run,
+    is_complex: bool = False,
 ) -> _Recorded:
     """`given` are the node's first arguments. The programs give the rate, the state then, and the events."""
     apart = "rtol", "atol", "jac"
@@ -102,11 +104,11 @@ def _record(
     def attempt(values: Sequence[Array]) -> tuple[Ivp, Solved]:
         key = call.programs[0], issubclass(kind, IMPLICIT)
         system, sparsity = call.origin.shared(key, lambda: _system(*key))
-        has_jac = key[1] and options.get("jac") is not None
-        method, events = Method(kind, system.rate, rtol, holed, sparsity, has_jac), tuple(call.programs[2:])
+        has_jac, events = key[1] and options.get("jac") is not None and not is_complex, call.programs[2:]
+        method = Method(kind, system.rate, rtol, holed, sparsity, has_jac, is_complex=is_complex)
         writes = None if (left := call.programs[1]).outputs[0] is left.inputs[1] else left
         problem = Ivp(
-            origin=call.origin, forms=(), system=system, method=method, events=events, writes=writes
+            origin=call.origin, forms=(), system=system, method=method, events=tuple(events), writes=writes
         )
         try:
             return problem, unsteered(run, problem, values)
@@ -128,9 +130,14 @@ def _record(
 def _with_steps(node: Node, run: Run, solved: Solved) -> tuple[Node, Sequence[Array]]:
     """Return a node for the same solve that gives the solver's own steps, and its values."""
     inner = [cast(Array, solved.result[name]).T[1:-1] for name in "ty"]
+    inner[1] = real_states(inner[1], node.args[FIRST].size)
     values = [*map(np.concatenate, zip(inner, solved.values)), *solved.values[2:], HOLDS]
     outline = solved.outline._replace(n_first=len(inner[0]))
     return ivp(_completed(replace(node.params, has_steps=True), run, outline, values), node.args), values
+
+
+def _itself(states: Array) -> Array:
+    return states
 
 
 def _setting(event: object, name: str) -> float:
@@ -154,7 +161,7 @@ def solve_ivp(
     args: Sequence[object] | None = None,
     **options: object,
 ) -> Result:
-    kind, first = getattr(integrate, method, None) if isinstance(method, str) else method, call.floats(y0)
+    kind, first = getattr(integrate, method, None) if isinstance(method, str) else method, call.numbers(y0)
     if not (
         isinstance(kind, type) and issubclass(kind, integrate.OdeSolver) and first.ndim == 1 and first.size
     ):
@@ -166,23 +173,31 @@ def solve_ivp(
     options = {"rtol": 1e-3, "atol": 1e-6} | {name: own for name, own in options.items() if name not in idle}
     start, end = map(call.scalar, t_span)
     wanted = call.floats(np.empty(0) if t_eval is None else t_eval)
-    given = start, end, wanted, first, call.broadcast(options["atol"], first.shape)
+    is_complex, atol = first.dtype.kind == "c", call.broadcast(options["atol"], first.shape)
+    as_real, as_given = (interleaved, joined) if is_complex else (_itself, _itself)
+    given = start, end, wanted, as_real(first), np.repeat(atol, 2) if is_complex else atol
 
-    def rate(t: Array, y: Array) -> list[Array]:
-        value = call.floats(invoke(fun, t, y[:, None] if vectorized else y, *more))
-        return [call.broadcast(value.ravel() if vectorized else value, y.shape), y]
+    def rate(t: Array, parts: Array) -> list[Array]:
+        before = node_of(y := as_given(parts))
+        value = (call.numbers if is_complex else call.floats)(
+            invoke(fun, t, y[:, None] if vectorized else y, *more)
+        )
+        if is_complex and node_of(y) is not before:
+            call.refuse("a function that writes into its complex y", _WRITING)
+        return [call.floats(as_real(np.broadcast_to(value.ravel() if vectorized else value, y.shape))), parts]
 
-    def level(event: Function, t: Array, y: Array) -> list[Array]:
-        return [call.scalar(invoke(event, t, y, *more))]
+    def level(event: Function, t: Array, parts: Array) -> list[Array]:
+        return [call.scalar(invoke(event, t, as_given(parts), *more))]
 
     functions = [] if events is None else [events] if callable(events) else list(events)
-    call.callback(rate, start, first)
+    call.callback(rate, start, given[FIRST])
     for event in functions:
-        call.callback(functools.partial(level, event), start, first)
+        call.callback(functools.partial(level, event), start, given[FIRST])
     limits = [Limit(_setting(event, "terminal"), _setting(event, "direction")) for event in functions]
     settings = {"dense_output": static(dense_output), "rtol": static(options["rtol"])}
     run = functools.partial(run_solve_ivp, settings, t_eval is not None, limits)
-    node, solved, times, states, others = _record(call, kind, given, options, run)
+    node, solved, times, states, others = _record(call, kind, given, options, run, is_complex)
+    states = as_given(states)
 
     result, n = copy.copy(solved.result), solved.outline.n_first
     result.update(rebuilt(call, {name: result[name] for name in ("nfev", "njev", "nlu")}, iter(others)))

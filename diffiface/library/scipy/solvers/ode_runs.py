@@ -12,6 +12,7 @@ from scipy import integrate
 from ....ir.solvers.callbacks import Array
 from ....ir.solvers.methods import has_succeeded
 from ....ir.solvers.ode_problems import ATOL, CONSTS, END, FIRST, START, TIMES, Ivp
+from ....trees.pairs import interleaved, joined
 from .results import Result, leaves_of
 
 
@@ -71,6 +72,15 @@ def _rate(problem: Ivp, consts: Sequence[Array]) -> Callable[..., Array]:
     return writing
 
 
+def _on_complex(function: Callable[..., Array], result: Callable[[Array], Array]) -> Callable[..., Array]:
+    return lambda t, y: result(function(t, interleaved(y)))
+
+
+def real_states(rows: Array, size: int) -> Array:
+    """Return some states that SciPy has given, as rows of `size` real numbers."""
+    return np.reshape(interleaved(rows) if np.iscomplexobj(rows) else rows, (-1, size))
+
+
 def run_solve_ivp(
     settings: Mapping[str, object],
     has_times: bool,
@@ -78,22 +88,25 @@ def run_solve_ivp(
     problem: Ivp,
     args: Sequence[Array],
 ) -> Solved:
-    origin, consts, first = problem.origin, args[CONSTS:], args[FIRST]
-    events = [origin.guarded(event, consts) for event in problem.events]
+    """The result is SciPy's own, complex if the user's state is. The values are real."""
+    origin, consts, first, is_complex = problem.origin, args[CONSTS:], args[FIRST], problem.method.is_complex
+    rate, events = _rate(problem, consts), [origin.guarded(event, consts) for event in problem.events]
+    if is_complex:
+        rate, events = _on_complex(rate, joined), [_on_complex(event, np.asarray) for event in events]
     for event, limit in zip(events, limits):
         vars(event).update(limit._asdict())
     result = cast("Callable[..., dict[str, Array]]", integrate.solve_ivp)(
-        *(_rate(problem, consts), (args[START], args[END]), np.array(first)),
+        *(rate, (args[START], args[END]), np.array(joined(first) if is_complex else first)),
         method=problem.method.kind,
         t_eval=np.array(args[TIMES]) if has_times else None,
         events=events or None,
-        atol=args[ATOL],
+        atol=args[ATOL][:: 1 + is_complex],
         **settings,
         **problem.method.own_options(origin, consts, for_odeint=False),
     )
-    times, states = np.asarray(result["t"], float), np.reshape(result["y"], (first.size, -1)).T
+    times, states = np.asarray(result["t"], float), real_states(np.transpose(result["y"]), first.size)
     pairs = zip(result["t_events"], result["y_events"]) if events else ()
-    found = [(t, np.reshape(y, (-1, first.size))) for t, y in pairs]
+    found = [(t, real_states(y, first.size)) for t, y in pairs]
     counts, status, has_moved = (
         tuple([len(t) for t, _ in found]),
         int(result["status"]),

@@ -21,7 +21,9 @@ from ....trace.hooks.operands import Inert
 from ....trace.recording import Recording
 from ....trace.tracer import ArrayTracer, Tracer
 from ....trace.values import values_of
+from ....trees.pairs import joined
 from .call import Call, node_of
+from .ode_runs import real_states
 from .results import Result
 
 _FEW = 4  # readings of a dense output, each of which may solve anew
@@ -58,7 +60,8 @@ def steps_of(
         node, values = with_steps()
         recording.values[node], count, (times, states, *_, holds) = values, node.params.n_first, items(node)
         recording.flow.late.append(Condition(recording.site(), count, NEEDS_STEPS, holds, path))
-        return [call.traced(own, value)[:count] for own, value in zip((times, states), values)]
+        t, y = (call.traced(own, value)[:count] for own, value in zip((times, states), values))
+        return [t, joined(y) if node.params.method.is_complex else y]
 
     def whole(k: int, ends: Array) -> ArrayTracer:
         if not recording.open:
@@ -93,7 +96,8 @@ class DenseSolution(Inert):
         is_repeated = self._readings > _FEW or _depth(call.recording) > self._depth
         states = states_at(replace(problem, is_repeated=is_repeated), problem.system, args)
         states = with_slope(states, states * np.nan) if problem.has_failed else states
-        rows = call.traced(states, value.T.reshape(states.shape), cast(Tracer, times).active)
+        rows = call.traced(states, real_states(value.T, states.shape[1]), cast(Tracer, times).active)
+        rows = joined(rows) if problem.method.is_complex else rows
         return rows.T.copy() if times.ndim else rows[0].copy()
 
     def __getattr__(self, name: str) -> object:
