@@ -1,22 +1,25 @@
-"""Sliding products of an array with a smaller one, which is what filters and convolutions come down to."""
+"""Filters and convolutions come down to the sliding products of an array with a smaller one.
+
+They are summed directly. A Fourier transform would bury small results, such as the tails of a blurred
+density, under the rounding errors of the large ones.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..core import Cotangent, Node, Primitive, constant
-from .elementwise import add
-from .reductions import sum_
-from .structure import broadcast_to, embed, reshape, slice_, stack
+from ..core import INT, Cotangent, Node, Primitive
+from .elementwise import add, cast, less, where
+from .reductions import cumsum, sum_
+from .structure import along, broadcast_to, embed, reshape, slice_, stack
 
 #: The weights, or the results, up to which each is a term of its own, so that kernels compute them.
 FEW = 64
-_FOURIER_COST = 30  # of the three transforms, in products for each entry and each halving of the array
 
 
 def _flipped(x: Node) -> Node:
@@ -27,12 +30,33 @@ def _shifted(x: Node, by: tuple[int, ...], shape: tuple[int, ...]) -> Node:
     return slice_(x, tuple([range(k, k + n) for k, n in zip(by, shape)]))
 
 
-def by_terms(x: Node, weights: Node) -> Node:
-    """Return the correlation as a sum with a term for each weight, but for those that are always zero."""
+def _within_zeros(x: Node, before: Sequence[int], after: Sequence[int]) -> Node:
+    key = tuple([range(k, k + n) for k, n in zip(before, x.shape)])
+    return embed([x], [key], tuple([own.stop + k for own, k in zip(key, after)]))
+
+
+def _reached(used: Node, window: tuple[int, ...]) -> Node:
+    """Tell which entries lie in the window of a result that is used."""
+    for axis, k in enumerate(window):
+        if k > 1:
+            before = [k * (own == axis) for own in range(used.ndim)]
+            counts = cumsum(_within_zeros(cast(used, INT), before, [max(n - 1, 0) for n in before]), axis)
+            places = range(counts.shape[axis])
+            used = less(along(counts, axis, places[:-k]), along(counts, axis, places[k:]))
+    return used
+
+
+def by_terms(x: Node, weights: Node, places: Iterable[tuple[int, ...]]) -> Node:
+    """Return the correlation as a sum with a term for the weight at each of some places."""
     shape = tuple([n - k + 1 for n, k in zip(x.shape, weights.shape)])
-    used = np.broadcast_to(weights.params != 0 if weights.prim is constant else True, weights.shape)
-    places = [at for at in np.ndindex(weights.shape) if used[at]] or [(0,) * x.ndim]
     return reduce(add, [_shifted(x, at, shape) * broadcast_to(slice_(weights, at), shape) for at in places])
+
+
+def _evaluated(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    if x.ndim == 1:
+        return np.correlate(x, weights.conj())
+    axes, windows = list(range(2 * x.ndim)), sliding_window_view(x, weights.shape)
+    return np.asarray(np.einsum(windows, axes, weights, axes[x.ndim :], axes[: x.ndim]))
 
 
 class _Correlation(Primitive):
@@ -41,42 +65,29 @@ class _Correlation(Primitive):
     def __call__(self, x: Node, weights: Node) -> Node:
         shape = tuple([n - k + 1 for n, k in zip(x.shape, weights.shape)])
         if weights.size <= FEW:
-            return by_terms(x, weights)
+            return by_terms(x, weights, np.ndindex(weights.shape))
         if math.prod(shape) <= FEW:
-            return reshape(
-                stack([sum_(_shifted(x, at, weights.shape) * weights) for at in np.ndindex(shape)]), shape
-            )
+            sums = [sum_(_shifted(x, at, weights.shape) * weights) for at in np.ndindex(shape)]
+            return reshape(stack(sums), shape)
         return Node(self, (x, weights), None, shape, x.dtype)
 
     def evaluator(self, node: Node) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        from scipy.signal import fftconvolve
-
-        size, axes = node.args[0].size, list(range(2 * node.ndim))
-        is_large = node.size * node.args[1].size > _FOURIER_COST * size * math.log2(size)
-
-        def run(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-            if is_large and np.isfinite(x.sum() + weights.sum()):  # a transform would spread a NaN
-                return np.asarray(fftconvolve(x, np.flip(weights), "valid"))
-            windows = sliding_window_view(x, weights.shape)
-            return np.asarray(np.einsum(windows, axes, weights, axes[x.ndim :], axes[: x.ndim]))
-
-        return run
+        return _evaluated
 
     def jvp(self, node: Node, tangents: Sequence[Node | None]) -> Node:
         (x, weights), (dx, dw) = node.args, tangents
-        terms = [node.with_args(pair) for pair in ((dx, weights), (x, dw)) if all(pair)]  # type: ignore[arg-type]
-        return reduce(add, terms)
+        return reduce(add, [node.with_args((a, b)) for a, b in ((dx, weights), (x, dw)) if a and b])
 
     def transposable(self, node: Node, index: int) -> bool:
         return True
 
     def pull(self, node: Node, cotangent: Cotangent, index: int) -> Cotangent:
         (x, weights), value = node.args, cotangent.value
+        used = cotangent.used and _reached(cotangent.used, weights.shape)
         if index:
-            return Cotangent(self(x, value))
-        key = tuple([range(k - 1, k - 1 + n) for k, n in zip(weights.shape, value.shape)])
-        padded = embed([value], [key], tuple([n + k - 1 for n, k in zip(x.shape, weights.shape)]))
-        return Cotangent(self(padded, _flipped(weights)))
+            return Cotangent(self(where(used, x, 0) if used else x, value))
+        widths = [k - 1 for k in weights.shape]
+        return Cotangent(self(_within_zeros(value, widths, widths), _flipped(weights)), used)
 
 
 correlation = _Correlation("correlation")

@@ -1,4 +1,4 @@
-"""`np.fft`, and what `scipy.fft` shares with it."""
+"""This module defines `np.fft`, and what `scipy.fft` shares with it."""
 
 from __future__ import annotations
 
@@ -17,18 +17,21 @@ from ...ir.primitives.elementwise import cast as cast_node
 from ...ir.primitives.fourier import Fourier, RealFourier
 from ...ir.primitives.linear_maps import linear
 from ...trace.dispatch import implements
+from ...trace.recording import Unsupported
 from ...trace.values import apply, lift_all, static
 from .elementwise import as_float
 
 Integers: TypeAlias = int | Sequence[int | None] | None
 
 
-def lengths_by_axis(x: np.ndarray, lengths: Integers, axes: Integers) -> list[tuple[int, int | None]]:
+def lengths_by_axis(x: np.ndarray, lengths: Integers, axes: Integers) -> dict[int, int | None]:
     """Return each axis of a transform, counted from the end, with the length that was asked for, if any."""
     given, chosen = (None if own is None else np.ravel(static(own)).tolist() for own in (lengths, axes))
     chosen = range(-(x.ndim if given is None else len(given)), 0) if chosen is None else chosen
     chosen = [normalize_axis_index(operator.index(k), x.ndim) - x.ndim for k in chosen]
-    return [(k, x.shape[k] if n == -1 else n) for k, n in zip(chosen, given or [None] * len(chosen))]
+    if len(set(chosen)) < len(chosen):
+        raise Unsupported("an axis that is given twice")
+    return {k: x.shape[k] if n == -1 else n for k, n in zip(chosen, given or [None] * len(chosen))}
 
 
 def resized(x: np.ndarray, axis: int, length: int | None) -> np.ndarray:
@@ -36,13 +39,13 @@ def resized(x: np.ndarray, axis: int, length: int | None) -> np.ndarray:
     if length is None or length == x.shape[axis]:
         return x
     if length < x.shape[axis]:
-        return x[(..., slice(length), *[slice(None)] * (-1 - axis))]
+        return x[(slice(None),) * (x.ndim + axis) + (slice(length),)]
     return np.pad(x, [(0, (length - n) * (k == x.ndim + axis)) for k, n in enumerate(x.shape)])
 
 
 def normalised(x: np.ndarray, count: int, norm: str | None, is_inverse: bool) -> np.ndarray:
     if norm == "ortho":
-        return x * (1 / math.sqrt(count))
+        return cast(np.ndarray, x * (1 / math.sqrt(count)))
     return x * (1 / count) if (norm == "forward") != is_inverse else x
 
 
@@ -65,19 +68,15 @@ def _real(x: np.ndarray, axes: Sequence[int], is_inverse: bool, length: int) -> 
 
 
 def transform(name: str, x: np.ndarray, lengths: Integers, axes: Integers, norm: str | None) -> np.ndarray:
-    """`name` is that of the function for one axis, such as `irfft`."""
-    x = as_float(lift_all(x)[0])
-    sizes, is_inverse = dict(given := lengths_by_axis(x, lengths, axes)), name[0] == "i"
-    if not given:
+    """Transform along any axes. `name` is that of the function for one axis, such as `irfft`."""
+    x = cast(np.ndarray, as_float(lift_all(x)[0]))
+    sizes, is_inverse = lengths_by_axis(x, lengths, axes), name[0] == "i"
+    if not sizes:
         return x
-    if len(sizes) < len(given):  # NumPy takes an axis twice
-        rest, last = zip(*given[:-1]), given[-1]
-        on_rest = "ifft" if is_inverse else "fft"
-        if name == "irfft":
-            return transform(name, transform(on_rest, x, *list(rest)[::-1], norm), [last[1]], last[0], norm)
-        return transform(on_rest, transform(name, x, [last[1]], last[0], norm), *list(rest)[::-1], norm)
-    last, gives_real = given[-1][0], name in ("irfft", "hfft")
+    last, gives_real = list(sizes)[-1], name in ("irfft", "hfft")
     length = sizes[last] or (2 * (x.shape[last] - 1) if gives_real else x.shape[last])
+    if not length:
+        raise Unsupported("a result of length 0")
     for axis, n in (sizes | {last: length // 2 + 1 if gives_real else length}).items():
         x = resized(x, axis, n)
     count = length * math.prod(x.shape[k] for k in sizes if k != last)
@@ -89,7 +88,7 @@ def transform(name: str, x: np.ndarray, lengths: Integers, axes: Integers, norm:
 
 
 def define_transforms(module: ModuleType, array: str) -> None:
-    """`array` is the name of the first parameter."""
+    """Define the Fourier transforms of a module. `array` is the name of their first parameter."""
     for name in "fft", "ifft", "rfft", "irfft", "hfft", "ihfft":
         for ending, axes in ("", -1), ("2", (-2, -1)), ("n", None):
             _define(

@@ -1,14 +1,16 @@
-"""`scipy.fft`."""
+"""This module defines `scipy.fft`."""
 
 from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 
 from ..._util.libraries import np, tolerant
 from ...ir.primitives.fourier import Trigonometric, inverse_type
 from ...ir.primitives.linear_maps import linear
 from ...trace.dispatch import implements
+from ...trace.instrument import HOOKS
 from ...trace.values import apply, lift_all, static
 from ..numpy.elementwise import as_float, by_parts
 from ..numpy.fourier import Integers, define_transforms, lengths_by_axis, normalised, resized
@@ -42,9 +44,9 @@ def trigonometric(
     norm: str | None,
     orthogonal: object,
 ) -> np.ndarray:
-    """`name` is that of the function for one axis, such as `idct`."""
+    """Take a cosine or sine transform. `name` is that of the function for one axis, such as `idct`."""
     x, is_inverse, name = as_float(lift_all(x)[0]), name[0] == "i", name.lstrip("i")
-    sizes, kind = dict(lengths_by_axis(x, lengths, axes)), inverse_type(kind) if is_inverse else kind
+    sizes, kind = lengths_by_axis(x, lengths, axes), inverse_type(kind) if is_inverse else kind
     for axis, n in sizes.items():
         x = resized(x, axis, n)
     extra = 0 if kind != 1 else -1 if name == "dct" else 1
@@ -89,6 +91,15 @@ def _along_several(
 ) -> np.ndarray:
     return trigonometric(name, x, static(type), s, axes, norm, orthogonalize)
 
+
+def _followed(implementation: Callable[..., object], *args: object, **options: object) -> object:
+    return HOOKS.call(implementation, *args, **options)()
+
+
+# Compiled code dispatches these to the Python that computes them.
+for _name in "fht", "ifht":
+    _implementation = getattr(tolerant("scipy.fft._fftlog_backend"), _name)
+    implements(getattr(fft, _name), exact=True)(functools.partial(_followed, _implementation))
 
 define_transforms(fft, "x")
 for _name in "dct", "idct", "dst", "idst":

@@ -1,8 +1,9 @@
-"""`scipy.fftpack`, the older interface to the same transforms, which many packages still call."""
+"""This module defines `scipy.fftpack`, the older interface to the transforms, which many packages call."""
 
 from __future__ import annotations
 
 import functools
+from typing import cast
 
 from ..._util.libraries import np, tolerant
 from ...ir.primitives.fourier import inverse_type
@@ -29,7 +30,7 @@ def _along_two(name: str, x: np.ndarray, shape: Integers = None, axes: Integers 
 
 for _name in "fft", "ifft":
     for _ending, _definition in {"": _along_one, "n": _along_several, "2": _along_two}.items():
-        implements(getattr(fftpack, _name + _ending))(functools.partial(_definition, _name))  # type: ignore[arg-type]
+        implements(getattr(fftpack, _name + _ending))(functools.partial(_definition, _name))
 
 
 @implements(fftpack.rfft)
@@ -49,6 +50,27 @@ def irfft(x: np.ndarray, n: int | None = None, axis: int = -1) -> np.ndarray:
     return np.moveaxis(
         transform("irfft", as_complex(parts[..., ::2], parts[..., 1::2]), length, -1, None), -1, axis
     )
+
+
+def _convolved(x: np.ndarray, omega: np.ndarray, swaps: object) -> np.ndarray:
+    """Weight the parts of a spectrum as `rfft` lays them out. `swaps` then exchanges each pair of them."""
+    x = lift_all(x, omega)[0].astype(float, copy=False)
+    parts, places = rfft(x) * omega, np.arange(len(x))
+    if swaps:
+        pairs = places[1 : len(x) - 1 + len(x) % 2]
+        pairs += np.where(pairs % 2, 1, -1)
+    return irfft(parts[places] * len(x))
+
+
+# `diff`, `hilbert`, `shift` and their kin are Python above these two kernels.
+@implements(fftpack.convolve.convolve)
+def _convolve(inout: np.ndarray, omega: np.ndarray, swap_real_imag: object = False) -> np.ndarray:
+    return _convolved(inout, omega, swap_real_imag)
+
+
+@implements(fftpack.convolve.convolve_z)
+def _convolve_z(inout: np.ndarray, omega_real: np.ndarray, omega_imag: np.ndarray) -> np.ndarray:
+    return cast(np.ndarray, _convolved(inout, omega_real, False) + _convolved(inout, omega_imag, True))
 
 
 def _trigonometric(

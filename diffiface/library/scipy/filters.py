@@ -1,15 +1,18 @@
-"""The kernels of the filters in `scipy.ndimage`."""
+"""This module defines the kernels of the filters in `scipy.ndimage`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 from ..._util.libraries import np, tolerant
+from ...ir.core import constant
+from ...ir.primitives.correlation import FEW, by_terms
 from ...trace.recording import Unsupported
-from ...trace.values import lift_all, static
+from ...trace.values import apply, lift_all, static
 from .kernels import Array, fills
-from .padding import Mode, correlated, padded
+from .padding import Mode, correlated, neighbours, padded
 
 kernels = tolerant("scipy.ndimage._nd_image")
 
@@ -30,15 +33,24 @@ def _along(x: Array, axis: int, value: int, others: int) -> list[int]:
 
 @fills(kernels.correlate, 2)
 def _correlate(x: Array, weights: Array, out: Array, mode: int, fill: Array, origins: Sequence[int]) -> Array:
-    x, weights = lift_all(x, weights, out, fill)[:2]
-    return correlated(_extended(x, weights.shape, origins, mode, fill), weights)
+    """This kernel leaves out the weights that are zero, so a NaN under one of them does not spread."""
+    x, given = lift_all(x, weights, out, fill)[:2]
+    x = _extended(x, weights.shape, origins, mode, fill)
+    is_kept = ~(abs(given) <= np.finfo(float).eps)
+    if given.node.prim is constant and 0 < len(places := np.argwhere(is_kept.value).tolist()) <= FEW:
+        return cast(Array, apply(lambda a, b: by_terms(a, b, map(tuple, places)), x, given))
+    if np.all(is_kept) or np.all(is_finite := np.isfinite(x)):
+        return correlated(x, given)
+    is_hit = correlated(~is_finite, is_kept) > 0
+    return np.where(is_hit, correlated(x, given), correlated(np.where(is_finite, x, 0), given))
 
 
 @fills(kernels.correlate1d, 3)
 def _correlate1d(
     x: Array, weights: Array, axis: int, out: Array, mode: int, fill: Array, origin: int
 ) -> Array:
-    return _correlate(x, weights.reshape(_along(x, axis, -1, 1)), out, mode, fill, _along(x, axis, origin, 0))
+    x, weights = lift_all(x, weights.reshape(_along(x, axis, -1, 1)), out, fill)[:2]
+    return correlated(_extended(x, weights.shape, _along(x, axis, origin, 0), mode, fill), weights)
 
 
 @fills(kernels.uniform_filter1d, 3)
@@ -48,9 +60,7 @@ def _uniform(x: Array, size: int, axis: int, out: Array, mode: int, fill: Array,
 
 def _neighbours(x: Array, footprint: Array, origins: Sequence[int], mode: int, fill: Array) -> Array:
     """Return the entries under the footprint, along a new last axis."""
-    whole = _extended(x, footprint.shape, origins, mode, fill)
-    keys = [tuple([slice(k, k + n) for k, n in zip(at, x.shape)]) for at in np.argwhere(static(footprint))]
-    return np.stack([whole[key] for key in keys], -1)
+    return neighbours(_extended(x, footprint.shape, origins, mode, fill), static(footprint))
 
 
 @fills(kernels.min_or_max_filter, 3)
@@ -67,7 +77,7 @@ def _extreme(
     near = _neighbours(x, footprint, origins, mode, fill)
     if structure is not None:
         near = near - structure[footprint] if is_least else near + structure[footprint]
-    return np.min(near, -1) if is_least else np.max(near, -1)
+    return cast(Array, np.min(near, -1) if is_least else np.max(near, -1))
 
 
 @fills(kernels.min_or_max_filter1d, 3)
@@ -87,6 +97,9 @@ def _rank(
 
 @fills(tolerant("scipy.ndimage._filters")._rank_filter_1d.rank_filter, 3)
 def _rank1d(x: Array, rank: int, size: int, out: Array, mode: int, fill: Array, origin: int) -> Array:
+    if MODES[mode] not in ("constant", "edge") and 1 < len(x) <= size // 2 + abs(origin):
+        # SciPy's kernel does not continue the signal as the mode says then.
+        raise Unsupported("a window that reaches further than the length of the signal")
     return _rank(x, rank, np.ones(size, bool), out, mode, fill, [origin])
 
 
@@ -101,7 +114,7 @@ def _frequencies(x: Array, length: int, real_axis: int) -> list[Array]:
 @fills(kernels.fourier_shift, 4)
 def _fourier_shift(x: Array, shifts: Array, length: int, axis: int, out: Array) -> Array:
     turns = sum(shift * own for shift, own in zip(shifts, _frequencies(x, length, axis)))
-    return np.multiply(x, np.exp(-2j * math.pi * turns))
+    return cast(Array, x * np.exp(-2j * math.pi * turns))
 
 
 @fills(kernels.fourier_filter, 4)

@@ -1,4 +1,4 @@
-"""Continuing an array beyond its ends, and sliding a filter over it."""
+"""These functions continue an array beyond its ends, and slide a filter over it."""
 
 from __future__ import annotations
 
@@ -29,6 +29,13 @@ def padded(x: Array, widths: Sequence[tuple[int, int]], mode: Mode, fill: object
             ends = [np.take(x, own, axis) for own in (places[:before], places[len(places) - after :])]
         x = np.concatenate([ends[0], x, ends[1]], axis)
     return x
+
+
+def neighbours(x: Array, footprint: Array) -> Array:
+    """Return the entries under a footprint along a new last axis, wherever it lies wholly inside x."""
+    shape = [n - k + 1 for n, k in zip(x.shape, footprint.shape)]
+    keys = [tuple([slice(k, k + n) for k, n in zip(at, shape)]) for at in np.argwhere(footprint)]
+    return np.stack([x[key] for key in keys], -1)
 
 
 def correlated(x: Array, weights: Array) -> Array:

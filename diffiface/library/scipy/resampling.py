@@ -1,4 +1,4 @@
-"""The kernels by which `scipy.ndimage` interpolates: `map_coordinates`, `shift`, `zoom` and their kin."""
+"""This module defines the kernels under `map_coordinates`, `shift` and `zoom` of `scipy.ndimage`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _SHORT = 64  # entries, up to which the two ends of a line feel each other
 
 @dataclass(frozen=True)
 class _Prefilter(LinearMap):
-    """From the values along a long line to the coefficients of their spline."""
+    """This maps the values along a long line to the coefficients of their spline."""
 
     order: int
     mode: str
@@ -47,19 +47,18 @@ def _prefiltered(x: Array, order: int, axis: int, out: Array, mode: int) -> Arra
     if x.shape[axis] > _SHORT and is_traced(x):
         return cast(Array, apply(lambda node: linear(node, prefilter), x))
     matrix = ndimage.spline_filter1d(np.eye(x.shape[axis]), order, mode=name)
-    return np.moveaxis(np.moveaxis(x, axis, -1) @ matrix, -1, axis)
+    return np.moveaxis(cast(Array, np.moveaxis(x, axis, -1) @ matrix), -1, axis)
 
 
 def _folded(at: Array, n: int, mode: int) -> Array:
     """Bring coordinates or indices that lie outside a line of n entries back to it, as a mode says."""
     if mode in (NEAREST, CONSTANT, GRID_CONSTANT) or n == 1:
-        return np.clip(at, 0, n - 1)
+        return np.where(at < 0, 0, np.where(at > n - 1, n - 1, at))  # `clip` would halve the slope at an end
     if mode == GRID_WRAP:
-        return at % n
+        return cast(Array, at % n)
     if mode == WRAP:
-        return np.where(
-            (at < 0) | (at > n - 1), at + (n - 1) * np.where(at < 0, 1 + -at // (n - 1), -(at // (n - 1))), at
-        )
+        periods = np.where(at < 0, 1 + -at // (n - 1), -(at // (n - 1)))
+        return np.where((at < 0) | (at > n - 1), at + (n - 1) * periods, at)
     period = 2 * n - 2 if mode == MIRROR else 2 * n
     at = np.where(at < 0, -at - (mode == REFLECT), at)
     at = np.where(at >= period, at % period, at)
@@ -87,6 +86,11 @@ def _taps(at: Array, n: int, order: int, mode: int) -> tuple[Array, Array, Array
         near = at if mode == GRID_CONSTANT else _folded(at, n, mode)
     near = near + 0.5 if order % 2 == 0 else near
     whole = np.floor(near)
+    if order == 1 and mode in (
+        WRAP,
+        CONSTANT,
+    ):  # values jump beyond the last entry, so its slope is from within
+        whole = np.minimum(whole, n - 2)
     places = whole.astype(np.int64) + (np.arange(order + 1) - order // 2).reshape(-1, *[1] * at.ndim)
     if mode == GRID_CONSTANT:
         is_inside = (places >= 0) & (places < n)
@@ -123,12 +127,17 @@ def _transformed(
         raise Unsupported("a function that maps the coordinates")
     if points is None:
         grid = np.indices(out.shape, float, sparse=True)
-        rows = [
-            sum((factor * own for factor, own in zip(row, grid)), start) for row, start in zip(matrix, offset)
-        ]
+        rows = [_combined(grid, factors, start) for factors, start in zip(matrix, offset)]
     else:
         rows = list(points.astype(float, copy=False))
     return _at_points(x, [at + padding if padding else at for at in rows], order, mode, cast(Array, fill))
+
+
+def _combined(grid: Sequence[Array], factors: Array, total: Array) -> Array:
+    """Add the terms in SciPy's order, since rounding decides on which side of an edge a point lies."""
+    for factor, own in zip(factors, grid):
+        total = total + factor * own
+    return total
 
 
 @fills(kernels.zoom_shift, 3)
@@ -144,8 +153,6 @@ def _zoomed(x: Array, zooms: Array | None, shifts: Array | None, out: Array, *op
         shape = (-1, n, *[1] * (x.ndim - 1))
         near = _picked(np.moveaxis(x, axis, 0), places)
         near = np.where(inside.reshape(shape), near, fill) if mode == GRID_CONSTANT else near
-        x, is_inside = (
-            np.moveaxis(np.sum(near * weights.reshape(shape), 0), 0, axis),
-            is_inside[..., None] & inside[0],
-        )
+        x = np.moveaxis(np.sum(near * weights.reshape(shape), 0), 0, axis)
+        is_inside = is_inside[..., None] & inside[0]
     return np.where(is_inside, x, fill) if mode == CONSTANT else x
