@@ -62,6 +62,14 @@ class Pattern:
         return factors
 
 
+def product(pattern: Pattern, entries: Node, x: Node, transposed: bool = False) -> Node:
+    """Multiply a vector, or the columns of a matrix, by a sparse matrix."""
+    rows, columns = pattern.places[::-1] if transposed else pattern.places
+    picked = take(x, constant(columns))
+    terms = broadcast(entries, picked.shape, range(1, picked.ndim)) * picked
+    return scatter_add(terms, constant(rows), pattern.size)
+
+
 class _SparseSolve(Primitive):
     """`params` is the pattern, whether the matrix is transposed, and whether this is a backward sweep's."""
 
@@ -82,11 +90,8 @@ class _SparseSolve(Primitive):
     def jvp(self, node: Node, tangents: Sequence[Node | None]) -> Node:
         (pattern, transposed, _), (change, residual) = node.params, tangents
         if change:
-            rows, columns = pattern.places[::-1] if transposed else pattern.places
-            picked = take(node, constant(columns))
-            terms = broadcast(change, picked.shape, range(1, picked.ndim)) * picked
-            product = scatter_add(terms, constant(rows), pattern.size)
-            residual = residual - product if residual else -product
+            moved = product(pattern, change, node, transposed)
+            residual = residual - moved if residual else -moved
         assert residual
         return node.with_args((node.args[0], residual))
 
@@ -111,7 +116,8 @@ class Factored(LinearMap):
     def __call__(self, x: np.ndarray) -> np.ndarray:
         is_complex = len(self.axes) == 2
         rows = as_complex(x) if is_complex else x
-        found = self.factors.solve(rows.reshape(-1, rows.shape[-1]).T, "H" if self.is_adjoint else "N")
+        sides = rows.reshape(-1, rows.shape[-1]).T
+        found: np.ndarray = self.factors.solve(sides, "H" if self.is_adjoint else "N")  # type: ignore[call-overload]
         return (as_packed(found.T) if is_complex else found.T).reshape(x.shape)
 
     def transposed(self, y: Node) -> Node:

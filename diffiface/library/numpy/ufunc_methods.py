@@ -80,8 +80,9 @@ def hypot_reduce(a: Any, axis: Any = 0, *, keepdims: bool = False) -> Any:
 
 def _define_reduceat(ufunc: Any) -> None:
     @implements(ufunc.reduceat)
-    def reduceat(a: Any, indices: Any, axis: int = 0) -> Any:
+    def reduceat(a: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
         a, starts = np.moveaxis(lift_all(a, indices)[0], axis, 0), np.asarray(static(indices), np.int64)
+        a = a if dtype is None else a.astype(dtype, copy=False)
         lengths = np.maximum(np.diff(starts, append=len(a)), 1)
         if not starts.size:
             found = a[:0]

@@ -5,6 +5,7 @@
 - `b_splines.py`: `BSpline` and the functions that make one
 - `fitpack.py`: the older interface, such as `splrep` and `UnivariateSpline`
 - `grids.py`: `RegularGridInterpolator`, and splines in several dimensions
+- `roots.py`, `routes.py`: what those share for finding roots, and for taking tuples
 """
 
 import pkgutil

@@ -15,9 +15,10 @@ from ....trace.values import holds_tracers, is_traced, static, values_of
 from ..kernels import Array, agreeing, attribute, lifted, reads_objects
 from ..sparse.entries import Entries
 from .basis import as_scipy_has, basis, clamped, design, evaluated, least_squares, not_a_knot, solved, sparse
+from .routes import takes_sequences
 
 if TYPE_CHECKING:
-    from scipy import interpolate
+    from scipy import interpolate as interpolate
 else:
     interpolate = tolerant("scipy.interpolate")
 
@@ -83,7 +84,7 @@ def _integrate(self: interpolate.BSpline, a: float, b: float, extrapolate: objec
 def _design_matrix(
     cls: type[interpolate.BSpline], x: Array, t: Array, k: int, extrapolate: bool | str = False
 ) -> object:
-    expected = cls.design_matrix(*values_of((x, t, k)), extrapolate)  # type: ignore[call-overload]
+    expected = cls.design_matrix(*values_of((x, t, k, extrapolate)))
     x, t, k = doubles(x), doubles(t), static(k)
     if not extrapolate:
         bool(np.all((x >= t[k]) & (x <= t[-k - 1])))  # guards that SciPy does not raise
@@ -118,12 +119,13 @@ def interpolating(
     return solved(Entries(*map(np.concatenate, zip(*parts))), np.concatenate(sides))
 
 
-def _periodic(expected: Array, degree: int, x: Array, y: Array) -> tuple[Array, Array]:
+def periodic(expected: Array, degree: int, x: Array, y: Array) -> tuple[Array, Array]:
     """The knots and the coefficients go on beyond the ends, each as it is one period away."""
     n, knots = len(x) - 1, expected
     if is_traced(x):
         turns, places = np.divmod(np.arange(-degree, n + degree + 1), n)
-        knots = as_scipy_has(x[places] + turns * (x[-1] - x[0]), expected)
+        inner = x if degree % 2 else np.concatenate([x[:1], (x[:-2] + x[1:-1]) / 2])
+        knots = as_scipy_has(inner[places] + turns * (x[-1] - x[0]), expected)
     rows, columns, data = design(knots, degree, x[:-1])
     return knots, solved(Entries(rows, columns % n, data), y[:-1])[np.arange(n + degree) % n]
 
@@ -135,7 +137,7 @@ def require_sound(x: Array, *arrays: Array) -> None:
         bool(np.all(np.isfinite(own)))
 
 
-@implements(interpolate.make_interp_spline, exact=True)
+@takes_sequences(interpolate.make_interp_spline)
 def make_interp_spline(
     x: Array,
     y: Array,
@@ -152,15 +154,9 @@ def make_interp_spline(
     require_sound(x, y)
     if bc_type == "periodic":
         bool(np.allclose(y[0], y[-1], atol=1e-15))
-        return _with(expected, *_periodic(expected.t, k, x, y), y)
-    ends = (
-        (None, None)
-        if bc_type in (None, "not-a-knot")
-        else (bc_type, bc_type)
-        if isinstance(bc_type, str)
-        else bc_type
-    )
-    assert ends
+        return _with(expected, *periodic(expected.t, k, x, y), y)
+    left, right = (bc_type, bc_type) if isinstance(bc_type, str | None) else bc_type
+    ends = (None if left == "not-a-knot" else left), (None if right == "not-a-knot" else right)
     knots = expected.t if t is None else doubles(t)
     if t is None and is_traced(x):
         knots = as_scipy_has(clamped(x[1:-1], (x[0], x[-1]), k) if any(ends) else not_a_knot(x, k), knots)

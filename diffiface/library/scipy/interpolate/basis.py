@@ -36,9 +36,15 @@ def basis(knots: Array, degree: int, x: Array, nu: int = 0) -> Basis:
     first = np.searchsorted(knots[degree + 1 : len(knots) - degree - 1], x, "right")
     near = [picked(knots[k:], first) for k in range(2 * degree + 1)]
     values = [np.where(x == x, float(nu <= degree), np.nan) if nu >= degree else np.ones(x.shape)]
+    # Only an interval at an end can be empty and yet hold a point. SciPy has every B-spline vanish there.
+    may_be_empty = (
+        is_traced(knots) or knots[degree] == knots[degree + 1] or knots[-degree - 1] == knots[-degree - 2]
+    )
     for level in range(1, degree + 1):
         lows, highs = near[degree + 1 - level : degree + 1], near[degree + 1 :]
-        scaled = [own / (high - low) for own, low, high in zip(values, lows, highs)]
+        widths = [high - low for low, high in zip(lows, highs)]
+        widths = [np.where(own > 0, own, np.inf) for own in widths] if may_be_empty else widths
+        scaled = [own / width for own, width in zip(values, widths)]
         if level > degree - nu:
             rising, falling = [level * own for own in scaled], [-level * own for own in scaled]
         else:
@@ -62,7 +68,7 @@ def evaluated(bases: Sequence[Basis], table: Array) -> Array:
             total(axis + 1, first + k) * own.reshape(own.shape + (1,) * len(rest))
             for k, own in enumerate(values)
         ]
-        return sum(terms[1:], terms[0])
+        return cast(Array, sum(terms[1:], terms[0]))
 
     return total(0, 0)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from ...._util.libraries import np, tolerant
@@ -10,20 +10,32 @@ from ....trace import invoke
 from ....trace.dispatch import OWN_KEYWORDS, implements
 from ....trace.hooks.attributes import assign
 from ....trace.hooks.operands import Scan
+from ....trace.instrument import HOOKS
 from ....trace.recording import Undefined, Unsupported
 from ....trace.values import holds_tracers, recording_of, static, values_of
-from ..kernels import Array, agreeing, attribute, reads_objects
-from .b_splines import doubles, interpolate, interpolating, require_sound
+from ..kernels import Array, agreeing, attribute, lifted, reads_objects
+from .b_splines import doubles, integral, interpolate, interpolating, require_sound
 from .basis import Basis, as_scipy_has, basis, evaluated, not_a_knot, picked
 from .fitpack import SMOOTHS
+from .routes import takes_sequences
 
 kernels = tolerant("scipy.interpolate._rgi_cython")
+as_points = tolerant("scipy.interpolate._rgi")._ndim_coords_from_arrays
 make_ndbspl = tolerant("scipy.interpolate._ndbspline").make_ndbspl
 
 _ITERATIVE_ERROR = 1e-3  # of the values, which SciPy's iterative solver for the coefficients may leave
 
 
-@implements(kernels.find_indices)
+@takes_sequences(as_points)
+def _as_points(points: object, ndim: int | None = None) -> Array:
+    """Return points as the rows of an array. A tuple holds their coordinates, one for each dimension."""
+    expected = as_points(values_of(points), ndim)
+    if isinstance(points, tuple) and len(points) > 1:
+        points = np.stack(np.broadcast_arrays(*map(doubles, points)), -1)
+    return lifted(points).reshape(expected.shape).astype(expected.dtype, copy=False)
+
+
+@takes_sequences(kernels.find_indices)
 def _find_indices(grid: Sequence[Array], points: Array) -> tuple[Array, Array]:
     """Return the cell that each coordinate lies in or is nearest to, and how far through that it lies."""
     cells, shares = [], []
@@ -53,7 +65,7 @@ def _through_grid(
     return table
 
 
-@implements(make_ndbspl, exact=True)
+@takes_sequences(make_ndbspl)
 def _make_ndbspl(
     points: Sequence[Array], values: Array, k: int | Sequence[int] = 3, **options: object
 ) -> object:
@@ -84,7 +96,7 @@ def _call(self: object, xi: object, *, nu: Sequence[int] | None = None, extrapol
     return cast(Array, invoke(np.asarray, found))
 
 
-_construct_rectangular = interpolate.RectBivariateSpline.__init__
+_construct_rectangular: Callable[..., None] = interpolate.RectBivariateSpline.__init__
 
 
 @implements(_construct_rectangular, exact=True)
@@ -103,25 +115,69 @@ def _rectangular(
         raise Unsupported(SMOOTHS)
     _construct_rectangular(self, *values_of((x, y, z, list(bbox), kx, ky)), **options)
     grid, degrees, knots = [doubles(x).ravel(), doubles(y).ravel()], static((kx, ky)), []
-    for own, degree, limits, expected in zip(grid, degrees, (bbox[:2], bbox[2:]), self.tck):
+    tck = vars(self)["tck"]
+    for own, degree, limits, expected in zip(grid, degrees, (bbox[:2], bbox[2:]), tck):
         ends = [end if limit is None else doubles(limit) for end, limit in zip((own[0], own[-1]), limits)]
         knots.append(as_scipy_has(not_a_knot(own, degree, ends), expected))
-    assign(self, "tck", (*knots, agreeing(_through_grid(knots, degrees, grid, doubles(z)), self.tck[2], z)))
+    assign(self, "tck", (*knots, agreeing(_through_grid(knots, degrees, grid, doubles(z)), tck[2], z)))
 
 
-@reads_objects(interpolate.BivariateSpline.__call__)
-def _bivariate(self: object, x: object, y: object, dx: int = 0, dy: int = 0, grid: bool = True) -> Array:
+def _surface(tck: Sequence[Array], *others: object) -> tuple[list[Array], list[int], Array]:
+    """Return the knots, the degrees and the table of a spline in two dimensions, if something is traced."""
+    if not holds_tracers((tck, others)):
+        raise Undefined
+    knots, degrees = list(map(doubles, tck[:2])), list(map(int, tck[3:]))
+    m, n = (len(own) - degree - 1 for own, degree in zip(knots, degrees))
+    return knots, degrees, doubles(tck[2])[: m * n].reshape(m, n)
+
+
+def _tck(spline: object) -> list[Array]:
+    return [*_read(spline, "tck")[:3], *_read(spline, "degrees")]
+
+
+def _on_surface(tck: Sequence[Array], x: object, y: object, orders: tuple[int, int], grid: bool) -> Array:
     """Beyond its edges the spline keeps the values that it has there."""
-    (*knots, table), degrees = _read(self, "tck")[:3], list(map(int, _read(self, "degrees")))
-    across, up = doubles(x), doubles(y)
-    if not (holds_tracers((knots, table, across, up)) and across.size and up.size):
+    (knots, degrees, table), across, up = _surface(tck, x, y), doubles(x), doubles(y)
+    if not (across.size and up.size):
         raise Undefined
     if grid:
         across, up = across.reshape(-1, 1), up.reshape(-1)
         if not (np.all(across[1:] >= across[:-1]) and np.all(up[1:] >= up[:-1])):
             raise ValueError("x and y must be strictly increasing when `grid` is True")
-    lines = list(zip(knots, degrees, (across, up), static((dx, dy))))
-    bases = [basis(own, k, np.clip(at, own[k], own[-k - 1]), nu) for own, k, at, nu in lines]
-    return cast(
-        Array, invoke(np.asarray, evaluated(bases, table.reshape([len(t) - k - 1 for t, k, _, _ in lines])))
-    )
+    lines = zip(knots, degrees, (across, up), static(orders))
+    return evaluated([basis(own, k, np.clip(at, own[k], own[-k - 1]), nu) for own, k, at, nu in lines], table)
+
+
+@reads_objects(interpolate.BivariateSpline.__call__)
+def _bivariate(self: object, x: object, y: object, dx: int = 0, dy: int = 0, grid: bool = True) -> object:
+    return invoke(np.asarray, _on_surface(_tck(self), x, y, (dx, dy), grid))
+
+
+@takes_sequences(interpolate.bisplev)
+def bisplev(x: object, y: object, tck: Sequence[Array], dx: int = 0, dy: int = 0) -> Array:
+    expected = interpolate.bisplev(*values_of((x, y, tck, dx, dy)))
+    return agreeing(_on_surface(tck, x, y, (dx, dy), True), np.asarray(expected), tck[2])[()]
+
+
+@reads_objects(interpolate.BivariateSpline.integral)
+def _volume(self: object, xa: float, xb: float, ya: float, yb: float) -> object:
+    knots, degrees, table = _surface(_tck(self), xa, xb, ya, yb)
+    for own, degree, limits in zip(knots, degrees, ([xa, xb], [ya, yb])):
+        table = integral(own, table, degree, doubles(limits), False)
+    return HOOKS.call(float, table)()
+
+
+@reads_objects(interpolate.BivariateSpline.partial_derivative)
+def _partial_derivative(self: interpolate.BivariateSpline, dx: int, dy: int) -> object:
+    knots, degrees, table = _surface(tck := _tck(self))
+    if not any(orders := static((dx, dy))):
+        return self
+    made = invoke(interpolate.BivariateSpline._from_tck(values_of(tck)).partial_derivative, *orders)  # type: ignore[attr-defined]
+    for axis, order in enumerate(orders):
+        for degree in range(degrees[axis], degrees[axis] - order, -1):
+            knots[axis] = own = knots[axis][1:-1]
+            table = np.diff(table, axis=axis) * np.expand_dims(
+                degree / (own[degree:] - own[:-degree]), 1 - axis
+            )
+    assign(made, "tck", (*knots, table.reshape(-1)))
+    return made

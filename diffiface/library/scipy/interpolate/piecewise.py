@@ -8,13 +8,11 @@ from typing import cast
 from ...._util.libraries import np, tolerant
 from ....trace.dispatch import implements
 from ....trace.values import static, values_of
-from ...numpy.steps import at_run_time, frozen
 from ..kernels import Array, agreeing, fills, lifted
 from .basis import picked
+from .roots import located, refined
 
 kernels = tolerant("scipy.interpolate._ppoly")
-
-_NEWTON_STEPS = 2  # from a root, after which its first three derivatives are right
 
 
 def _pieces(knots: Array, x: Array) -> tuple[Array, Array]:
@@ -80,27 +78,22 @@ def _integrate(table: Array, knots: Array, low: float, high: float, extrapolate:
     return cast(Array, ends[1] - ends[0])
 
 
-def _roots(table: Array, knots: Array, level: Array, options: tuple[object, ...], count: int) -> Array:
-    """Return how many roots one curve has, and as many of them as are wanted."""
-    (found,) = kernels.real_roots(np.array(table, order="C"), np.array(knots), float(level), *options)
-    return np.r_[len(found), found, np.zeros(count)][: count + 1]
+def _of_one_curve(table: Array, knots: Array, level: Array, options: tuple[object, ...], count: int) -> Array:
+    def find(table: Array, knots: Array, level: Array) -> Array:
+        (found,) = kernels.real_roots(np.array(table, order="C"), np.array(knots), float(level), *options)
+        return cast(Array, found)
 
+    def miss(x: Array, nu: int) -> Array:
+        values = _in_pieces(table, knots, piece, x, nu)[:, 0]
+        return np.where(is_jump, 1, values) if nu else values - level
 
-def _of_one_curve(
-    table: Array, knots: Array, level: Array, options: tuple[object, ...], expected: Array
-) -> Array:
-    """SciPy finds the roots at each call, and Newton's steps from there give them their derivatives."""
-    found = at_run_time(lambda *given: _roots(*given, options, len(expected)), table, knots, level)  # type: ignore[call-arg]
-    static(found[0])
-    roots = frozen(found[1:])
+    roots = located(find, count, table, knots, level)
     piece = _pieces(knots, roots)[0]
-    miss = abs(_in_pieces(table, knots, piece, roots, 0)[:, 0] - level)
-    is_jump = miss > 1e-9 * (np.max(abs(table[-1])) + abs(level))  # at which the sign changes, at a knot
-    for _ in range(_NEWTON_STEPS):
-        value, slope = (_in_pieces(table, knots, piece, roots, nu)[:, 0] for nu in (0, 1))
-        step = (value - level) / np.where(is_jump, 1, slope)
-        roots = roots - (step - frozen(step))
-    return np.where(is_jump, picked(knots, piece), roots)
+    # The sign may change at a knot. Far from one, a root is as inexact as the terms of its piece are large.
+    is_jump = (roots == picked(knots, piece)) & (
+        abs(miss(roots, 0)) > 1e-9 * (np.max(abs(table[-1])) + abs(level))
+    )
+    return np.where(is_jump, picked(knots, piece), refined(roots, miss))
 
 
 @implements(kernels.real_roots, exact=True)
@@ -109,6 +102,6 @@ def _real_roots(table: Array, knots: Array, level: float, *options: object) -> l
     table, knots, height = map(lifted, (table, knots, level))
     with np.errstate(all="ignore"):
         return [
-            agreeing(_of_one_curve(table[..., k : k + 1], knots, height, options, own), own)
+            agreeing(_of_one_curve(table[..., k : k + 1], knots, height, options, len(own)), own)
             for k, own in enumerate(expected)
         ]

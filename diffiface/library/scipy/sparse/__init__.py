@@ -7,9 +7,12 @@ are plain. A traced entry keeps its place also where it happens to be zero, sinc
 - `kernels.py`: conversions, indexing and products with dense arrays
 - `arithmetic.py`: sums and products of two sparse matrices
 - `lists.py`: the LIL format
-- `solves.py`: `scipy.sparse.linalg`, once that is imported
+- `formats.py`: what is peculiar to COO, DOK and CSC
+- `solves.py`, `eigenvalues.py`: `scipy.sparse.linalg`, once that is imported
 """
 
-from . import arithmetic, kernels, lists
+from ....trace.dispatch import OPTIONAL, load_file
 
-__all__ = ["arithmetic", "kernels", "lists"]
+for _name in "arithmetic", "formats", "kernels", "lists":
+    load_file(f"{__name__}.{_name}")
+OPTIONAL[f"{__name__}.eigenvalues"] = "scipy.sparse.linalg"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from ...._util.libraries import np
 from ....trace.values import is_traced, static, values_of
@@ -10,7 +11,7 @@ from .entries import Array, Entries, compressed, kernel, of_diagonals, positions
 
 Kernel = Callable[..., object]
 
-_ELEMENTWISE = {
+ELEMENTWISE = {
     **{"plus": np.add, "minus": np.subtract, "elmul": np.multiply, "eldiv": np.divide},
     **{"maximum": np.maximum, "minimum": np.minimum},
     **{"ne": np.not_equal, "lt": np.less, "gt": np.greater, "le": np.less_equal, "ge": np.greater_equal},
@@ -33,7 +34,7 @@ def _places(
     indptr, indices, _ = arrays[6:]
     pattern(m, n, *left, *right, indptr, indices, np.empty(len(indices)))
     made = compressed(indptr, indices, indices)
-    return made.rows * n + made.columns
+    return cast(Array, made.rows * n + made.columns)
 
 
 def _at(keys: Array, terms: Array, places: Array) -> Array:
@@ -43,7 +44,7 @@ def _at(keys: Array, terms: Array, places: Array) -> Array:
     return summed(terms if len(used) == len(to) else terms[used], to[used], len(places))
 
 
-@kernel(*[f"{form}_{name}_{form}" for form in ("csr", "bsr") for name in _ELEMENTWISE])
+@kernel(*[f"{form}_{name}_{form}" for form in ("csr", "bsr") for name in ELEMENTWISE])
 def _elementwise(compiled: Kernel, m: int, n: int, *rest: Array) -> None:
     block, arrays, name = tuple(map(int, rest[:-9])), rest[-9:], compiled.__name__[4:-4]
     places = _places(
@@ -51,7 +52,7 @@ def _elementwise(compiled: Kernel, m: int, n: int, *rest: Array) -> None:
     )
     operands = [compressed(arrays[k], arrays[k + 1], arrays[k + 2], block) for k in (0, 3)]
     with np.errstate(all="ignore"):
-        found = _ELEMENTWISE[name](
+        found = ELEMENTWISE[name](
             *[_at(rows * n + columns, data, places) for rows, columns, data in operands]
         )
     if found.dtype != bool:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 from ...._util.libraries import np, tolerant
 from ....ir.primitives.structure import scatter_add
 from ....trace.assignment import store
 from ....trace.dispatch import implements
-from ....trace.recording import Unsupported
 from ....trace.shadows import root_of
-from ....trace.values import apply, is_traced, lift, recording_of, static, tracers_in
+from ....trace.values import apply, is_traced, lift, recording_of, static, tracers_in, values_of
 
 F = TypeVar("F", bound=Callable[..., object])
 Array = np.ndarray
@@ -85,6 +84,18 @@ def is_data(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "fc"
 
 
+def _on_integers(compiled: Callable[..., object], args: Sequence[object]) -> object:
+    """Run a kernel whose traced arguments are only integers and booleans, which are guarded."""
+    if any(word in compiled.__name__ for word in ("sort", "eliminate", "duplicates")):
+        recording_of(args).irreversible("rearranges a sparse matrix")
+    given = [np.array(static(a)) if is_traced(a) and isinstance(a, np.ndarray) else static(a) for a in args]
+    found = compiled(*given)
+    for target, own in zip(args, given):
+        if is_traced(target) and not np.array_equal(values_of(target), own):
+            write(cast(Array, target), own)
+    return found
+
+
 def kernel(*names: str) -> Callable[[F], F]:
     """Define kernels. The definition gets the kernel, and then its arguments with plain sizes and indices."""
 
@@ -93,7 +104,7 @@ def kernel(*names: str) -> Callable[[F], F]:
             @implements(compiled, exact=True)
             def on_tracers(*args: object) -> object:
                 if not any(map(is_data, tracers_in(args))):
-                    raise Unsupported("integers")
+                    return _on_integers(compiled, args)
                 recording = recording_of(args)
                 given = [lift(recording, a) if is_traced(a) and is_data(a) else static(a) for a in args]
                 return definition(compiled, *given)

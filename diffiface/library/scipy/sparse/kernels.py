@@ -74,7 +74,7 @@ def _eliminate_zeros(compiled: Kernel, m: int, n: int, indptr: Array, indices: A
 
 @kernel("csr_tobsr")
 def _to_blocks(compiled: Kernel, m: int, n: int, height: int, width: int, *arrays: Array) -> None:
-    (rows, columns, data), (indptr, indices, blocks) = compressed(*arrays[:3]), arrays[3:]
+    (rows, columns, data), (indptr, indices, blocks) = compressed(arrays[0], arrays[1], arrays[2]), arrays[3:]
     compiled(
         m, n, height, width, *arrays[:2], np.ones(arrays[2].shape), indptr, indices, np.zeros(blocks.shape)
     )
@@ -96,24 +96,26 @@ def _sample(
     write(out, summed(data[used], places[used], len(wanted))[repeats])
 
 
-def _add_diagonal(entries: Entries, offset: int, out: Array) -> None:
+def _write_diagonal(entries: Entries, offset: int, out: Array) -> None:
     used = np.flatnonzero(entries.columns - entries.rows == offset)
-    add_to(out, summed(entries.data[used], np.minimum(entries.rows, entries.columns)[used], out.size))
+    write(out, summed(entries.data[used], np.minimum(entries.rows, entries.columns)[used], out.size))
 
 
 @kernel("csr_diagonal")
 def _diagonal(_: Kernel, offset: int, m: int, n: int, *arrays: Array) -> None:
-    _add_diagonal(compressed(*arrays[:3]), offset, arrays[3])
+    _write_diagonal(compressed(arrays[0], arrays[1], arrays[2]), offset, arrays[3])
 
 
 @kernel("bsr_diagonal")
 def _block_diagonal(_: Kernel, offset: int, m: int, n: int, height: int, width: int, *arrays: Array) -> None:
-    _add_diagonal(compressed(arrays[0], arrays[1], arrays[2], (height, width)).unblocked(), offset, arrays[3])
+    _write_diagonal(
+        compressed(arrays[0], arrays[1], arrays[2], (height, width)).unblocked(), offset, arrays[3]
+    )
 
 
 @kernel("csr_todense")
 def _compressed_to_dense(_: Kernel, m: int, n: int, *arrays: Array) -> None:
-    rows, columns, data = compressed(*arrays[:3])
+    rows, columns, data = compressed(arrays[0], arrays[1], arrays[2])
     add_to(arrays[3], summed(data, rows * n + columns, m * n))
 
 
@@ -130,8 +132,9 @@ def _to_dense_nd(_: Kernel, strides: Array, count: int, ndim: int, *rest: Array)
     add_to(out, summed(data, strides @ coords.reshape(ndim, count), out.size))
 
 
-def _add_product(entries: Entries, n_vectors: int, x: Array, out: Array) -> None:
-    """It costs one step for each stored entry and each vector."""
+def _add_product(entries: Entries, counts: list[Array], x: Array, out: Array) -> None:
+    """It costs one step for each entry and each vector. `counts` holds the number of vectors, if several."""
+    n_vectors = int(counts[0]) if counts else 1
     if out.size and entries.data.size:
         data, x = (
             (entries.data, x.reshape(-1))
@@ -148,23 +151,29 @@ def _compressed_product(compiled: Kernel, m: int, n: int, *rest: Array) -> None:
     entries = (
         Entries(major, minor, data) if compiled.__name__.startswith("csr") else Entries(minor, major, data)
     )
-    _add_product(entries, int(*n_vectors or [1]), x, out)
+    _add_product(entries, n_vectors, x, out)
 
 
 @kernel("coo_matvec", "coo_matmat_dense")
 def _coordinate_product(_: Kernel, count: int, *rest: Array) -> None:
     *n_vectors, rows, columns, data, x, out = rest
-    _add_product(Entries(rows, columns, data), int(*n_vectors or [1]), x, out)
+    _add_product(Entries(rows, columns, data), n_vectors, x, out)
+
+
+@kernel("coo_matvec_nd")
+def _product_nd(_: Kernel, count: int, ndim: int, strides: Array, coords: Array, *rest: Array) -> None:
+    places, (data, x, out) = coords.reshape(ndim, count), rest
+    _add_product(Entries(strides[: ndim - 1] @ places[:-1], places[-1], data), [], x, out)
 
 
 @kernel("bsr_matvec", "bsr_matvecs")
 def _block_product(_: Kernel, m: int, n: int, *rest: Array) -> None:
     *n_vectors, height, width, indptr, indices, data, x, out = rest
     entries = compressed(indptr, indices, data, (int(height), int(width))).unblocked()
-    _add_product(entries, int(*n_vectors or [1]), x, out)
+    _add_product(entries, n_vectors, x, out)
 
 
 @kernel("dia_matvec", "dia_matvecs")
 def _diagonal_product(_: Kernel, m: int, n: int, count: int, length: int, *rest: Array) -> None:
     offsets, data, *n_vectors, x, out = rest
-    _add_product(of_diagonals(m, n, offsets, data), int(*n_vectors or [1]), x, out)
+    _add_product(of_diagonals(m, n, offsets, data), n_vectors, x, out)

@@ -76,13 +76,14 @@ def _get_many(
 ) -> None:
     height, width = i.shape
     for down, across in np.ndindex(height, width):
-        x = _get(m, n, rows, data, i[down, across], j[down, across])
+        x = _get(m, n, rows, data, int(i[down, across]), int(j[down, across]))
         _insert(height, width, new_rows, new_data, down, across, x)
 
 
 @_replaces("lil_fancy_set")
 def _set_many(m: int, n: int, rows: Rows, data: Data, i: np.ndarray, j: np.ndarray, x: np.ndarray) -> None:
-    for at in np.ndindex(i.shape):
+    height, width = i.shape
+    for at in np.ndindex(height, width):
         _insert(m, n, rows, data, i[at], j[at], x[at])
 
 
