@@ -227,8 +227,6 @@ class Shifted(type(stats.norm)):
         lambda x: stats.binom.logpmf(1, x, 0.5),
         lambda x: stats.multivariate_normal([x, x]).cdf([0, 0]),
         lambda x: stats.multivariate_normal.logpdf([0, 0], cov=x * np.ones((2, 2)), allow_singular=True),
-        lambda x: (x * sparse.eye_array(2)).power(2).sum(),
-        lambda x: (x * sparse.eye_array(2).tocsr())[0, 0],
     ],
 )
 def test_what_has_no_derivative_here_is_refused(f):

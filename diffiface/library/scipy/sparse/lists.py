@@ -82,9 +82,8 @@ def _get_many(
 
 @_replaces("lil_fancy_set")
 def _set_many(m: int, n: int, rows: Rows, data: Data, i: np.ndarray, j: np.ndarray, x: np.ndarray) -> None:
-    height, width = i.shape
-    for at in np.ndindex(height, width):
-        _insert(m, n, rows, data, i[at], j[at], x[at])
+    for down, across, value in zip(i.ravel(), j.ravel(), x.ravel()):
+        _insert(m, n, rows, data, down, across, value)
 
 
 @_replaces("lil_get_row_ranges")
