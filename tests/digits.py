@@ -295,6 +295,7 @@ def special_functions():
         (1e4, -12),
         (1e10, -2),
     ]
+    parameters, amplitudes = [-1e8, 1e-9, 0.3, 1 - 1e-9], [(0.3, 1e-9), (-2, 0.999), (11, -5)]
     far = [1e-30, 0.3, 7, 59, 61, 1e4, 1e12]
     orders = pairs([0.3, 2.5], [1e-20, 0.3, 7, 300])
     scaled = [*orders, (0.3, 1e6), (10.5, 58), (10.5, 62), (30.2, 440), (30.2, 460)]
@@ -390,6 +391,17 @@ def special_functions():
                 s.eval_laguerre: lambda n, x: mp.laguerre(n, 0, x),
             }.items()
         ],
+        row(s.erfi, mp.erfi, gaussian),
+        row(s.wrightomega, lambda a: mp.lambertw(mp.exp(a)), [-300, -3, 0.3, 40]),
+        row(s.ellipk, mp.ellipk, parameters),
+        row(s.ellipe, mp.ellipe, parameters),
+        row(s.ellipkm1, lambda p: mp.ellipk(1 - p), [1e-20, 1, 1e6]),
+        row(s.ellipkinc, mp.ellipf, amplitudes),
+        row(s.ellipeinc, mp.ellipe, amplitudes),
+        row(s.elliprc, mp.elliprc, [(1e-9, 2), (3, 1e8)]),
+        row(s.elliprd, mp.elliprd, [(1e-9, 2, 3e4)]),
+        row(s.elliprf, mp.elliprf, [(1e-9, 2, 3e4)]),
+        row(at(s.elliprj, 30), at(mp.elliprj, 30), [(1e-3, 2, 0.7)], name="elliprj"),
         row(s.gammainc, _gammainc, gamma_points),
         row(s.gammaincc, _gammaincc, gamma_points),
         row(s.chdtr, lambda n, x: _gammainc(n / 2, x / 2), [(3, 1e-30), (3, 90)]),

@@ -2,7 +2,7 @@ import numpy as np
 from scipy import special
 from scipy.special import _ufuncs
 
-from checker import case, data, positive, real
+from checker import case, cplx, data, positive, real
 from diffiface.trace.dispatch import load_definitions
 
 from .scipy_stats import in_doubles
@@ -22,14 +22,30 @@ def whole_orders(x):
     return special.kn(2, x), special.yn([0, 1, 2], x)
 
 
-ORTHOGONAL = [
-    f"eval_{name}"
-    for name in ("chebyt", "chebyu", "legendre", "laguerre", "hermite", "hermitenorm", "sh_chebyt")
-]
+FAMILIES = "chebyt chebyu chebyc chebys legendre laguerre hermite hermitenorm sh_chebyt sh_chebyu sh_legendre"
+ORTHOGONAL = [f"eval_{name}" for name in FAMILIES.split()]
+SPHERICAL = [f"spherical_{name}n" for name in "jyik"]
 
 
 def orthogonal(x):
-    return [getattr(special, name)(n, x) for name in ORTHOGONAL for n in (3, [[0], [1], [4]])]
+    return [getattr(special, name)([[0], [1], [4]], x) for name in ORTHOGONAL]
+
+
+def with_parameters(a, x):
+    return (
+        special.eval_genlaguerre(3, a, x),
+        special.eval_gegenbauer(3, a, x),
+        special.eval_jacobi(3, a, 0.5, x),
+    )
+
+
+def spherical(x):
+    return [getattr(special, name)([[0], [2]], x, slope) for name in SPHERICAL for slope in (False, True)]
+
+
+def harmonics(theta, phi):
+    legendre = special.legendre_p(2, phi), special.assoc_legendre_p(2, [[1], [-2]], theta, norm=True)
+    return special.sph_harm_y(2, -1, theta, phi), special.sph_legendre_p(3, 2, theta), legendre
 
 
 def weighted(a, b):
@@ -67,4 +83,29 @@ CASES = [
     case(special.logsumexp, weighted, M, V),
     case(special.logsumexp, lambda x: special.logsumexp([x[0], -np.inf, 2 * x[1]]), V),
     case(special.logsumexp, lambda b: special.logsumexp([1.0, 2.0, 3.0], b=b), positive(V)),
+    bundle("erfi wrightomega sindg cosdg tandg airy fresnel sici shichi lambertw", positive(V)),
+    bundle("wofz erf dawsn loggamma digamma", cplx(V, 0.5, 2)),
+    bundle("voigt_profile", real(V, -2, 2), positive(()), positive(())),
+    bundle("hankel1 hankel2 hankel1e hankel2e jve yve ive", data((), 0, 2), cplx((2,), 1, 3)),
+    case([getattr(special, name) for name in SPHERICAL], in_doubles(spherical), real((2,), 1.5, 3)),
+    bundle("ellipk ellipe ellipkm1", real(V, 0.3, 0.7)),
+    bundle("ellipkinc ellipeinc ellipj elliprc", real(V, 0.5, 4), real((), 0.3, 0.7)),
+    bundle("elliprd elliprf", positive((2,)), positive(()), positive(())),
+    bundle("elliprj", positive((2,)), positive(()), positive(()), positive(())),
+    bundle("hyp0f1", positive(()), V),
+    bundle("hyp1f1", positive(()), positive(()), (2,)),
+    case(special.hyperu, in_doubles(lambda x: special.hyperu(2, 3, x)), real(V, 1, 3)),
+    bundle("hyp2f1", positive(()), positive(()), real((), 2, 3), real((2,), -0.5, 0.5)),
+    case(special.expn, in_doubles(lambda x: special.expn([[0], [1], [3]], x)), positive(V)),
+    case(
+        [special.eval_genlaguerre, special.eval_gegenbauer, special.eval_jacobi],
+        in_doubles(with_parameters),
+        positive(()),
+        V,
+    ),
+    case(special.lpmv, in_doubles(lambda x: special.lpmv([[0], [1], [-2]], 3, x)), real(V, -0.7, 0.7)),
 ]
+if hasattr(special, "sph_harm_y"):
+    CASES.append(case(type(special.sph_harm_y).__call__, in_doubles(harmonics), real(V, 0.2, 0.7), ()))
+if isinstance(getattr(special, "sph_harm", None), np.ufunc):
+    CASES.append(case(special.sph_harm, in_doubles(lambda a, b: special.sph_harm(1, 2, a, b)), V, UNIT))

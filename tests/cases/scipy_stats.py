@@ -42,7 +42,13 @@ def simplex(x, alpha):
     return stats.dirichlet.logpdf(p, alpha), stats.dirichlet(alpha).pdf(p[:2]), by_counts
 
 
+def density(samples, x):
+    estimate = stats.gaussian_kde(samples, 0.8)
+    return estimate(x), estimate.logpdf(x)
+
+
 CASES = [
+    case([stats.gaussian_kde.evaluate, stats.gaussian_kde.logpdf], in_doubles(density), (4,), (2,)),
     methods("pdf logpdf cdf logcdf sf logsf", stats.norm, data((2, 1)), V, positive(())),
     methods("pdf logpdf cdf logsf", stats.gamma, positive(V), positive(V), real((), -1, 0), positive(())),
     methods("logpdf cdf", stats.genextreme, real(V, -1, 1), real((), -0.4, 0.4)),

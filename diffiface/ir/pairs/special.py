@@ -41,12 +41,48 @@ def _cylinder(name: str, below: float, above: float) -> E:
     return prim
 
 
+def _scaled_cylinder(name: str, below: float, above: float) -> E:
+    """Make the primitive for a function times `exp(s)`. It takes the order, `s` and the argument.
+
+    SciPy finds `s` by itself. As an argument it gives the slope of a scale that need not be holomorphic.
+    """
+    prim: E = E(
+        lambda v, s, z: getattr(ufuncs, name)(v.real, z),
+        None,
+        lambda t, y, v, s, z: t * y,
+        lambda t, y, v, s, z: t * (below * prim(v - 1, s, z) + above * prim(v + 1, s, z)),
+        name=f"complex_{name}",
+    )
+    Holomorphic(prim, has_cut=True)
+    return prim
+
+
+def _far_slopes(z: Node) -> tuple[Node, Node, Node]:
+    """Return where z is far, the slope there of the series for `wofz * sqrt(pi) / 1j`, and a far z."""
+    is_far = absolute(z) > FAR
+    z = where(is_far, z, FAR)
+    inverse = square(1 / z)
+    series = inverse * polynomial(inverse, [-(2 * n + 1) * term for n, term in enumerate(FADDEEVA_TERMS)])
+    return is_far, series, z
+
+
+def _gaussian_slope(z: Node) -> Node:
+    return -2 * z * exp(-square(z))
+
+
 def _faddeeva_slope(z: Node, y: Node) -> Node:
-    """Far out the differential equation cancels, and the series has converged."""
-    is_far = (absolute(z) > FAR) & (imag(z) >= 0)
-    inverse = square(1 / where(is_far, z, FAR))
-    series = inverse * polynomial(inverse, [(2 * n + 1) * term for n, term in enumerate(FADDEEVA_TERMS)])
-    return where(is_far, series * (-1j / _ROOT_PI), 2j / _ROOT_PI - 2 * where(is_far, 0, z) * y)
+    """Far out the differential equation cancels. Below the real axis a Gaussian is added to the series."""
+    is_far, series, far = _far_slopes(z)
+    tail = series * (1j / _ROOT_PI) + 2 * _gaussian_slope(where(imag(z) < 0, far, FAR))
+    return where(is_far, tail, 2j / _ROOT_PI - 2 * where(is_far, 0, z) * y)
+
+
+def _dawsn_slope(z: Node, y: Node) -> Node:
+    is_far, series, far = _far_slopes(z)
+    gaussian = (0.5j * _ROOT_PI) * _gaussian_slope(far)
+    return where(
+        is_far, 0.5 * series + where(imag(z) < 0, -gaussian, gaussian), 1 - 2 * where(is_far, 0, z) * y
+    )
 
 
 def _polygamma(order: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -79,6 +115,12 @@ TWINS: dict[Primitive, E] = {
     bessel.iv: _cylinder("iv", 0.5, 0.5),
     bessel.kv: _cylinder("kv", -0.5, -0.5),
 }
+#: Those that are scaled by an exponential, by name.
+SCALED = {
+    **{name: _scaled_cylinder(name, 0.5, -0.5) for name in ("jve", "yve", "hankel1e", "hankel2e")},
+    "ive": _scaled_cylinder("ive", 0.5, 0.5),
+    "kve": _scaled_cylinder("kve", -0.5, -0.5),
+}
 
 
 def _hypergeometric(family: hypergeometric.Family) -> E:
@@ -95,8 +137,12 @@ for _family in hypergeometric.hyp0f1, hypergeometric.hyp1f1, hypergeometric.hyp2
     TWINS[_family] = _hypergeometric(_family)
 for _prim in p.erf, p.erfc, p.erfi, p.ndtr, p.gamma, *bessel.airy, *bessel.fresnel:
     Holomorphic(_prim)
-for _prim in p.exp1, p.expi, p.loggamma, bessel.spherical_jn, bessel.spherical_yn:
+for _prim in p.exp1, p.expi, p.loggamma, p.wrightomega, p.xlogy, p.xlog1py, *bessel.sici, *bessel.shichi:
     Holomorphic(_prim, has_cut=True)
+for _prim in bessel.spherical_jn, bessel.spherical_yn, bessel.spherical_in, bessel.spherical_kn:
+    Holomorphic(_prim, has_cut=True)
+Holomorphic(p.rgamma, lambda t, y, z: -t * (y * p.psi(z)))
+Holomorphic(p.log_ndtr, lambda t, y, z: t * (math.sqrt(2 / math.pi) / p.erfcx(z * -math.sqrt(0.5))))
 Holomorphic(p.psi, lambda t, y, z: t * _polygammas(1, z))
 Holomorphic(p.erfcx, lambda t, y, z: t * (1j * _faddeeva_slope(1j * z, y)))
-Holomorphic(p.dawsn, lambda t, y, z: t * (1 - 2 * z * y))
+Holomorphic(p.dawsn, lambda t, y, z: t * _dawsn_slope(z, y))

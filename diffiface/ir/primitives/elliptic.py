@@ -10,11 +10,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..core import Node
+from ..core import Node, Operand
 from .elementwise import E, cos, equal, rint, sin, sqrt, square, where
 from .special import Derivative, row, ufuncs
 
 _STEP, _REACH = 0.4, 80.0  # of the rule below, in the logarithm of t
+_BLOCK = 2**15  # the values of the integrand that are computed at once
 
 Powers = tuple[float, ...]
 
@@ -28,9 +29,10 @@ def _carlson_integral(powers: Powers, *args: np.ndarray) -> np.ndarray:
     sizes = [np.log(np.where((a > 0) & (a < math.inf), a, 1)) for a in arrays]
     low, high = np.min(sizes, 0) - _REACH, np.max(sizes, 0) + _REACH
     total = np.zeros(low.shape)
-    for k in range(math.ceil(np.max(high - low, initial=0) / _STEP)):
-        at = low + k * _STEP
-        total += np.exp(at - sum(power * np.log(np.exp(at) + a) for power, a in zip(powers, arrays)))
+    steps = np.arange(0, np.max(high - low, initial=0), _STEP).reshape(-1, *[1] * low.ndim)
+    for block in np.array_split(steps, 1 + min(steps.size * low.size // _BLOCK, steps.size)):
+        t = np.exp(at := low + block)
+        total += np.exp(at - sum(power * np.log(t + a) for power, a in zip(powers, arrays) if power)).sum(0)
     diverges = sum(power * (a == 0) for power, a in zip(powers, arrays)) >= 1
     return np.where(diverges, math.inf, total * _STEP)
 
@@ -64,16 +66,20 @@ ellipe = row("ellipe", lambda t, y, m: t * (elliprd(0, 1 - m, 1) / -6))
 
 
 def _delta_squared(phi: Node, m: Node) -> Node:
-    return square(cos(phi)) + (1 - m) * square(sin(phi))
+    """Return `1 - m sin(phi)**2`. One form keeps the digits of its value, the other of its slope."""
+    return where(m > 0.5, square(cos(phi)) + (1 - m) * square(sin(phi)), 1 - m * square(sin(phi)))
 
 
 def _by_parameter(phi: Node, m: Node, is_first_kind: bool) -> Node:
     """Each half turn of the amplitude adds twice the complete integral."""
     turns = rint(phi / math.pi)
     sine, whole = sin(phi - math.pi * turns), where(equal(turns, 0), 1, 1 - m)
-    order = slice(None, None, 1 if is_first_kind else -1)
-    part = sine * square(sine) * elliprd(square(cos(phi)), *(1, _delta_squared(phi, m))[order])
-    return (part + 2 * turns * elliprd(0, *(1, whole)[order])) / (6 if is_first_kind else -6)
+
+    def integral(x: Operand, z: Node) -> Node:
+        return elliprd(x, 1, z) if is_first_kind else elliprd(x, z, 1)
+
+    part = sine * square(sine) * integral(square(cos(phi)), _delta_squared(phi, m))
+    return (part + 2 * turns * integral(0, whole)) / (6 if is_first_kind else -6)
 
 
 ellipkinc = row(

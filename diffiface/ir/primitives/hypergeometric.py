@@ -62,6 +62,8 @@ class Family(Derivative):
                 math.prod(args[j] + i for j in own for i in range(n)) for own in (self.above, self.below)
             )
             raised = getattr(ufuncs, self.name)(*[a + n for a in parameters], z)
+            ends = np.any([args[j] + n == 0 for j in self.above], 0)  # a polynomial, even beside a pole
+            raised = np.where(ends, 1, raised) if n else raised
             return np.where(above == 0, 0, self._sign**n * above / below * raised)
         lower, own = (*orders[:k], orders[k] - 1, *orders[k + 1 :]), args[k]
         to_pole = np.where(own > 0, own, abs(own - np.rint(own))) if k in self.below else 1

@@ -15,7 +15,7 @@ from ...trace.dispatch import implements
 from ...trace.recording import Unsupported
 from ...trace.values import apply, static
 from ..numpy.elementwise import as_complex
-from .special import broadcasting, floats, named, special, with_order
+from .special import broadcasting, fixed_order, floats, named, special, with_order
 
 
 def _made_complex(z: object) -> np.ndarray:
@@ -31,7 +31,7 @@ def voigt_profile(x: np.ndarray, sigma: np.ndarray, gamma: np.ndarray) -> np.nda
     """In the wings it is a series in sigma, which holds down to a sigma of zero."""
     x, sigma, gamma = floats(x, sigma, gamma)
     u, width = as_complex(x, gamma), math.sqrt(2) * sigma
-    is_far = abs(u) > of_complex.FAR * width
+    is_far = (abs(u) > of_complex.FAR * abs(width)) & (sigma * gamma >= 0)
     width, inverse = np.where(is_far, 1, width), 1 / np.where(is_far, u, 1)
     near = broadcasting(of_complex.wofz)(np.where(is_far, 0, u) / width).real / (math.sqrt(math.pi) * width)
     series = np.polyval(np.array(of_complex.FADDEEVA_TERMS[::-1], x.dtype), 2 * np.square(sigma * inverse))
@@ -51,6 +51,27 @@ def _hankel(prim: Elementwise) -> None:
 
 _hankel(of_complex.hankel1)
 _hankel(of_complex.hankel2)
+
+
+def _scaled(
+    name: str, exponent: Callable[[np.ndarray], np.ndarray], of_real: Elementwise | None = None
+) -> None:
+    """Define a Bessel function times `exp(exponent(z))`. Without `of_real` its result is always complex."""
+
+    @implements(*named(name))
+    def scaled(v: np.ndarray, z: np.ndarray) -> np.ndarray:
+        if of_real and not np.iscomplexobj(z):
+            return cast(np.ndarray, with_order(of_real)(v, z))
+        v, z = floats(v, _made_complex(z))
+        return cast(np.ndarray, broadcasting(of_complex.SCALED[name])(fixed_order(v), exponent(z), z))
+
+
+_scaled("jve", lambda z: -abs(z.imag), bessel.jv)
+_scaled("yve", lambda z: -abs(z.imag), bessel.yv)
+_scaled("ive", lambda z: -abs(z.real), bessel.ive)
+_scaled("kve", lambda z: z, bessel.kve)
+_scaled("hankel1e", lambda z: -1j * z)
+_scaled("hankel2e", lambda z: 1j * z)
 
 
 def _spherical(prim: Elementwise) -> None:

@@ -17,7 +17,7 @@ from ...ir.primitives import special as primitives
 from ...ir.primitives.special import ufuncs as sp
 from ...trace.dispatch import ELEMENTWISE, implements
 from ...trace.recording import Unsupported
-from ...trace.values import apply, conform, is_traced, lift_all, require_real, static
+from ...trace.values import apply, conform, is_traced, lift_all, require_real, static, tracers_in
 from ..numpy import log_sums
 
 special = tolerant("scipy.special")
@@ -55,12 +55,17 @@ def broadcasting(prim: Callable[..., Node]) -> Callable[..., Any]:
     return function
 
 
+def fixed_order(order: np.ndarray) -> np.ndarray:
+    if any(own.active for own in tracers_in(order)):
+        raise Unsupported("an order that depends on x")
+    return order
+
+
 def with_order(prim: e.Elementwise) -> Callable[[Any, Any], Any]:
     def definition(order: Any, x: Any) -> Any:
         order, x = floats(order, x)
-        if order.active:
-            raise Unsupported("an order that depends on x")
-        return broadcasting(of_complex.TWINS.get(prim, prim) if x.dtype.kind == "c" else prim)(order, x)
+        own = of_complex.TWINS.get(prim, prim) if x.dtype.kind == "c" else prim
+        return broadcasting(own)(fixed_order(order), x)
 
     return definition
 
