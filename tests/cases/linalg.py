@@ -1,5 +1,6 @@
 import numpy as np
 from numpy import linalg as la
+from numpy.linalg import _umath_linalg as kernels
 
 from checker import Input, case, data
 
@@ -21,7 +22,16 @@ def matrix_norms(a):
     return [la.norm(a, p, (2, 1)) for p in ("fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf)]
 
 
+def of_complex(a, b):
+    z = a + 0.3j * b
+    return la.solve(z, b[0]), la.slogdet(z), abs(la.eigh(z)[1]), la.svdvals(z)
+
+
 CASES = [
+    case(
+        [kernels.solve, kernels.solve1], lambda a, b: (kernels.solve(a, a.T), kernels.solve1(a, b)), A, (3,)
+    ),
+    case([la.solve, la.eigh], of_complex, spread(2, 2), (2, 2)),
     case(
         la.solve, lambda a, b: (la.solve(a, b), la.solve(a, b[:, 0]), la.solve(a[0], b[:, 1])), STACK, (3, 2)
     ),

@@ -70,7 +70,26 @@ def lyapunov(a, q):
     return sl.solve_continuous_lyapunov(a, q), discrete
 
 
+def logarithms(a):
+    a = a.astype(float)
+    return sl.logm(a), sl.fractional_matrix_power(a, 0.3)
+
+
+def riccati(a, b):
+    given = a.astype(float) / 2, 1 + b.astype(float) ** 2, np.eye(2), 1.0
+    return sl.solve_continuous_are(*given), sl.solve_discrete_are(*given)
+
+
+def tridiagonal(d, e):
+    d = d + np.arange(3) * 2
+    w, v = sl.eigh_tridiagonal(d, e, select="i", select_range=(0, 1))
+    return w, v**2, sl.eigvalsh_tridiagonal(d, e)
+
+
 CASES = [
+    case([sl.logm, sl.fractional_matrix_power], logarithms, spread(2, 2)),
+    case([sl.solve_continuous_are, sl.solve_discrete_are], riccati, spread(2, 2), real((2, 1), -1, 1)),
+    case(sl.eigh_tridiagonal, tridiagonal, real((3,), -0.5, 0.5), real((2,), 0.3, 1)),
     case(sl.solve, structured, A, (3,)),
     case(
         sl.solve, lambda a, b: (sl.solve(all_of(a), b, assume_a="pos"), sl.solve(a[0, 0, 0], b)), STACK, (3,)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ..core import BOOL, Node, Primitive, item, placeholder, uniform
+from ..pairs.packed import TWINS, Packed
 from ..primitives import decompositions as d
 from ..primitives import elementwise as e
 from ..primitives import structure as s
@@ -23,8 +25,9 @@ INEQUALITIES = {e.less, e.less_equal}
 
 #: The operations that `tests_of` has a test for, apart from sums, quotients and decompositions.
 TESTED: set[Primitive] = {*INEQUALITIES, e.equal, e.not_equal, e.cast, e.ceil, e.sign, e.copysign}
-TESTED |= {e.absolute, e.hypot, norm, e.maximum, e.minimum, max_, min_, searchsorted}
+TESTED |= {e.absolute, e.hypot, norm, e.maximum, e.minimum, max_, min_, searchsorted, d.loses_phase}
 DECOMPOSITIONS: set[Primitive] = {d.eigh, d.eigh_pencil, d.eig, d.svd, d.qr}
+DECOMPOSITIONS |= {TWINS[prim] for prim in DECOMPOSITIONS}
 
 _NEAR = 1e-5  # at which the derivative of a quotient of differences has lost ten digits
 _BEYOND_REACH = 2.0**31 - 1  # a bound that only checks the range of a type
@@ -43,7 +46,7 @@ class Kind(enum.Enum):
     STEPS = "turns x into steps that are too fine to tell from a slope"
     SHORTCUT = "takes a path of its own at a special value"
     NEAR = "is next to a special value, where the formula for other values loses its digits"
-    DIGITS = "decomposes a matrix next to a tie, where the derivative loses its digits"
+    DIGITS = "decomposes a matrix next to a tie or an undefined phase, where the derivative loses its digits"
     LOOP = "is a loop that stops on a value"
     TIE = "is on the edge between two paths"
     #: Its slope is that of a side or the mean of both, so where y is smooth, first derivatives are right.
@@ -139,6 +142,19 @@ def _near_ties(values: Node, with_zero: bool) -> Node:
     return e.where(d.identity_mask(gaps), columns if with_zero else 2 * least + 1, gaps) <= least
 
 
+def _near_degeneracy(whole: Node) -> Node:
+    """Return where the derivative of a decomposition, real or complex, loses its digits."""
+    if isinstance(whole.prim, Packed):
+        (met,) = whole.prim.through(whole, lambda inner: [_near_degeneracy(inner)]) or []
+        assert met
+        return met
+    if whole.prim is not d.qr:
+        return _near_ties(item(whole, _VALUES[whole.prim]), with_zero=whole.prim is d.svd)
+    pivots = e.absolute(diagonal(item(whole, 1)))
+    last = [pivots.ndim - 1]
+    return min_(pivots, last) <= max_(pivots, last) * math.sqrt(np.finfo(pivots.dtype).eps)
+
+
 def _tests_of_equality(
     a: Node, b: Node, active: Container[Node], in_loop: bool
 ) -> Iterator[tuple[Kind, Node]]:
@@ -187,10 +203,7 @@ def tests_of(node: Node, active: Container[Node], in_loop: bool) -> Iterator[tup
         yield Kind.KINK, e.equal(node, 0)
     elif prim is max_ or prim is min_:
         yield Kind.KINK, sum_(e.cast(e.equal(first, spread(node, node)), first.dtype), node.params) > 1.5
-    elif prim is item and first.prim in _VALUES and node.size:
-        values = item(first, _VALUES[first.prim])
-        yield Kind.DIGITS, _near_ties(values, with_zero=first.prim is d.svd)
-    elif prim is item and first.prim is d.qr and node.size:
-        pivots = e.absolute(diagonal(item(first, 1)))
-        last = [pivots.ndim - 1]
-        yield Kind.DIGITS, min_(pivots, last) <= max_(pivots, last) * float(np.finfo(node.dtype).eps) ** 0.5
+    elif prim is d.loses_phase:
+        yield Kind.DIGITS, node
+    elif prim is item and first.prim in DECOMPOSITIONS and node.size:
+        yield Kind.DIGITS, _near_degeneracy(first)

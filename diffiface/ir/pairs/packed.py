@@ -57,13 +57,22 @@ def _packed(value: Split) -> Node:
     return pack(value) if isinstance(value, Pair) else cast(Node, value)
 
 
+def _complex_batch(packed: Node, n: int) -> Node:
+    common = batching.common_member(packed)
+    return batching.repeated(from_packed(common), n) if common else from_packed(packed)
+
+
+#: The twin of each primitive that has one.
+TWINS: dict[Primitive, Packed] = {}
+
+
 class Packed(Primitive):
     """The real twin of the primitive `inner`."""
 
     def __init__(self, inner: Primitive) -> None:
         super().__init__(f"complex_{inner.name}")
         self.inner = inner
-        RULES[inner] = self._split
+        RULES[inner], TWINS[inner] = self._split, self
         if inner in batching.RULES:
             batching.RULES[self] = self._batch
 
@@ -137,17 +146,11 @@ class Packed(Primitive):
         return Cotangent(value, used and s.broadcast(used, value.shape, [used.ndim]))
 
     def _batch(self, node: Node, n: int, *args: Node) -> Node:
-        start, inner = placeholder((), INT).number, self._on(node, node.args)
-        given = [
-            batching.repeated(from_packed(common), n)
-            if (common := batching.common_member(a))
-            else from_packed(a)
-            for a in args
-        ]
-        found = batching.batch(inner, n, given)
         if node.dtype is TUPLE:
             return Node(self, args, node.params, (), TUPLE)
-        return _packed(split_new([found], {}, start)[0])
+        start, inner = placeholder((), INT).number, self._on(node, node.args)
+        given = [_complex_batch(a, n) if two else a for a, two in zip(args, node.params.are_complex)]
+        return _packed(split_new([batching.batch(inner, n, given)], {}, start)[0])
 
 
 def unpacked(node: Node, rewrite: Callable[[Node], Node | None]) -> Node | None:

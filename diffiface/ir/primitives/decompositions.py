@@ -9,15 +9,16 @@ that does not depend on it. Whoever builds one then turns it to the phase that t
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ..core import Node, Shape, full, items
-from .elementwise import absolute, cast, conjugate, equal, real, sign, where
+from ..core import BOOL, DType, Node, Shape, full, items
+from .elementwise import E, absolute, cast, conjugate, equal, real, sign, where
 from .linalg import (
     Lapack,
     adjoint,
@@ -34,6 +35,8 @@ from .linalg import (
 from .picking import diagonal
 from .reductions import any_, cumprod, max_, sum_
 from .structure import along, concat, flip, swap_last
+
+Sizes = TypeVar("Sizes", Node, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,14 @@ def _unless_lost(values: Node, differences: Node) -> Node:
     n = values.shape[-1]
     noise = 4 * n * float(np.finfo(values.dtype).eps) * max_(absolute(values), [values.ndim - 1])
     return where(absolute(differences) <= by_matrix(noise, differences), 0, differences)
+
+
+def _is_tiny(size: Sizes) -> Sizes:
+    return size < (1e-6 if size.dtype.itemsize == 8 else 1e-3)
+
+
+#: Whether the size of the entry that fixes a vector's phase is too small for that. It is a hint.
+loses_phase = E(_is_tiny, name="loses_phase", dtype=BOOL, expansion=_is_tiny)
 
 
 def _eigh_rule(da: Node, w: Node, v: Node, *_: Any) -> list[Node]:
@@ -167,9 +178,39 @@ def _completion(u: Any, a: Any, how: Routine, index: int) -> Any:
     return (whole.mT if index else whole)[..., u.shape[-1] :]
 
 
-def _completion_rule(du: Node | None, da: Node | None, rest: Node, u: Node, *_: Any) -> Node | None:
+@functools.cache
+def _completes_as_qr(how: Routine, index: int, shape: Shape, dtype: DType) -> bool:
+    """Tell whether a routine gets the extra columns of a tall matrix from the reflections of its QR.
+
+    LAPACK's SVD does so from some ratio of the sides on, so one arbitrary matrix of the shape shows it.
+    """
+    real_part, imaginary_part = np.random.default_rng(0).normal(size=(2, *shape))
+    a = (real_part + 1j * imaginary_part if dtype.kind == "c" else real_part).astype(dtype)
+    found, expected = _completion(a, a.T if index else a, how, index), np.linalg.qr(a, "complete")[0]
+    return np.allclose(found, expected[:, shape[1] :], 0, np.finfo(dtype).eps ** 0.5)
+
+
+def _reflections_rule(da: Node, a: Node) -> Node:
+    """Differentiate the extra columns of Q, which are a function of the thin Q.
+
+    Householder's reflections make `I - Q` a matrix of rank n, so its first n rows and columns give the rest.
+    """
+    (m, n), rows = a.shape[-2:], a.ndim - 2
+    q, r = items(qr(a))
+    dq, known = _qr_rule(da, q, r, a)[0], repeated(q, np.eye(m, n)) - q
+    corner = adjoint(along(known, rows, range(n)))
+    weights = solve(corner, adjoint(along(known, rows, range(n, m))))
+    change = adjoint(along(dq, rows, range(n))) @ weights - adjoint(along(dq, rows, range(n, m)))
+    return dq @ weights - known @ solve(corner, change)
+
+
+def _completion_rule(
+    du: Node | None, da: Node | None, rest: Node, u: Node, a: Node, how: Routine, index: int
+) -> Node | None:
     # The algorithm is free to turn several columns among themselves, and a complex one in its phase.
     is_fixed = rest.shape[-1] == 1 and rest.dtype.kind != "c"
+    if not is_fixed and da and u.size and _completes_as_qr(how, index, u.shape[-2:], u.dtype):
+        return _reflections_rule(swap_last(da), swap_last(a)) if index else _reflections_rule(da, a)
     return du and u @ (swap_last(du) @ rest) * (-1 if is_fixed else math.nan)
 
 
@@ -241,7 +282,7 @@ eigh_pencil = Lapack("eigh_pencil", _run, _spectrum, _pencil_rule, real_result=0
 eig = Lapack("eig", _eig, _spectrum, _eig_rule)
 svd: Lapack = Lapack("svd", _thin_svd, _thin, _svd_rule, real_result=1)
 #: For a matrix that is not wide.
-qr = Lapack("qr", np.linalg.qr, lambda a: _thin(a)[::2], _qr_rule)
+qr: Lapack = Lapack("qr", np.linalg.qr, lambda a: _thin(a)[::2], _qr_rule)
 #: The columns that make `u`, a thin factor of `a`, square. `options=(routine, which of its results)`.
 completion = Lapack("completion", _completion, lambda u, a: (*u[:-1], u[-2] - u[-1]), _completion_rule)
 pinv = Lapack("pinv", _run, lambda a: (*a[:-2], a[-1], a[-2]), _pinv_rule)

@@ -41,7 +41,7 @@ def _function_of_matrix(name: str, function: Callable[[np.ndarray], np.ndarray])
     def derivative(a: np.ndarray, e: np.ndarray) -> np.ndarray:
         n, size = a.shape[-1], np.max(np.abs(e), (-2, -1), keepdims=True, initial=0)
         size = np.where(size == 0, 1, size)  # a large direction must not make the method scale and square
-        return np.multiply(function(np.block([[a, e / size], [np.zeros_like(a), a]]))[..., :n, n:], size)
+        return np.asarray(function(np.block([[a, e / size], [np.zeros_like(a), a]]))[..., :n, n:] * size)
 
     def second_rule(da: Node | None, de: Node | None, y: Node, a: Node, e: Node) -> Node:
         zero, n = full(a.shape, 0, a.dtype), a.shape[-1]

@@ -156,8 +156,8 @@ def spectrum(a: Any, pairs: d.Routine, values: d.Routine | None = None) -> tuple
         return w.astype(expected[0].dtype, copy=False), v.astype(expected[1].dtype, copy=False)
     if may_turn_real:
         bool(at_run_time(_has_imaginary_part, w))
-    if values:
-        return w, None
+    if values or not v.size:
+        return w, v
     return w, with_real_entry(v, np.sum(np.where(at_run_time(_largest_real, v), v, 0), -2))
 
 

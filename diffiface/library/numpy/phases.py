@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import cast
 
 from ..._util.libraries import np
-
-_LEAST = {"float64": 1e-6, "float32": 1e-3}
+from ...ir.primitives.decompositions import loses_phase
+from ...trace.values import apply
 
 
 def with_real_entry(vectors: np.ndarray, entries: np.ndarray) -> np.ndarray:
@@ -19,7 +19,7 @@ def with_real_entry(vectors: np.ndarray, entries: np.ndarray) -> np.ndarray:
     if vectors.dtype.kind != "c":
         return vectors
     size = abs(entries)
-    is_lost = size < _LEAST[size.dtype.name]
+    is_lost = apply(loses_phase, size)
     entries, size = np.where(is_lost, 1, entries), np.where(is_lost, 1, size)
     sign = np.where(entries.real < 0, -1, 1).astype(size.dtype)
     return cast(np.ndarray, vectors * (entries.conj() * (sign / size))[..., None, :])

@@ -236,6 +236,41 @@ def _eigh(*matrices: Any, lower: bool, driver: Any, subset: Any) -> Any:
     return w, v
 
 
+@implements(sl.eigh_tridiagonal)
+def eigh_tridiagonal(
+    d: np.ndarray,
+    e: np.ndarray,
+    eigvals_only: bool = False,
+    select: str | int = "a",
+    select_range: tuple[int, int] | None = None,
+    check_finite: bool = True,
+    tol: float = 0.0,
+    lapack_driver: str = "auto",
+) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+    """It is recorded as a dense matrix, since the derivative of a vector needs all the others."""
+    d, e = validated(check_finite, d, e)
+    if d.ndim > 1 or e.ndim > 1 or tol > 0 or select not in ("a", "all", 0, "i", "index", 2):
+        raise Unsupported("a stack of matrices, a tolerance or a range of values")
+    subset = None if select in ("a", "all", 0) else tuple(map(int, static(select_range)))
+    w, v = _tridiagonal_pairs(np.diag(d) + np.diag(e, -1), subset, "auto" if eigvals_only else lapack_driver)
+    chosen = slice(subset[0], subset[1] + 1) if subset else slice(None)
+    return w[chosen] if eigvals_only else (w[chosen], v[:, chosen])
+
+
+def _tridiagonal_pairs(a: np.ndarray, subset: tuple[int, ...] | None, driver: str) -> list[np.ndarray]:
+    return factors(d.eigh, a, options=(d.routine(_eigh_tridiagonal, subset=subset, driver=driver),))
+
+
+def _eigh_tridiagonal(a: np.ndarray, subset: tuple[int, ...] | None, driver: str) -> tuple[np.ndarray, ...]:
+    bands = a.diagonal(), a.diagonal(-1)
+    w, v = sl.eigh_tridiagonal(*bands, lapack_driver="auto" if subset else driver)
+    if subset:
+        v[:, subset[0] : subset[1] + 1] = sl.eigh_tridiagonal(
+            *bands, False, "i", subset, lapack_driver=driver
+        )[1]
+    return w, v
+
+
 @implements(sl.eig)
 def eig(a: Any, b: Any = None, left: Any = False, right: Any = True, *, check_finite: Any = True) -> Any:
     if left or (b is not None and right):
