@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import diffiface as di
 from cases import linalg, scipy_linalg
+from checker import central_differences
 from diffiface.ir import derivatives
 from diffiface.ir.core import FLOAT64, Program, placeholder
 from diffiface.ir.primitives import decompositions
@@ -125,7 +126,13 @@ def test_columns_that_only_complete_a_basis():
     a = np.random.default_rng(0).normal(size=(5, 2))
     thin = di.gradient(lambda a: np.linalg.svd(a, full_matrices=False)[0].sum(), a)
     assert_allclose(di.gradient(lambda a: np.linalg.svd(a)[0][:, :2].sum(), a), thin)
-    assert np.isnan(di.gradient(lambda a: np.linalg.svd(a)[0][:, 3].sum(), a)).any()
+
+    def extra(a):
+        return np.linalg.svd(a)[0][:, -1].sum()
+
+    assert_allclose(di.gradient(extra, a), central_differences(extra, a)[0], atol=1e-9)
+    nearly_square = np.random.default_rng(0).normal(size=(8, 6))  # for which LAPACK does not start with a QR
+    assert np.isnan(di.gradient(extra, nearly_square)).any()
 
 
 def test_matrix_norms_have_slope_zero_at_zero(backend):
@@ -140,6 +147,34 @@ def test_a_coefficient_that_numpy_would_drop_is_refused(f):
     prep = di.prepare(f, np.ones(3))
     with pytest.raises(di.UntraceableError, match="highest coefficient"):
         prep.gradient(np.array([0.0, 1.0, 0.0]))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda c: np.poly1d(c * [0, 1, 1])(2.0),
+        lambda c: np.polymul((c * [1, 1j, 1]).imag, c).sum(),
+        lambda c: np.polysub(np.poly1d(c), np.poly1d(c * [1, 2, 3]))(2.0),
+        lambda c: (np.polynomial.Polynomial(c * [1, 1, 0]) + 1)(2.0),
+        lambda c: abs(np.roots([0, *c, 0 * c[0]])) @ [1, 2, 3],
+    ],
+)
+def test_a_coefficient_that_is_zero_for_every_x_may_be_dropped(f):
+    x = np.array([0.7, -1.2, 2.0])
+    assert_allclose(di.prepare(f, np.ones(3)).gradient(x), central_differences(f, x)[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("use", [lambda c: np.poly1d(c)(2.0), lambda c: abs(np.roots(c)).sum()])
+def test_a_dropped_coefficient_that_comes_to_depend_on_x_is_refused(use):
+    prep = di.prepare(lambda x, scale: use(x * scale), np.ones(3), np.array([0.0, 1, 1]))
+    with pytest.raises(di.UntraceableError, match="highest coefficient"):
+        prep.gradient(np.array([0.0, 1, 1]), np.ones(3))
+
+
+def test_zeros_that_are_conjugate_pairs_only_at_x_are_refused():
+    with pytest.raises(di.UntraceableError, match="conjugate pairs"):
+        di.gradient(lambda x: np.poly([1 + 1j * x, 1 - 1j]).imag.sum(), 1.0)
+    assert_allclose(di.gradient(lambda x: np.poly([1 + 1j * x, 1 - 1j * x])[2], 3.0), 6)
 
 
 def test_einsum_makes_no_large_intermediate():

@@ -1,4 +1,4 @@
-"""Real eigenvalues are followed in whichever dtype the library returns them, and complex ones are refused."""
+"""The eigenvalues of real matrices are followed in whichever dtype the library returns them."""
 
 import math
 
@@ -111,14 +111,14 @@ def test_roots(roots):
 
 
 @EIGVALS
-def test_results_in_a_complex_dtype_are_real(eigvals):
+def test_results_in_a_complex_dtype(eigvals):
     def f(a):
         w = eigvals(a)
         return np.sum(w**2), w
 
     (value, aux), gradient = di.prepare(f, FIRST, has_aux=True).value_and_gradient(SECOND)
     assert_allclose(value, np.trace(SECOND @ SECOND))
-    assert_allclose(aux, eigvals(SECOND).real, strict=True)
+    assert_allclose(aux, eigvals(SECOND), strict=True)
     assert_allclose(gradient, 2 * SECOND.T)
     for spectrum in eigvals, lambda a: list(eigvals(a)):
         jacobian = di.prepare(spectrum, FIRST, ops=["jacobian"]).jacobian(SECOND)
@@ -130,26 +130,26 @@ def test_the_characteristic_polynomial():
 
 
 @EIGVALS
-def test_a_spectrum_that_turns_complex_is_refused(eigvals, backend):
-    prep = di.prepare(lambda a: np.abs(eigvals(a)).sum(), FIRST, backend=backend)
-    with pytest.raises(di.UntraceableError, match="complex eigenvalues"):
-        prep.gradient(ROTATION)
-
-
-@pytest.mark.parametrize("function", [np.sqrt, np.log, lambda w: w**0.3, lambda w: np.arccosh(w + 0.5)])
-def test_a_result_that_turns_complex_is_refused(function):
+def test_a_spectrum_may_turn_complex_and_back(eigvals, backend):
     def f(a):
-        return np.nansum(abs(function(sl.eigvals(a))))
+        return np.sum(abs(eigvals(a) + 0.5j))
 
-    prep = di.prepare(f, FIRST)
-    assert_allclose(prep.value(SECOND), f(SECOND))
-    with pytest.raises(di.UntraceableError, match=r"not real and finite.*take their \.real"):
-        prep.gradient(NEGATIVE)
+    prep = di.prepare(f, FIRST, backend=backend)
+    for a in ROTATION + FIRST / 9, SECOND:
+        assert_allclose(prep.gradient(a), central_differences(f, a)[0], atol=1e-8)
 
 
 @pytest.mark.parametrize(
-    "use", [np.angle, lambda w: w * 1j, lambda w: np.linalg.eigh(np.diag(w))[1], lambda w: w.view(float)]
+    "use", [np.sqrt, np.log, np.angle, lambda w: w**0.3, lambda w: np.arccosh(w + 0.5), lambda w: w * 1j]
 )
-def test_other_complex_arithmetic_is_refused(use):
-    with pytest.raises(di.UntraceableError):
-        di.gradient(lambda a: abs(use(sl.eigvals(a))).sum(), FIRST)
+def test_complex_results_of_real_eigenvalues(use):
+    agrees(lambda a: abs(use(sl.eigvals(a)) + 1) @ WEIGHTS, second=NEGATIVE)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_roots_may_turn_complex_or_real(order):
+    def f(c):
+        found = np.roots(c)
+        return (found.real + found.imag) @ WEIGHTS[:2] * found.itemsize
+
+    agrees(f, *[np.array([1.0, 3, 1]), np.array([1.0, 1, 3])][::order])

@@ -7,20 +7,27 @@ from typing import Any
 from ..._util.libraries import np
 from ...trace.dispatch import OPTIONAL, implements
 from ...trace.recording import Undefined, Unsupported
-from ...trace.values import lift_all, values_of
+from ...trace.values import lift_all, tracers_in, values_of
 from .linalg import floats
 from .steps import at_run_time
+from .zeros import stay_zero
 
 OPTIONAL["diffiface.library.numpy.series"] = "numpy.polynomial"
 
 TRIMMED = "a highest coefficient that is zero, which NumPy drops together with its derivative"
 
 
+def require_no_slope(zeros: np.ndarray, what: str = TRIMMED) -> None:
+    """Refuse to drop zeros unless they stay zero as x moves."""
+    if zeros.size and any(own.active for own in tracers_in(zeros)) and not stay_zero(zeros):
+        raise Unsupported(what)
+
+
 def refuse_trimming(coefficients: Any) -> None:
     """`np.poly1d` drops leading zeros, although the polynomial's values still depend on them."""
     is_trimmed = coefficients.active and coefficients.size and coefficients[0] == 0
     if is_trimmed and any(f.f_code.co_qualname == "poly1d.__init__" for f in coefficients.recording.frames()):
-        raise Unsupported(TRIMMED)
+        require_no_slope(coefficients[: min(np.flatnonzero(coefficients), default=None)])
 
 
 def _coefficients(*given: Any) -> list[Any]:
@@ -49,8 +56,18 @@ def poly(seq_of_zeros: Any) -> Any:
     for zero in zeros:
         p = np.concatenate([p, [0]]) - zero * np.concatenate([[0], p])
     # NumPy drops the imaginary part if the zeros are conjugate pairs.
-    is_real = zeros.dtype.kind == "c" and at_run_time(_are_conjugate_pairs, zeros)
-    return p.real if is_real else p
+    if zeros.dtype.kind != "c" or not at_run_time(_are_conjugate_pairs, zeros):
+        return p
+    if zeros.active and not stay_zero(at_run_time(_lack_partners, zeros)):
+        raise Unsupported(
+            "zeros that are conjugate pairs only at this x, where NumPy drops an imaginary part"
+        )
+    return p.real
+
+
+def _lack_partners(zeros: np.ndarray) -> np.ndarray:
+    distances = np.min(abs(zeros.conj()[:, None] - zeros), 1, initial=np.inf)
+    return np.asarray(distances > np.finfo(zeros.dtype).eps ** 0.6 * abs(zeros))
 
 
 def _are_conjugate_pairs(zeros: np.ndarray) -> np.bool_:
@@ -61,9 +78,18 @@ def _are_conjugate_pairs(zeros: np.ndarray) -> np.bool_:
 def roots(p: Any) -> Any:
     expected = np.roots(values_of(p))
     (p,) = floats(*_coefficients(p))
-    if not p.size or p[0] == 0 or p[-1] == 0:
-        raise Unsupported("a first or last coefficient that is zero")
-    if len(p) == 1:
+    start, stop = 0, len(p)
+    while start < stop and p[start] == 0:
+        start += 1
+    while start < stop and p[stop - 1] == 0:
+        stop -= 1
+    require_no_slope(p[:start])
+    require_no_slope(p[stop:], "a last coefficient that is zero, whose root NumPy takes for a constant")
+    if stop - start < 2:
         return expected
+    p, n_zeros = p[start:stop], len(p) - stop
     companion = np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)])
-    return np.linalg.eigvals(companion)
+    found = np.linalg.eigvals(companion)
+    if p.dtype.kind == expected.dtype.kind == "f":  # a guard keeps them real, in whichever dtype they come
+        found = found.real
+    return np.concatenate([found, np.zeros(n_zeros, found.dtype)]) if n_zeros else found

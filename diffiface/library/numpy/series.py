@@ -9,10 +9,9 @@ import numpy.polynomial
 
 from ...trace.callers import NUMPY
 from ...trace.dispatch import implements_method
-from ...trace.recording import Unsupported
 from ...trace.tracer import HANDLERS
 from ...trace.values import tracers_in
-from .polynomials import TRIMMED
+from .polynomials import TRIMMED, require_no_slope
 
 #: `polyint`, `polymulx` and their kin, which leave a lone coefficient as it is if it is zero.
 _SKIP_A_ZERO = {
@@ -36,6 +35,10 @@ HANDLERS["shortcut"] = _refuse_shortcut
 
 @implements_method(numpy.polynomial.polyutils, "trimseq", exact=True)  # type: ignore[arg-type]
 def trimseq(seq: Any) -> Any:
-    if len(seq) > 1 and seq[-1] == 0:
-        raise Unsupported(TRIMMED)
-    return seq
+    stop = len(seq)
+    while stop > 1 and seq[stop - 1] == 0:
+        stop -= 1
+    if stop == len(seq):
+        return seq
+    require_no_slope(seq[stop:])
+    return seq[:stop]
