@@ -11,7 +11,7 @@ from .scipy_stats import in_doubles
 load_definitions()
 V, ENTRIES = (4,), (7,)
 #: Out of order, and with one place twice.
-PLACES = np.array([3, 1, 2, 0, 0, 2, 2]), np.array([3, 1, 2, 2, 0, 1, 1])
+PLACES = tuple(np.array([[3, 1, 2, 0, 0, 2, 2], [3, 1, 2, 2, 0, 1, 1]], np.int32))
 DENSE = np.array([[4, 0, 1, 0], [0, 3, 0, 0], [-1, 2, 5, 0], [0, 0, 1, 6]], np.float32)
 FIXED = sparse.csr_array(DENSE)
 FACTORS = linalg.splu(sparse.csc_array(DENSE, dtype=float))
@@ -76,7 +76,7 @@ def arithmetic(form):
         return dense(a + b, a - b, a * b, a @ b, quotient, *others)
 
     names = ["plus", "minus", "elmul", "eldiv", "maximum", "minimum", "ne", "lt", "gt", "le", "ge"]
-    return case(kernels(" ".join([f"{form}_matmat", *[f"{form}_{n}_{form}" for n in names]])), f, ENTRIES)
+    return case(kernels(" ".join([*[f"{form}_{n}_{form}" for n in names], f"{form}_matmat"])), f, ENTRIES)
 
 
 def other_formats(x):
@@ -131,7 +131,7 @@ CASES = [
     case([_coo._coo_base._add_dense, _dok._dok_base.values, *kernels("dia_matmat")], other_formats, ENTRIES),
     *([case(kernels("coo_todense_nd coo_matvec_nd"), more_axes, ENTRIES)] if HAS_MORE_AXES else []),
     case([_superlu.gssv, _superlu.gstrf, _superlu.gstrs], solves, ENTRIES, V),
-    case(linalg.spsolve, solves, cplx(ENTRIES), cplx(V)),
+    case(linalg.spsolve, lambda z, b: linalg.spsolve(matrix(z) / 4 + FIXED, b), cplx(ENTRIES), cplx(V)),
     case(linalg.splu, in_doubles(lambda b: (FACTORS.solve(b), FACTORS.solve(b, "T"))), V),
     case(linalg.eigsh, in_doubles(eigenpairs), ENTRIES, positive(V)),
 ]

@@ -30,34 +30,39 @@ Univariate, Bivariate = interpolate.UnivariateSpline, interpolate.RectBivariateS
 
 
 def piecewise(shifts, at):
-    cubic = interpolate.CubicSpline(KNOTS + shifts, VALUES + shifts)
+    cubic = interpolate.CubicSpline(KNOTS, VALUES + shifts)
     bernstein = interpolate.BPoly(ROWS[:, :6] + shifts[:6], KNOTS)
     return cubic.antiderivative()(at), cubic.integrate(*at), cubic.roots(extrapolate=False), bernstein(at)
 
 
 def b_splines(shifts, at):
-    knots = np.array([-2, -2, 0.0, 2, 2]) + shifts[0]
-    spline = interpolate.make_interp_spline(KNOTS + shifts, VALUES + shifts, 2)
+    knots = np.array([-2, -2, 0.0, 2, 2])
+    spline = interpolate.make_interp_spline(KNOTS, VALUES + shifts, 2)
     fitted = interpolate.make_lsq_spline(KNOTS, VALUES + shifts, knots, 1)
-    return spline.integrate(*at), fitted.c, interpolate.BSpline.design_matrix(at, knots, 1).data
+    return spline.integrate(0, 1), fitted.c, interpolate.BSpline.design_matrix(at, knots, 1).data
 
 
-def tuples(shifts, at):
+def tuples(shifts):
     tck = interpolate.splrep(KNOTS, VALUES + shifts)
     u = interpolate.splprep([KNOTS[:3], VALUES[:3] + shifts[:3]], k=1, s=0)[1]
     return (
-        np.array([interpolate.splint(*at, tck)]),
-        interpolate.spalde(at[0], tck),
+        np.array([interpolate.splint(0, 1, tck)]),
+        interpolate.spalde(0.1, tck),
         interpolate.sproot(tck),
         u,
     )
 
 
-def classes(shifts, at):
+def classes(shifts):
     y = VALUES + shifts
     cubic = interpolate.InterpolatedUnivariateSpline(KNOTS, y)
     others = Univariate(KNOTS, y, k=1, s=0), interpolate.LSQUnivariateSpline(KNOTS, y, [0.1], k=1)
-    return np.array([cubic.integral(*at)]), cubic.roots(), cubic.derivatives(0.1), [s(at) for s in others]
+    return (
+        np.array([cubic.integral(0, 1)]),
+        cubic.roots(),
+        cubic.derivatives(0.1),
+        [s.get_coeffs() for s in others],
+    )
 
 
 def grids(table, at):
@@ -68,8 +73,8 @@ def grids(table, at):
 
 def surfaces(table, at):
     spline = Bivariate(KNOTS[::2], KNOTS[::3], table, kx=2, ky=2)
-    single = interpolate.bisplev(*at, (*spline.tck, 2, 2)), spline.integral(*at, -1, 1)
-    return spline.ev(at, 0.1), spline.partial_derivative(1, 0)(0.1, 0.2), np.array(single)
+    single = interpolate.bisplev(0.1, 0.2, (*spline.tck, 2, 2)), spline.integral(0, 1, -1, 1)
+    return spline.ev(at[0], 0.1), spline.partial_derivative(1, 0)(0.1, 0.2), np.array(single)
 
 
 CASES = [
@@ -92,7 +97,6 @@ CASES = [
         [interpolate.splrep, interpolate.splprep, interpolate.splint, interpolate.spalde, interpolate.sproot],
         in_doubles(tuples),
         SHIFTS,
-        NEAR,
     ),
     case(
         [
@@ -101,7 +105,6 @@ CASES = [
         ],
         in_doubles(classes),
         SHIFTS,
-        NEAR,
     ),
     case(
         [

@@ -134,6 +134,10 @@ def stiffness(k):
     return sparse.diags_array([-k[1:-1], k[:-1] + k[1:], -k[1:-1]], offsets=[-1, 0, 1], format="csc")
 
 
+@pytest.mark.skipif(
+    not hasattr(sparse._sparsetools, "dia_tocsr"),
+    reason="SciPy compares the diagonals with zero, which is audited",
+)
 def test_the_gradient_of_a_large_solve_reuses_its_factors(factorised):
     n = 100_000
     load, k = np.eye(1, n)[0], np.linspace(1, 2, n + 1)

@@ -60,7 +60,7 @@ def positions(keys: Array, among: Array) -> Array:
     """Return where each key is among some distinct ones, or their count for a key that is not."""
     order = np.append(np.argsort(among), len(among))
     found = order[np.searchsorted(among, keys, sorter=order[:-1])]
-    return np.where(np.append(among, -1)[found] == keys, found, len(among))
+    return np.where(np.concatenate([among, [-1]])[found] == keys, found, len(among))
 
 
 def write(target: Array, values: Array) -> None:
