@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: demo test fuzz oldest newest windows arm lint bench install ipopt
+.PHONY: demo test fuzz oldest newest windows arm lint bench survey install ipopt
 
 demo: $(STAMP)
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,11 @@ bench: $(STAMP)
 	$(BIN)/python benchmarks/branches.py
 	$(BIN)/python benchmarks/solvers.py
 	$(BIN)/python benchmarks/optimiser.py
+
+survey:
+	test -x .survey/bin/python || $(PYTHON) -m venv .survey
+	.survey/bin/python -m pip install --quiet --requirement benchmarks/survey/requirements.txt --editable .
+	.survey/bin/python benchmarks/survey $(ARGS)
 
 fuzz: $(STAMP)
 	cd tests && ../$(BIN)/python -m fuzz $(ARGS)

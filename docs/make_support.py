@@ -30,32 +30,25 @@ The recorder has a definition of each function on this page, which serves every 
 Any other function that is written in Python is followed through its own code, down to these. That covers
 much of the rest of NumPy, such as `polyfit`, `corrcoef`, `nansum`, `trapezoid`, `piecewise` and
 `linalg.multi_dot`. It also covers the Python parts of SciPy, such as `integrate.simpson`, `stats.zscore` and
-further distributions, and [other packages](recording.md#other-peoples-packages).
+further distributions, and [other packages](recording.md#other-peoples-packages). Splines, filters and sparse
+matrices have [a page of their own](scipy.md).
 
 Compiled code without a definition still works on values that depend only on `args`. Where it would lose a
 derivative, it raises `UntraceableError`; wrap that step in `di.differentiate_with`, or give it a rule with
 `di.custom_rule`.
-
-NumPy 2.5 and SciPy return eigenvalues in a complex dtype even where they are real. Such a spectrum is
-followed through `.real`, `abs`, indexing, sorting, sums, products and elementary functions. Each call checks
-that the spectrum and these results are still real and finite. A complex eigenvalue, or the square root of a
-negative one, raises `UntraceableError`.
 
 `python docs/make_support.py` generates this page from the code, here with {VERSIONS}.
 """
 #: The public modules in which users find the functions.
 _MODULES = [
     *["math", "numpy", "numpy.lib.stride_tricks", "numpy.linalg", "numpy.polynomial.polynomial"],
-    *["scipy.interpolate", "scipy.linalg", "scipy.signal", "scipy.sparse", "scipy.sparse.linalg"],
-    *["scipy.spatial.distance", "scipy.special"],
+    *["scipy.fft", "scipy.linalg", "scipy.spatial.distance", "scipy.special"],
 ]
+#: SciPy's other definitions are of private kernels, whose names tell the reader nothing.
+_UNLISTED = "diffiface", "scipy"
 _DISTRIBUTIONS = "diffiface.library.scipy.stats"
 #: Classes that users know by another name.
-_KNOWN_AS = {
-    "AxisConcatenator": "numpy.r_`, `numpy.c_",
-    "_spbase": "sparray`, `spmatrix",
-    "_coo_base": "coo_array",
-}
+_KNOWN_AS = {"AxisConcatenator": "numpy.r_`, `numpy.c_", "MultiUFunc": "legendre_p`, `sph_harm_y"}
 
 
 def _load() -> None:
@@ -83,7 +76,7 @@ def _entries() -> Iterator[tuple[str, str]]:
         owner = getattr(function, "__self__", None)
         if isinstance(owner, np.ufunc):
             yield f"ufunc.{function.__name__}", owner.__name__
-        elif not isinstance(function, np.ufunc) and not function.__module__.startswith("diffiface"):
+        elif not isinstance(function, np.ufunc) and not function.__module__.startswith(_UNLISTED):
             yield _public_module(function), function.__name__
     for solver in DEFINITIONS:
         module, _, name = solver.rpartition(".")

@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 import pytest
 import scipy.optimize
+import scipy.special
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -265,8 +266,8 @@ def test_faults_in_the_function_reach_the_client(client):
     with pytest.raises(NegativeError, match="not there"):
         fit.fun(-np.ones(3))
     assert_allclose(fit.fun(np.zeros(3)), B[:20] @ B[:20])
-    with pytest.raises(di.UntraceableError, match=r"test_dask\.py:\d+ calls numpy\.fft.*differentiate_with"):
-        objective(lambda w, a, b: np.sum(abs(np.fft.fft(w))), W, shards)
+    with pytest.raises(di.UntraceableError, match=r"test_dask\.py:\d+ calls struve.*differentiate_with"):
+        objective(lambda w, a, b: np.sum(scipy.special.struve(0, w)), W, shards)
     with di.operation_limit(2), pytest.raises(di.UntraceableError, match="operation_limit"):
         objective(squares, W, shards)
 

@@ -17,7 +17,6 @@ from survey.registry import Call, Vector
 Scalar = Callable[[Vector], float]
 
 STEPS = 4e-3 / 3.0 ** np.arange(7)  # relative to each parameter
-GRADIENT_TOLERANCE = 1e-5  # of the largest entry, when each entry is multiplied by its parameter
 VALUE_TOLERANCE = 1e-6
 MESSAGE_LENGTH = 300
 
@@ -104,12 +103,12 @@ def shortened(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split())[:MESSAGE_LENGTH]
 
 
-def disagreement(expected: Reference, value: float, gradient: Vector) -> str:
+def disagreement(expected: Reference, value: float, gradient: Vector, share: float) -> str:
     """Say how a value and a gradient differ from the reference, or return an empty string if they do not."""
     if not abs(value - expected.value) <= VALUE_TOLERANCE * max(1.0, abs(expected.value)):
         return f"value {value:.10g}, but a plain call gives {expected.value:.10g}"
     slopes = gradient * expected.point
-    tolerance = GRADIENT_TOLERANCE * np.max(np.abs(expected.slopes)) + 10 * expected.errors
+    tolerance = share * np.max(np.abs(expected.slopes)) + 10 * expected.errors
     if not np.all(np.abs(slopes - expected.slopes) <= tolerance):
         ours, theirs = (", ".join(f"{s:.7g}" for s in each) for each in (slopes, expected.slopes))
         return f"x * gradient is [{ours}], but differences give [{theirs}]"
@@ -136,7 +135,7 @@ def judge(entry: Call) -> Outcome:
 
     ours = [w.message for w in caught if isinstance(w.message, Warning) and is_ours(w.category)]
     warning = shortened(ours[0]) if ours else ""
-    detail = disagreement(expected, float(value), gradient)
+    detail = disagreement(expected, float(value), gradient, entry.tolerance)
     if not detail:
         return Outcome("right", warning=warning, seconds=seconds)
     loud = any(isinstance(w, di.DerivativeWarning) for w in ours) or np.isnan([value, *gradient]).any()
@@ -162,9 +161,9 @@ def vet(entry: Call) -> Outcome:
     largest = np.max(np.abs(expected.slopes))
     if abs(again - expected.value) > 1e-12:
         detail = f"two calls give {expected.value!r} and {again!r}"
-    elif largest < 1e-6 or np.min(np.abs(expected.slopes)) < GRADIENT_TOLERANCE * largest:
+    elif largest < 1e-6 or np.min(np.abs(expected.slopes)) < entry.tolerance * largest:
         detail = f"a parameter has next to no effect: {expected.slopes}"
-    elif np.max(expected.errors) > GRADIENT_TOLERANCE * largest:
+    elif np.max(expected.errors) > entry.tolerance * largest:
         detail = f"differences at two steps disagree by {np.max(expected.errors) / largest:.1e}"
     else:
         return Outcome("right", seconds=seconds)

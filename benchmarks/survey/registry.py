@@ -20,6 +20,8 @@ class Call:
     name: str
     model: Model
     start: tuple[float, ...]
+    #: Of the gradient, relative to its largest entry when each is multiplied by its parameter.
+    tolerance: float
 
     @property
     def label(self) -> str:
@@ -29,11 +31,11 @@ class Call:
 CALLS: dict[str, Call] = {}
 
 
-def call(package: str, *start: float) -> Callable[[Model], Model]:
+def call(package: str, *start: float, tolerance: float = 1e-5) -> Callable[[Model], Model]:
     """Register a function under its package's name on PyPI, with the parameters at which it is prepared."""
 
     def register(model: Model) -> Model:
-        entry = Call(package, model.__name__, model, start)
+        entry = Call(package, model.__name__, model, start, tolerance)
         if entry.label in CALLS:
             raise ValueError(f"{entry.label} is registered twice.")
         if not all(start):

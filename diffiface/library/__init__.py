@@ -11,6 +11,7 @@ _SERVED = {
     "pandas": "pandas",
     "scipy.solvers": "scipy",
     "scipy.distance": "scipy.spatial.distance",
+    "scipy.neighbours": "scipy.spatial",
     "scipy.fft": "scipy.fft",
     "scipy.fftpack": "scipy.fftpack",
     "scipy.linalg": "scipy.linalg",

@@ -38,13 +38,32 @@ def _rows_of(sizes: Sequence[int], kinds: Sequence[bool]) -> _Rows:
     return _Rows(np.cumsum(~is_imag) - 1, is_imag)
 
 
+def _rows_for(y: Tree, forms: Sequence[Form]) -> _Rows:
+    return _rows_of([math.prod(shape) for shape, _ in forms], are_complex(y))
+
+
+def entry_of_row(row: int, y: Tree, forms: Sequence[Form]) -> int:
+    return int(_rows_for(y, forms).entries[row])
+
+
+def with_real_rows(matrix: M, y: Tree, forms: Sequence[Form]) -> M:
+    """Undo `with_complex_rows`. A matrix that does not fit y stays as it is."""
+    if not any(are_complex(y)):
+        return matrix
+    rows = _rows_for(y, forms)
+    dense = np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else foreign.to_numpy(matrix))
+    if dense.ndim != 2 or len(dense) != rows.n_entries:
+        return matrix
+    return cast(M, np.where(rows.is_imag[:, None], dense.imag[rows.entries], dense.real[rows.entries]))
+
+
 def for_both_parts(pattern: M, y: Tree, forms: Sequence[Form]) -> M:
     """Repeat the rows of a user's pattern of sparsity that belong to complex entries."""
-    if pattern is True or not any(kinds := are_complex(y)):
+    if pattern is True or not any(are_complex(y)):
         return pattern
     from scipy.sparse import csr_array
 
-    rows = _rows_of([math.prod(shape) for shape, _ in forms], kinds)
+    rows = _rows_for(y, forms)
     given = csr_array(cast(np.ndarray, getattr(pattern, "pattern", pattern)))
     return cast(M, given[rows.entries]) if given.shape[0] == rows.n_entries else pattern
 

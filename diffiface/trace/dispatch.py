@@ -20,6 +20,7 @@ from .._util.libraries import Missing, signature
 from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
 from ..ir.pairs import can_split
 from ..ir.primitives import elementwise as e
+from ..ir.primitives.reductions import max_, min_
 from ..ir.transforms.simplify import stabilised
 from .callers import OURS
 from .python_numbers import follow_python, is_beyond_numpy, require_fit, require_floats, tamed
@@ -179,7 +180,11 @@ def _adopt(recording: Recording, found: Any, expected: Any, bases: list[Any]) ->
     require_numbers(form.dtype)
     if found.shape != form.shape:
         raise Unsupported("these arguments")
-    return derive(recording, conform(found.node, form.shape, form.dtype), expected, found, bases=bases)
+    adopted = derive(recording, conform(found.node, form.shape, form.dtype), expected, found, bases=bases)
+    if found.node.prim in (max_, min_) and found.node in recording.values:
+        # The derivative looks for this very number among the entries, and NumPy's may differ in its last bit.
+        recording.values[found.node] = found.value
+    return adopted
 
 
 @functools.cache

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import re
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
@@ -16,6 +17,8 @@ class Text(str):
 
     #: Called before the number is read back.
     on_read: Callable[[], object]
+    #: The traced number that the text consists of, if it has all the digits of that.
+    number: object = None
 
     def __float__(self) -> float:
         self.on_read()
@@ -23,6 +26,12 @@ class Text(str):
 
     def __reduce__(self) -> Any:
         return str, (self.encode().decode(),)
+
+
+def keeps_all_digits(spec: str) -> bool:
+    """Tell whether a format rounds a float, or one of about the size of 1, no more than its last bit does."""
+    found = re.fullmatch(r"[+ ]?\d*(?:\.(\d+)([eEfFgG]?))?", spec)
+    return bool(found and (not found[1] or int(found[1]) >= (16 if found[2] in ("e", "E", "f", "F") else 17)))
 
 
 @functools.lru_cache(256)

@@ -22,7 +22,7 @@ from ..ir.primitives.structure import slice_
 from ..ir.primitives.windows import is_distinct, window
 from .memory import Memory, address_of
 from .recording import Recording
-from .text import Text, printing_lines, prints_with_percent
+from .text import Text, keeps_all_digits, printing_lines, prints_with_percent
 
 #: How operations reach their definitions. The modules above fill it, so that this one needs none of them.
 HANDLERS: dict[str, Callable[..., Any]] = {}
@@ -192,7 +192,7 @@ class Tracer:
         return self._text(spec)
 
     def _text(self, spec: str) -> str:
-        return text_of([self], format(self.value, spec) if spec else str(self.value))
+        return text_of([self], format(self.value, spec) if spec else str(self.value), spec)
 
     # NumPy's dispatch
 
@@ -433,11 +433,11 @@ def lend(recording: Recording, value: np.ndarray, site: Site | None) -> np.ndarr
     return np.ndarray(copy.shape, copy.dtype, memory, 0, copy.strides)
 
 
-def text_of(tracers: Sequence[Tracer], printed: str) -> Text:
-    """Return the text that these values were put into.
+def text_of(tracers: Sequence[Tracer], printed: str, spec: str | None) -> Text:
+    """Return the text that these values were put into. `spec` is the format if it shows only one.
 
     Text that is made of args may name a file or an entry of a table, so they are guarded unless it is only
-    for people. Reading a number back from it is guarded or refused.
+    for people. Reading a rounded number back from it is guarded or refused.
     """
 
     def guard(which: Sequence[Tracer]) -> None:
@@ -450,4 +450,6 @@ def text_of(tracers: Sequence[Tracer], printed: str) -> Text:
         guard([tracer for tracer in tracers if not tracer.active])
     text = Text(printed)
     text.on_read = functools.partial(guard, tracers)
+    if spec is not None and isinstance(tracers[0].value, float) and keeps_all_digits(spec):
+        text.number = tracers[0]
     return text

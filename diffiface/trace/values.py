@@ -164,6 +164,8 @@ def derive(recording: Recording, node: Node, value: Any, *operands: Any, bases: 
     if not varies:
         borrowed = base is None and getattr(value, "base", None) is not None
         node = constant(np.array(value, node.dtype, copy=borrowed or None))
+    elif node.prim is constant:  # such as the imaginary part of a real number
+        active = False
     elif active and node.args:
         active = carries_derivative(node)
     if recording.flow.loose and node.dtype.kind == "f":

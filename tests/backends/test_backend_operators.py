@@ -330,7 +330,7 @@ def test_steps_in_forward_mode_and_at_second_order(backend, way):
 @pytest.mark.parametrize("backend", ["tape", *LIBRARIES])
 def test_a_rule_that_cannot_be_recorded_has_only_first_derivatives(backend):
     def cosine(x):
-        return scipy.special.ellipj(x, 0.0)[1]
+        return scipy.special.mathieu_cem(1, 0, np.degrees(x))[0]
 
     sine = di.custom_rule(np.sin, vjp=lambda inputs, output, w: (w * cosine(inputs[0]),))
     found = di.prepare(lambda x: sine(x) ** 2, X, backend=backend, ops="jacobian", mode="forward").jacobian(X)

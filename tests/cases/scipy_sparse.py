@@ -1,6 +1,6 @@
 import numpy as np
 from scipy import sparse
-from scipy.sparse import _coo, _dok, _sparsetools, linalg
+from scipy.sparse import _coo, _sparsetools, linalg
 from scipy.sparse.linalg._dsolve import _superlu
 
 from checker import case, cplx, positive
@@ -128,7 +128,7 @@ CASES = [
     case(kernels("bsr_sort_indices csr_eliminate_zeros"), tidying, ENTRIES),
     arithmetic("csr"),
     arithmetic("bsr"),
-    case([_coo._coo_base._add_dense, _dok._dok_base.values, *kernels("dia_matmat")], other_formats, ENTRIES),
+    case([_coo._coo_base._add_dense, *kernels("dia_matmat")], other_formats, ENTRIES),
     *([case(kernels("coo_todense_nd coo_matvec_nd"), more_axes, ENTRIES)] if HAS_MORE_AXES else []),
     case([_superlu.gssv, _superlu.gstrf, _superlu.gstrs], solves, ENTRIES, V),
     case(linalg.spsolve, lambda z, b: linalg.spsolve(matrix(z) / 4 + FIXED, b), cplx(ENTRIES), cplx(V)),

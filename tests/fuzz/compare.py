@@ -31,6 +31,11 @@ def mapped(function, value):
     return tuple(mapped(function, item) for item in value) if type(value) is tuple else function(value)
 
 
+def normal_like(rng, a):
+    real, imag = rng.normal(size=(2, *a.shape))
+    return np.array(real + 1j * imag if a.dtype.kind == "c" else real, a.dtype)[()]
+
+
 def assert_close(found, expected, tolerance, what):
     for one, other in zip(leaves(found), leaves(expected), strict=True):
         assert (one.shape, one.dtype) == (other.shape, other.dtype), what
@@ -39,6 +44,13 @@ def assert_close(found, expected, tolerance, what):
         assert_allclose(
             one, other, rtol=0, atol=tolerance * (scale + (0.01 if other.ndim else 1)), err_msg=what
         )
+
+
+def assert_slope(f, x, gradient, direction):
+    """All backends share the rules that take complex numbers apart, so differences have to judge those."""
+    up, down = (f(tuple(a + h * v for a, v in zip(x, direction))) for h in (1e-6, -1e-6))
+    slope = sum(np.vdot(g, v).real for g, v in zip(gradient, direction))
+    assert_allclose(slope, (up - down) / 2e-6, rtol=1e-5, atol=1e-7, err_msg="differences")
 
 
 @np.errstate(invalid="ignore")
@@ -57,7 +69,7 @@ def compare(seed, with_jax=True):
     with np.errstate(invalid="call", call=lambda *_: flaws.append(None)):
         plain = f(*copy.deepcopy(own.point))
     like = {"jvp": x, "hvp": x, "vjp": plain[0]}.get(own.op)
-    seeds = () if like is None else (mapped(lambda a: rng.normal(size=a.shape).astype(a.dtype), like),)
+    seeds = () if like is None else (mapped(lambda a: normal_like(rng, a), like),)
     inputs, method = (x, *seeds, *args), METHODS.get(own.op, f"value_and_{own.op}")
 
     def prepared(backend, start, sparse=False):
@@ -86,7 +98,9 @@ def compare(seed, with_jax=True):
     if own.op != "hvp":
         assert_close(found[0], plain, tolerance, "plain NumPy")
     assert_close(found, getattr(di, method)(f, *inputs, has_aux=True), tolerance, "the interpreted tape")
+    if own.is_complex and own.op == "gradient" and not own.single:
+        assert_slope(lambda x: f(x)[0], x, found[1], mapped(lambda a: normal_like(rng, a), x))
     if with_jax := with_jax and not flaws:
         assert_close(found, prepared("jax", own.point)(*inputs), tolerance, "JAX")
     kinds = own.op, own.cpu, own.forced, own.fenced and "fenced", own.single and "float32", with_jax and "JAX"
-    return list(filter(None, kinds))
+    return list(filter(None, (*kinds, own.is_complex and "complex")))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from random_loops import random_loop
-from random_programs import LENGTHS, Builder, Writer, random_shape
+from random_programs import LENGTHS, Builder, Writer, random_key, random_shape
 
 WIDER = [
     np.sinh,
@@ -127,6 +127,99 @@ class Mixed(Builder):
         return [*on_any, self.wider, self.cast], [*on_arrays, *new, self.recur, *[self.order] * self.kinks]
 
 
+ANALYTIC = [
+    np.exp,
+    np.sin,
+    np.cosh,
+    np.tanh,
+    np.square,
+    np.conj,
+    special.wofz,
+    lambda z: np.sqrt(2 + z) + np.log(2 - z),
+    lambda z: np.arcsin(z / 2) * np.arctanh(z / 2),
+    lambda z: (2 + z) ** z / (2j + z) ** 3,
+    lambda z: np.angle(2 + z) + 1j * abs(z - 2) + np.sign(z + 2j),
+]
+
+
+class Complex(Writer):
+    """Complex arrays beside real ones, with views of their parts that writes go through."""
+
+    def __init__(self, seed, arrays, kinks):
+        super().__init__(seed, arrays, kinks)
+        self.dtype = arrays[0].real.dtype
+
+    def small(self, a):
+        """Less than one in size, and so away from the cuts and poles of the functions here."""
+        return a / (1 + np.square(a.real) + np.square(a.imag))
+
+    def unary(self, a):
+        return self.pick.choice(ANALYTIC)(self.small(a + 0j))
+
+    def binary(self, a):
+        b = self.small(self.partner(a.shape))
+        forms = [a + 1j * b, a * b, a / (2 + b), np.where(self.data(a.shape) > 0, a, 1j * b), a - b.conj()]
+        return self.pick.choice(forms)
+
+    def outer(self, a):
+        return a[..., None] * np.exp(1j * self.small(self.any()).ravel()[:5]) if a.ndim < 3 else a
+
+    def part(self, a):
+        return self.pick.choice([a.real, a.imag, np.ascontiguousarray(a).view(a.real.dtype)])
+
+    def write(self, a):
+        a, key = self.writable(a), random_key(self.pick, a.shape)
+        source = self.small(self.partner(a[key].shape))
+        if a.dtype.kind != "c" or self.pick.random() < 0.4:
+            self.pick.choice([a.real, a.imag][: 1 + (a.dtype.kind == "c")])[key] = source.real
+        else:
+            a[key] *= source
+        return a
+
+    def total(self, a):
+        axis = self.pick.randrange(a.ndim)
+        factors = 1 + self.small(a) / a.shape[axis]
+        forms = [np.mean, np.var, np.prod, np.cumprod, lambda z, axis: np.cumsum(z, axis) / z.shape[axis]]
+        return self.pick.choice(forms)(factors, axis)
+
+    def transform(self, a):
+        options = {"n": self.pick.choice([None, 4, 7]), "axis": self.pick.randrange(a.ndim), "norm": "ortho"}
+        if options["n"] and self.pick.random() < 0.3:
+            return np.fft.irfft(a, **options)
+        return self.pick.choice([np.fft.fft, np.fft.ifft, *[np.fft.rfft] * (a.dtype.kind == "f")])(
+            a, **options
+        )
+
+    def algebra(self, a):
+        n = self.pick.choice([1, 2, 3, 5, 9])
+        m = self.small(a.ravel()[np.arange(n * n).reshape(n, n) % a.size]) * (1 + 1j) / n
+        m = m + np.diag(np.arange(2, 2 + 2 * n, 2)).astype(m.dtype)
+        forms = [
+            lambda: np.linalg.solve(m, m.T[:, :2]),
+            lambda: np.linalg.inv(m) + np.linalg.slogdet(m)[0],
+            lambda: np.linalg.eigvalsh(m + m.conj().T) / n,
+            lambda: np.linalg.svd(m, compute_uv=False) / n,
+            lambda: np.linalg.cholesky(m @ m.conj().T) / n,
+        ]
+        return self.pick.choice(forms)()
+
+    def recur(self, a):
+        state, other = a[..., :9] * 1j, self.small(self.any()).ravel()
+        for k in range(self.pick.choice([9, 12])):
+            state = 0.7 * state * np.exp(1j * other[k % len(other)].real) + 0.2 * np.roll(state, 1).conj()
+        return state
+
+    def moves(self):
+        shapes = [self.view, self.regroup, self.join, self.gather, self.product, self.alias, self.shift]
+        own = [self.part, self.write, self.total, self.transform, self.algebra, self.recur]
+        return [self.unary, self.binary, self.binary, self.outer], [*shapes, *own, *own]
+
+    def run(self, length):
+        Builder.run(self, length + 2)
+        total = sum(np.mean(self.small(a) * self.data(a.shape)) for a in self.arrays)
+        return total.real + total.imag / 2
+
+
 def laid_out(pick, a):
     """The same numbers, lying otherwise in memory."""
     layout = pick.choice(["C", "C", "C", "F", "strided", "reversed", "swapped", "unaligned", "read-only"])
@@ -152,6 +245,7 @@ class Trial:
     point: tuple
     #: Whether any of it is in single precision.
     single: bool
+    is_complex: bool
     op: str
     sparse: bool
     cpu: str
@@ -174,6 +268,8 @@ def _arrays(seed, pick, builder):
             rng.uniform(-1, 1, 17).astype(dtype),
         )
         x = tuple(rng.uniform(-1, 1, shape).astype(dtype) for shape in shapes)
+        if builder is Complex:  # so that x is complex, real or both
+            x = tuple((a + 1j * np.roll(a, 1)) if k == seed % 2 else a for k, a in enumerate(x))
         return (x, *args, rng.random()) if builder is Mixed else (x,)
 
     def f(x, *args):
@@ -187,7 +283,7 @@ def _arrays(seed, pick, builder):
 
 def trial(seed):
     pick = random.Random(f"trial {seed}")
-    if builder := pick.choices([Builder, Mixed, Writer, None], [30, 45, 20, 5])[0]:
+    if builder := pick.choices([Builder, Mixed, Writer, Complex, None], [25, 35, 15, 20, 5])[0]:
         f, start, point, single = _arrays(seed, pick, builder)
     else:
         _, loop, x, _ = random_loop(seed)
@@ -200,6 +296,7 @@ def trial(seed):
         start,
         point,
         single,
+        builder is Complex,
         op,
         sparse=op in ("jacobian", "hessian") and pick.random() < 0.5,
         cpu="baseline" if pick.random() < 0.25 else "host",

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cases
 import diffiface as di
-from diffiface.ir import derivatives
+from diffiface.ir import derivatives, pairs
 from diffiface.ir.core import FLOAT64, INT, PRIMITIVES, Program, constant, full, placeholder
 from diffiface.ir.primitives import densities, distributions, incomplete, special, structure, windows
 from diffiface.ir.primitives import elementwise as e
@@ -99,6 +99,11 @@ def test_every_primitive_with_a_derivative_is_checked():
     elsewhere = {"item", "scan", "external"}  # in test_loops.py and test_ways_out.py
     elsewhere |= {"ivp", "flow", "adjoint", "integral", "solution"}  # in solvers/, as are these marks
     elsewhere |= {"with_slope", "without_slope", "witnessed", "still_at_zero"}
+    # Only second derivatives need the rules of these, in library/.
+    elsewhere |= {"carlson_integral", "logm_frechet", "complex_polygamma_real", "complex_polygamma_imag"}
+    elsewhere |= {f"complex_{name}" for name in ("cofactors", "expm_frechet", "logm_frechet", "sparse_eigh")}
+    elsewhere |= {"real", "imag", "complex"}  # which are split into others, as are these
+    elsewhere |= {prim.name for prim in pairs.splitting.RULES if prim.name.startswith("complex_")}
     assert needed - seen - elsewhere - {*UNRECORDED} == set()
 
 

@@ -134,3 +134,8 @@ def test_the_native_exponential_keeps_its_digits():
             exact = np.array(block.tolist(), complex)
             for found, expected in zip(prep.value_and_jvp(a, direction), (exact[:3, :3], exact[:3, 3:])):
                 assert_allclose(found, expected, rtol=0, atol=1e-11 * abs(expected).max())
+
+
+@pytest.mark.parametrize("f", [la.det, sl.expm, sl.logm, lambda a: sl.logm(a.real)])
+def test_second_derivatives_that_have_primitives_of_their_own(f):
+    check_along(f, matrix(2, 2), order=2)

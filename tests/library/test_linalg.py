@@ -191,3 +191,17 @@ def test_second_derivatives(case):
     for second in derivatives.jvp, derivatives.vjp:
         for k, found in enumerate(run(second(gradient, n, n), *inputs, *v)[:n]):
             assert_allclose(found, (up[k] - down[k]) / 2e-6, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("gap", [1e-14, 1e-13, 1e-12, 1e-11])
+def test_a_smooth_result_next_to_a_tie_keeps_its_digits(gap):
+    rng = np.random.default_rng(0)
+    q, weights = np.linalg.qr(rng.normal(size=(3, 3)))[0], rng.normal(size=(3, 3))
+
+    def exponential(a):
+        w, v = np.linalg.eigh(a + a.T)
+        return np.sum(weights * ((v * np.exp(w)) @ v.T))
+
+    a = q @ np.diag([1, 1 + gap, 2]) @ q.T / 2
+    expected = sl.expm_frechet(a + a.T, weights + weights.T)[1]
+    assert_allclose(di.gradient(exponential, a), expected, rtol=1e-8)

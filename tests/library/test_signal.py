@@ -49,10 +49,9 @@ FOLLOWED = {
     "dlsim": (lambda b, a, u: signal.dlsim((b, a, 0.1), u), B, A, (6,)),
     "cont2discrete": (lambda b, a, dt: signal.cont2discrete((b, a), dt), B, A, near(0.1)),
 }
-REFUSED = pytest.mark.xfail(raises=di.UntraceableError, reason="a constant that is cut from x stays active")
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=[REFUSED] * n.endswith("sos")) for n in FOLLOWED])
+@pytest.mark.parametrize("name", FOLLOWED)
 def test_functions_that_are_followed(name):
     check_along_a_line(*FOLLOWED[name])
 

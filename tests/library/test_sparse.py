@@ -246,3 +246,10 @@ def test_the_vector_of_a_repeated_eigenvalue_has_no_derivative():
 def test_refusals(f, reason):
     with pytest.raises(di.UntraceableError, match=reason):
         di.jacobian(f, X)
+
+
+@pytest.mark.parametrize(
+    "f", [np.abs, np.sin, np.conj, np.negative, lambda a: np.multiply(a, 2), lambda a: a * linalg.norm(a, 1)]
+)
+def test_a_ufunc_of_a_matrix(f):
+    check_along(lambda x: f(sparse.diags_array(x * (1 + 2j)).tocsr()) @ x, np.array([1.0, -2, 3]))

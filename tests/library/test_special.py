@@ -116,3 +116,8 @@ ESTIMATES = {
 def test_kernel_density_estimates(name):
     rng = np.random.default_rng(0)
     check_along(ESTIMATES[name], rng.normal(size=(2, 6)), rng.normal(size=(2, 3)), rng.uniform(1, 2, 6))
+
+
+def test_second_derivatives_that_have_primitives_of_their_own():
+    check_along(special.elliprj, 0.5, 1.0, 1.5, 2.0, order=2)
+    check_along(special.psi, np.array([0.5 + 1j, -3.2 + 0.4j]), order=2)

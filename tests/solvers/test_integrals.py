@@ -136,7 +136,6 @@ def test_a_singularity_that_moves_draws_a_warning():
     [
         (lambda a: quad(np.exp, 0, 1, weight="cos", wvar=a)[0], "wvar"),
         (lambda a: quad(np.exp, 0, a, weight="cos", wvar=2)[0], "weight"),
-        (lambda a: quad(np.exp, 0, a, complex_func=True)[0].real, "complex_func"),
         (lambda a: quad_vec(np.exp, 0, a, workers=map)[0], "workers"),
         (lambda a: nquad(np.exp, [(0, a)], full_output=True)[0], "full_output"),
     ],

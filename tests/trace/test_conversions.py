@@ -14,6 +14,8 @@ import scipy.integrate
 import scipy.interpolate
 import scipy.ndimage
 import scipy.optimize
+import scipy.spatial
+import scipy.special
 from numpy import array, float64, logaddexp, zeros
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
@@ -366,19 +368,27 @@ def test_args_may_go_anywhere(use):
         assert_right(prep.value_and_gradient, weighted(f), SECOND, t)
 
 
+@pytest.mark.parametrize("text", [str, "{}".format, "{:.17g}".format, "{:+24.16e}".format])
+def test_a_number_that_is_read_back_with_all_its_digits(text):
+    def f(x):
+        return float(text(x[0] * x[1])) ** 2 + float(f"{x[2]:.18f}") + float("%.17g" % x[3])  # noqa: UP031
+
+    assert_right(di.prepare(f, FIRST).value_and_gradient, f, SECOND)
+
+
 def test_refusals_name_the_line_and_the_way_out():
     def compiled(x):
         return scipy.optimize.nnls(np.eye(len(x)), x)[1]  # here
 
     def unsupported(x):
-        return abs(np.fft.fft(np.array([x[0], x[1]]))).sum()  # here
+        return scipy.spatial.ConvexHull(np.array([x[:2], x[2:4], x[4:]])).volume  # here
 
     def in_math(x):
         return math.frexp(x[0])[0]  # here
 
     def caught(x):
         try:
-            return scipy.ndimage.median_filter(x, 3).sum()  # here
+            return scipy.special.struve(0, x).sum()  # here
         except Exception:
             return 0.0
 
@@ -386,15 +396,15 @@ def test_refusals_name_the_line_and_the_way_out():
         return {x[0]: 1.0}[x[0]]  # here
 
     def through_text(x):
-        return float(f"{x[0]:.17g}")  # here
+        return float(f"{x[0]:.12g}")  # here
 
     def through_percent(x):
-        return float("%.17g" % x[0])  # here  # noqa: UP031
+        return float("%.12f" % x[0])  # here  # noqa: UP031
 
     refused(through_text, "from text")
     refused(through_percent, "from text")
     refused(compiled, "scipy.optimize.nnls", "differentiate_with")
-    refused(unsupported, "numpy.fft.fft", "differentiate_with")
+    refused(unsupported, "ConvexHull", "differentiate_with")
     refused(in_math, "math.frexp", "custom_rule")
     refused(caught, "differentiate_with")
     refused(as_key, "key of a dict")

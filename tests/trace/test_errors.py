@@ -27,8 +27,8 @@ def misfit(x):
     return optimize.nnls(np.eye(3), -np.abs(x))[1]
 
 
-def spectrum(x):
-    return np.sum(abs(np.fft.fft(x)))
+def radiation(x):
+    return np.sum(special.struve(1, x))
 
 
 def test_every_error_is_a_diffiface_error():
@@ -75,7 +75,6 @@ class Derived:
     ("x", "message"),
     [
         *[(x, "nothing to differentiate") for x in (None, "text", True, [], {"n": 3}, np.array([True]))],
-        *[(x, "complex") for x in (1j, A + 0j, [1.0, 2j], {"z": np.complex64(1)})],
         (A.astype(np.float16), "float16"),
         ((A, Opaque()), r"x\[1\].*Opaque"),
         (A.astype(object), "objects"),
@@ -134,7 +133,7 @@ def test_an_out_that_cannot_take_the_gradient(out):
         di.prepare(squares, A).gradient(A, out=out)
 
 
-@pytest.mark.parametrize(("f", "cause"), [(misfit, "scipy.optimize.nnls"), (spectrum, "numpy.fft.fft")])
+@pytest.mark.parametrize(("f", "cause"), [(misfit, "scipy.optimize.nnls"), (radiation, "struve")])
 def test_a_refusal_names_the_line_the_cause_and_a_remedy(backend, f, cause):
     for operator in di.prepare, di.gradient:
         with pytest.raises(di.UntraceableError) as caught:
@@ -161,8 +160,8 @@ def test_a_refusal_that_the_function_catches_is_still_raised(kind, then):
 
 
 def test_a_refusal_on_a_later_path():
-    prep = di.prepare(lambda x: squares(x) if x[0] < 1 else spectrum(x), A)
-    with pytest.raises(di.UntraceableError, match="fft"):
+    prep = di.prepare(lambda x: squares(x) if x[0] < 1 else radiation(x), A)
+    with pytest.raises(di.UntraceableError, match="struve"):
         prep.gradient(B)
     assert_array_equal(prep.gradient(A), 2 * A)
 

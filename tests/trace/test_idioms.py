@@ -299,14 +299,12 @@ def test_on_every_backend(backend):
 
 def test_a_refusal_names_the_callee_the_line_in_its_package_and_the_users_line():
     def density(x):
-        return stats.gaussian_kde(x)(1.0)[0]
+        return stats.rice.cdf(x[0] ** 2, 0.5)
 
     with pytest.raises(di.UntraceableError) as caught:
         di.prepare(density, FIRST)
     line = density.__code__.co_firstlineno + 1
-    caught.match(
-        rf"test_idioms.py:{line} calls scipy.stats.gaussian_kde.evaluate, which at .*_kde.py:\d+ passes"
-    )
+    caught.match(rf"test_idioms.py:{line} calls scipy.stats.*cdf, which at .*_continuous_distns.py:\d+ calls")
     caught.match(r'differentiate_with\(step, "finite"\)')
     agrees(di.differentiate_with(density, "finite"), rtol=1e-5)
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import integrate, sparse, stats
+from scipy import integrate, sparse, special, stats
 
 import diffiface as di
 from agreement import guarded
@@ -330,7 +330,7 @@ def test_stored_values_are_those_of_the_latest_recording():
 
 def test_stored_values_are_plain_after_a_refusal_or_an_exception():
     model = SimpleNamespace()
-    for step, error in (np.fft.fft, di.UntraceableError), (lambda x: x[5], IndexError):
+    for step, error in (special.itstruve0, di.UntraceableError), (lambda x: x[5], IndexError):
         with pytest.raises(error):
             di.gradient(lambda x, step=step: setattr(model, "x", x) or step(x), X)
         assert type(model.x) is np.ndarray

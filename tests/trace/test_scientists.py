@@ -5,15 +5,11 @@ import pytest
 
 import diffiface as di
 from checker import central_differences
-from scientists import FUNCTIONS, spectrum, xy_lattice
-
-COMPLEX = spectrum, xy_lattice
+from scientists import FUNCTIONS
 
 
 @pytest.mark.parametrize(("f", "x", "args"), FUNCTIONS, ids=[c[0].__qualname__ for c in FUNCTIONS])
-def test_value_and_gradient(f, x, args, backend, request):
-    if f in COMPLEX:
-        request.applymarker(pytest.mark.xfail(raises=di.UntraceableError, reason="complex", strict=True))
+def test_value_and_gradient(f, x, args, backend):
     prep = di.prepare(f, x * 1.001 + 1e-4, *args, backend=backend)
     value, gradient = prep.value_and_gradient(x, *args)
     expected, error = central_differences(lambda z: f(z, *args), x)

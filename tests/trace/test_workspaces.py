@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import ndimage
+from scipy import ndimage, special
 
 import diffiface as di
 from agreement import FIRST, SECOND, agrees, assert_right, collector, refused, weighted
@@ -163,7 +163,7 @@ def test_a_workspace_holds_plain_numbers_after_an_error(error):
     def f(x):
         work.y[:], work.last = 2 * x, x[0]
         if error is di.UntraceableError:
-            return ndimage.median_filter(work.y, 3).sum()
+            return special.struve(0, work.y).sum()
         raise error
 
     with pytest.raises(error):

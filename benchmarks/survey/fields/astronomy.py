@@ -28,7 +28,9 @@ def luminosity_distance(x: Vector) -> ArrayLike:
     return universe.luminosityDistance(REDSHIFTS) / universe.h
 
 
-@call("colossus", 0.31, 0.049, 0.965)
+# The package asks `quad` for three digits. Against an integral to nine, the slopes of its plain calls are off
+# by 5e-5, and so are ours.
+@call("colossus", 0.31, 0.049, 0.965, tolerance=3e-4)
 def matter_power_spectrum(x: Vector) -> ArrayLike:
     from colossus.cosmology import cosmology
 

@@ -9,6 +9,7 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
+from ...errors import UntraceableError
 from ..core import (
     INT,
     Linear,
@@ -98,6 +99,11 @@ class _Splitter:
             return self._loop(node, cast("list[Node | Pair]", args))
         if not is_complex(node):
             return node if tuple(args) == node.args else node.with_args(cast("list[Node]", args))
+        if not can_split(node.prim):
+            raise UntraceableError(
+                f"{node.site or 'The function'} applies {node.prim.name} to complex numbers, which is not "
+                "supported. Apply it to the real and the imaginary parts."
+            )
         rule = (node in self.signed and SIGNED_RULES.get(node.prim)) or RULES.get(node.prim, _linear)
         return rule(node, *args)
 
@@ -178,7 +184,6 @@ def split_new(outputs: Sequence[Node], known: Mapping[Node, Split], start: int) 
 
 def _linear(node: Node, *args: Node | Pair) -> Pair:
     """Move and add each part by itself."""
-    assert isinstance(node.prim, Linear) or node.prim in (e.alias, e.stop_gradient, e.negative, e.rint)
 
     def part(k: int) -> Node | None:
         if not any(a[k] for a in args if type(a) is Pair):

@@ -7,7 +7,7 @@ import numpy as np
 from ...ir.hints import TINY, Kind
 from .beside import Array
 from .limits import Estimate, Limit
-from .samples import WIDE, WIDEST, Line, Mask
+from .samples import SPECIAL, WIDE, WIDEST, Line, Mask
 
 #: The doubt in the limit of the values, as a share of their change, from which a small jump could hide in it.
 _VAGUE = 1e-3
@@ -27,8 +27,12 @@ class Approach:
         self.counting: list[tuple[Mask, Mask]] = []
         #: How far the values move over the widest step.
         self._reach = np.fmin(*map(line.change, line.at(first)))[:, None]
+        # The hint of a tie reaches much further than the loss of digits, and a limit needs several steps.
+        sure = line.fine - 4 if {hint.kind for hint in line.centre.met(SPECIAL)} == {Kind.DIGITS} else 0
         for k in range(line.last + 1):
-            if line.is_inside(k) or (k > first + 3 and line.shortcuts(k) > line.shortcuts(k - 1)):
+            if (k >= sure and line.is_inside(k)) or (
+                k > first + 3 and line.shortcuts(k) > line.shortcuts(k - 1)
+            ):
                 break
             self._add(k)
             if k > 1 and all(self._is_settled(order)[open].all() for order in self.derivatives):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import InputError
+from ..complex_rows import entry_of_row, with_real_rows
 from ..operations import LAYOUTS, OF_SCALARS, SECOND_ORDER, SEEDS
 from .differences import WIDEST, estimate
 from .plain import Plain, real
@@ -60,6 +61,7 @@ class _Judge:
     def matrix(self, value: Any, name: str) -> Any:
         x, y, kind = self.plain.x, self.plain.y, LAYOUTS[self.op][0]
         if kind == "m":
+            value = with_real_rows(value, y.tree, y.forms) if self.op == "jacobian" else value
             return real(value, name, ((x if self.op == "hessian" else y).flat.size, x.flat.size))
         return x.read(value, name)[None] if kind == "x" else y.read(value, name)[:, None]
 
@@ -67,7 +69,8 @@ class _Judge:
         x, y, kind = self.plain.x, self.plain.y, LAYOUTS[self.op][0]
         if kind == "m":
             rows = x if self.op == "hessian" else y
-            return f"The {self.op} at [{row}, {column}], for {rows.entry(row)} and {x.entry(column)},"
+            place = entry_of_row(row, y.tree, y.forms) if self.op == "jacobian" else row
+            return f"The {self.op} at [{place}, {column}], for {rows.entry(row)} and {x.entry(column)},"
         return f"The {self.op} at {x.entry(column) if kind == 'x' else y.entry(row)}"
 
     def against(self, found: Any, expected: Any) -> Finding | None:

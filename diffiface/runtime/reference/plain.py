@@ -14,9 +14,10 @@ import numpy as np
 from ...errors import InputError
 from ...protocol.fallbacks import split
 from ...trees import foreign
+from ...trees.pairs import as_pairs
 from ...trees.signature import Signature, name_of
 from ...trees.tree import Branch, Setting, Tree
-from ..results import flatten_result, matching
+from ..results import are_complex, flatten_result, matching
 
 
 class Layout:
@@ -24,7 +25,8 @@ class Layout:
 
     def __init__(self, name: str, tree: Tree, leaves: Sequence[Any]) -> None:
         self.name, self.tree = name, tree
-        self.paths = [path for path, part in tree.walk(name) if not isinstance(part, Branch | Setting)]
+        parts = [(path, part) for path, part in tree.walk(name) if not isinstance(part, Branch | Setting)]
+        self.paths, self.are_complex = [path for path, _ in parts], are_complex(tree)
         self.forms = [(np.shape(leaf), leaf.dtype) for leaf in leaves]
         self.flat = _joined(leaves)
 
@@ -33,14 +35,18 @@ class Layout:
         ends = np.cumsum([np.prod(shape, dtype=int) for shape, _ in self.forms])
         k = int(np.searchsorted(ends, index, side="right"))
         place = np.unravel_index(index - (ends[k - 1] if k else 0), self.forms[k][0])
-        return self.paths[k] + (f"[{', '.join(map(str, place))}]" if place else "")
+        place, part = (place[:-1], (".real", ".imag")[place[-1]]) if self.are_complex[k] else (place, "")
+        return self.paths[k] + (f"[{', '.join(map(str, place))}]" if place else "") + part
 
     def read(self, value: Any, name: str) -> Any:
         """The flat vector of a value that must have this layout."""
-        parts = []
-        for (path, leaf), (shape, _) in zip(matching(self.tree, value, name, self.name), self.forms):
-            parts.append(real(leaf, path, shape))
-        return _joined(parts)
+        given = zip(matching(self.tree, value, name, self.name), self.forms, self.are_complex)
+        return _joined(
+            [
+                real(as_pairs(np.asarray(foreign.to_numpy(leaf), complex)) if two else leaf, path, shape)
+                for (path, leaf), (shape, _), two in given
+            ]
+        )
 
     def build(self, flat: Any) -> Any:
         return self.tree.build(iter(split(flat, [(shape, np.dtype(float)) for shape, _ in self.forms])))

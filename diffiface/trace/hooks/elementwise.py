@@ -22,6 +22,7 @@ _OPERATORS = {
 #: And these call the method of their own name.
 _METHODS = {
     *["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "hypot", "arctan2"],
+    "conjugate",
     *[prefix + name + end for prefix in ("", "arc") for name in ("sin", "cos", "tan") for end in ("", "h")],
 }
 
@@ -30,13 +31,25 @@ def is_made_from_python(ufunc: np.ufunc) -> bool:
     return ufunc.ntypes == 1 and "O" in ufunc.types[0]
 
 
+def _computes_in_python(value: object) -> bool:
+    return owner_of_value(value) in (Owner.USER, Owner.PACKAGE) or hasattr(type(value), "nnz")
+
+
 def has_own_arithmetic(array: np.ndarray) -> bool:
     """Tell whether an array holds objects whose operators are written in Python, going by the first."""
-    return (
-        array.dtype.kind == "O"
-        and array.size > 0
-        and owner_of_value(array.flat[0]) in (Owner.USER, Owner.PACKAGE)
-    )
+    return array.dtype.kind == "O" and array.size > 0 and _computes_in_python(array.flat[0])
+
+
+def as_object_array(value: object) -> object:
+    """Return the array of one object that NumPy makes of a sparse matrix, say. Other values stay."""
+    kind = type(value)
+    is_array = any(hasattr(kind, name) for name in ("__array__", "__array_interface__", "__float__"))
+    is_sequence = hasattr(kind, "__getitem__") and not hasattr(kind, "nnz")
+    if is_array or is_sequence or not _computes_in_python(value):
+        return value
+    box = np.empty((), object)
+    box[()] = value
+    return box
 
 
 def _call_method(name: str, entry: object, *others: object) -> object:

@@ -7,7 +7,7 @@ where no hook would follow. So where such an object may hold traced values, its 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -38,7 +38,7 @@ from ..tracer import HANDLERS, ArrayTracer
 from ..values import TRACERS, holds_tracers, is_traced, lift, tracers_in, values_of
 from .calls import BY_TYPE, METHODS_BY_CLASS, bound, followed, invoke, is_python
 from .compiled import Args, Function, Options, Thunk
-from .elementwise import is_made_from_python, with_hooks
+from .elementwise import as_object_array, is_made_from_python, with_hooks
 from .operands import ATOMS, CONTAINERS, NO_VALUE, Scan, Search, use
 
 T = TypeVar("T")
@@ -61,7 +61,9 @@ def catalogued(recording: Recording, function: Function, args: Args, options: Op
     """Route a call of a function that the catalogue defines, or that takes part in NumPy's dispatch."""
     if type(function) is np.ufunc:
         function = with_hooks(function, args)
-    if function in _TAKE_ITERATORS and cast(int, options.get("count", -1)) < 0:
+    if function in _TAKE_ITERATORS and (
+        cast(int, options.get("count", -1)) < 0 or (args and isinstance(args[0], Sized))
+    ):
         args = tuple([list(HOOKS.iterable(a)) if _is_lazy(a) else a for a in args])
     scan = Scan(recording)
     given, named = scan(args), scan(options) if options else options
@@ -365,6 +367,9 @@ def ufunc_with_objects(
         return _first_answer(ufunc.__name__, methods, ufunc, method, *inputs, **options)
     given, named = _as_arrays(recording, (inputs, options))
     if not holds_tracers((given, named)):
+        boxed = tuple(map(as_object_array, inputs))
+        if method == "__call__" and not options and (twin := with_hooks(ufunc, boxed)) is not ufunc:
+            return twin(*boxed)
         Search(recording, (*inputs, *outs)).hand_over()
         return getattr(ufunc, method)(*inputs, **options)
     function = ufunc if method == "__call__" else getattr(ufunc, method)

@@ -104,7 +104,8 @@ def _with_objects(recording: Recording, name: str, in_place: bool, a: object, b:
     if type(a) is str and name == "mod":
         b = Scan(recording)(b)
         tracers = list(tracers_in(b))
-        return text_of(tracers, a % values_of(b)) if tracers else a % b
+        spec = a[1:] if a[:2] == "%." else None
+        return text_of(tracers, a % values_of(b), spec) if tracers else a % b
     steps = _attempts(recording, name, a, b)
     if in_place:
         steps.insert(0, (a, f"i{name}", b))

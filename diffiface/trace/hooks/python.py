@@ -20,6 +20,7 @@ from ..instrument import HOOKS, instrumented_code
 from ..python_numbers import require_one_answer
 from ..recording import Recording
 from ..slots import require_original
+from ..text import Text
 from ..tracer import HANDLERS, Tracer
 from ..values import TRACERS, is_traced
 from .attributes import assign, attribute
@@ -238,6 +239,8 @@ def _by_method(function: Function, name: str, plainly: Route = as_it_is) -> None
     """Route a built-in function that calls one special method of its first argument."""
 
     def route(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
+        if function is float and args and type(args[0]) is Text and args[0].number is not None:
+            args = (args[0].number,)
         if args and type(args[0]) not in ATOMS and not is_traced(args[0]):
             value, method = args[0], recording.accesses.member(type(args[0]), name)
             is_subclass = type(value) is not np.ndarray and isinstance(value, np.ndarray)

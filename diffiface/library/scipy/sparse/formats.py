@@ -1,4 +1,4 @@
-"""What the formats COO, DOK and CSC need beyond the kernels that they share with CSR."""
+"""What the formats COO and CSC need beyond the kernels that they share with CSR."""
 
 from __future__ import annotations
 
@@ -8,15 +8,14 @@ from ...._util.libraries import Missing, tolerant
 from ....trace import invoke
 from ....trace.hooks.calls import SPECIAL, route
 from ....trace.hooks.compiled import Args, Function, Options, Thunk
-from ....trace.hooks.operands import Scan
 from ....trace.instrument import HOOKS
 from ....trace.recording import Recording, Undefined
-from ....trace.values import holds_tracers, is_traced, recording_of
-from ..kernels import attribute, reads_objects
+from ....trace.values import is_traced
+from ..kernels import reads_objects
 from .arithmetic import ELEMENTWISE
 from .entries import tools
 
-coo, dok = tolerant("scipy.sparse._coo")._coo_base, tolerant("scipy.sparse._dok")._dok_base
+coo = tolerant("scipy.sparse._coo")._coo_base
 
 
 @reads_objects(coo._add_dense)
@@ -25,15 +24,6 @@ def _add_dense(self: object, other: object) -> object:
     if not is_traced(other):
         raise Undefined
     return invoke(HOOKS.attribute(invoke(HOOKS.attribute(self, "tocsr")), "_add_dense"), other)
-
-
-@reads_objects(dok.values)
-def _values(self: object) -> list[object]:
-    """SciPy hands these to `np.fromiter`, which finds traced numbers in a list but not in a view."""
-    held = cast("dict[object, object]", Scan(recording_of(()))(attribute(self, "_dict")))
-    if not holds_tracers(held):
-        raise Undefined
-    return list(held.values())
 
 
 def _by_rows(recording: Recording, compiled: Function, args: Args, options: Options) -> Thunk:
