@@ -21,6 +21,7 @@ bench: $(STAMP)
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(BIN)/python benchmarks/branches.py
 	$(BIN)/python benchmarks/solvers.py
+	$(BIN)/python benchmarks/waves.py
 	$(BIN)/python benchmarks/optimiser.py
 
 survey:

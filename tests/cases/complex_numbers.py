@@ -90,7 +90,9 @@ CASES = [
     case(np.linalg.pinv, solutions, STRONG),
     case(linalg.logm, functions_of, STRONG),
     case(
-        signal.convolve2d, lambda z: signal.convolve2d(np.tile(z, (4, 3)), np.tile(z * z, (3, 3)), "valid"), M
+        signal.convolve2d,
+        lambda z: signal.convolve2d(np.tile(z, (3, 3)), np.tile(z * z, (3, 3)), "same")[::4],
+        M,
     ),
     case(np.divide, lambda z: signal.lfilter(z[:2], np.r_[z[0] + 4, z[1]], z), V),
     named("erfc erfcx erfi exp1 expi gamma rgamma ndtr log_ndtr wrightomega airy fresnel sici shichi"),

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import fft, fftpack
 
 import diffiface as di
-from checker import cplx, ints, positive
-from sweeps import check_along_a_line
+from checker import cplx, ints, make_backend, positive
+from directional import check_along_a_line
 
 NORMS = None, "ortho", "forward"
 
@@ -83,3 +83,13 @@ def test_a_transform_inside_a_loop():
 def test_an_axis_that_is_given_twice_is_refused():
     with pytest.raises(di.UntraceableError, match="given twice"):
         di.gradient(lambda x: np.fft.fftn(x, axes=(0, 0)).real.sum(), np.ones(3))
+
+
+@pytest.mark.parametrize("backend", ["tape", "uncompiled", "torch"])
+def test_a_large_transform_with_rows_of_a_power_of_two(backend):
+    rng = np.random.default_rng(0)
+    z, w = rng.normal(size=(2, 2, 130, 256)).view(complex)
+    prep = di.prepare(np.fft.fft2, 2 * z, ops="vjp", backend=make_backend(backend))
+    value, pulled = prep.value_and_vjp(z, w)
+    assert_allclose(value, np.fft.fft2(z), atol=1e-10)
+    assert_allclose(pulled, np.fft.ifft2(w, norm="forward"), atol=1e-10)

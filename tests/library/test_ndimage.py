@@ -7,7 +7,7 @@ from scipy import ndimage
 
 import diffiface as di
 from checker import cplx, ints, positive, real
-from sweeps import check_along_a_line, near
+from directional import check_along_a_line, near
 
 IMAGE = np.random.default_rng(0).normal(size=(6, 7))
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap", "grid-constant", "grid-wrap"]

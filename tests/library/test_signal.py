@@ -7,7 +7,7 @@ from scipy import signal
 
 import diffiface as di
 from checker import cplx, ints
-from sweeps import check_along_a_line, near
+from directional import check_along_a_line, near
 
 X = np.random.default_rng(0).normal(size=40)
 TIMES, FREQUENCIES = np.linspace(0, 2, 6), np.linspace(0.1, 3, 5)

@@ -14,6 +14,10 @@ import numpy as np
 from ..core import Node, Shape, as_complex, as_packed
 from .linear_maps import LinearMap, linear, scaled_along
 
+#: If rows are a multiple of these bytes apart, the entries of a column compete for a few lines of the cache.
+#: From so many entries on, a transform is a third faster in an array with longer rows.
+_CACHE_STRIDE, _CACHED = 1024, 2**15
+
 
 def _scipy() -> ModuleType:
     return importlib.import_module("scipy.fft")
@@ -34,9 +38,14 @@ class Fourier(LinearMap):
     is_inverse: bool
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        if self.is_inverse:
-            return as_packed(_scipy().ifftn(as_complex(x), axes=self.axes, norm="forward"))
-        return as_packed(_scipy().fftn(as_complex(x), axes=self.axes))
+        z, (name, norm) = as_complex(x), ("ifft", "forward") if self.is_inverse else ("fft", "backward")
+        is_crowded = z.size >= _CACHED and not z.shape[-1] * z.itemsize % _CACHE_STRIDE
+        if not (is_crowded and len(self.axes) > 1 and -1 in self.axes):
+            return as_packed(getattr(_scipy(), name + "n")(z, axes=self.axes, norm=norm))
+        rows = np.empty((*z.shape[:-1], z.shape[-1] + 4), z.dtype)[..., :-4]
+        getattr(np.fft, name)(z, norm=norm, out=rows)
+        others = [k for k in self.axes if k != -1]
+        return as_packed(getattr(_scipy(), name + "n")(rows, axes=others, norm=norm, overwrite_x=True))
 
     def mixed(self, is_result: bool) -> tuple[int, ...]:
         return _of_packed(self.axes)
