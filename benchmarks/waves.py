@@ -31,7 +31,7 @@ def cell(xp: ModuleType, p: Vector) -> float:
 
 def mirror(xp: ModuleType, p: Vector) -> float:
     """The mean reflectance of a stack of layers, by Rouard's recursion."""
-    reflection, below = 0j, 1.52
+    reflection, below = 0j, 1.52 + 0j
     for k in range(len(p)):
         index = (2.3 + 0.01j, 1.38)[k % 2]
         step = (index - below) / (index + below)

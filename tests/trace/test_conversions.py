@@ -14,10 +14,12 @@ import scipy.integrate
 import scipy.interpolate
 import scipy.ndimage
 import scipy.optimize
+import scipy.sparse
 import scipy.spatial
 import scipy.special
 from numpy import array, float64, logaddexp, zeros
 from numpy.testing import assert_allclose
+from scipy.sparse.linalg import splu
 from scipy.spatial.transform import Rotation
 
 import diffiface as di
@@ -354,6 +356,9 @@ def test_converted_args_stay_run_time_inputs():
         lambda t: np.random.default_rng(0).permutation(t),
         lambda t: len({*t.round().tolist()}),
         lambda t: float(str(t[1])),
+        lambda t: Rotation.from_rotvec([0, 0, t[0]]).apply(t.reshape(2, 3)).ravel(),
+        lambda t: splu(scipy.sparse.diags_array(t + 9).tocsc()).U.diagonal(),
+        lambda t: (scipy.sparse.diags_array(t).tocsr() - scipy.sparse.diags_array(DATA).tocsr()).nnz,
         lambda t: np.vectorize(math.gamma)(t),
     ],
 )

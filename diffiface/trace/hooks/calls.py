@@ -29,7 +29,7 @@ from ..instrument import HOOKS, hook, instrumented
 from ..native import introduce_to_jax
 from ..recording import CURRENT, Recording
 from ..tracer import HANDLERS, ArrayTracer
-from ..values import is_traced, values_of
+from ..values import is_traced, tracers_in, values_of
 from .caches import cache_clear, wrapper
 from .callbacks import with_callbacks
 from .compiled import Args, Function, Options, Route, Thunk, as_it_is, compiled, unfollowed
@@ -194,6 +194,8 @@ def _only_takes_data(recording: Recording, function: FunctionType, given: Args, 
     """
     if found.has_shadow or found.is_unsure or any(tracer.active for tracer in found.tracers):
         return False
+    if not set(map(id, found.tracers)) <= set(map(id, tracers_in(given))):
+        return False  # those inside an object would stay traced
     is_operator = function.__name__.startswith("__") and function.__name__ != "__init__"
     if is_operator or ArrayTracer not in map(type, given) or package_of(function.__globals__) == "numpy":
         return False

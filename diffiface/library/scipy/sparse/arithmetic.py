@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from ...._util.libraries import np
-from ....trace.values import is_traced, static, values_of
+from ....trace.values import is_traced, static, tracers_in, values_of
 from .entries import Array, Entries, compressed, kernel, of_diagonals, positions, summed, tools, write
 
 Kernel = Callable[..., object]
@@ -55,13 +55,21 @@ def _elementwise(compiled: Kernel, m: int, n: int, *rest: Array) -> None:
         found = ELEMENTWISE[name](
             *[_at(rows * n + columns, data, places) for rows, columns, data in operands]
         )
-    if found.dtype != bool:
-        return write(arrays[8], found)
-    found, (indptr, indices, out) = static(found), arrays[6:]
-    stays = found.reshape(len(places), -1).any(1)
-    indptr[:] = np.append(0, np.cumsum(stays))[indptr]
-    indices[: indptr[-1]], out[: found[stays].size] = indices[: len(stays)][stays], found[stays].ravel()
-    return None
+    _write_result(static(found) if found.dtype == bool else found, arrays)
+
+
+def _write_result(found: Array, arrays: Sequence[Array]) -> None:
+    """SciPy drops the entries that are zero. One that depends on x stays, since it has a slope."""
+    indptr, indices, out = arrays[6:]
+    if found.size and not any(tracer.active for tracer in tracers_in(found)):
+        stays = static(np.any(found.reshape(len(found), -1) != 0, axis=1))
+        indptr[:] = np.append(0, np.cumsum(stays))[indptr]
+        indices[: indptr[-1]] = indices[: len(stays)][stays]
+        found = found if stays.all() else found[np.flatnonzero(stays)]
+    if found.dtype == bool:
+        out[: found.size] = found.ravel()
+    else:
+        write(out, found)
 
 
 def _product(a: Entries, b: Entries) -> Entries:
@@ -79,7 +87,7 @@ def _write_product(m: int, n: int, arrays: Sequence[Array], blocks: Sequence[tup
     places = _places(tools.csr_matmat, m, n, arrays, blocks)
     a, b = (compressed(arrays[k], arrays[k + 1], arrays[k + 2], block) for k, block in zip((0, 3), blocks))
     rows, columns, terms = _product(a, b)
-    write(arrays[8], _at(rows * n + columns, terms, places))
+    _write_result(_at(rows * n + columns, terms, places), arrays)
 
 
 @kernel("csr_matmat")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Hashable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, NoReturn, cast
+from typing import TYPE_CHECKING, cast
 
 from ...._util.libraries import np, tolerant
 from ....ir.core import Node
@@ -19,7 +19,17 @@ from ....trace.hooks.compiled import Args, Function, Options, Thunk
 from ....trace.hooks.functions import as_operand
 from ....trace.hooks.purity import READ_ONLY_CLASSES
 from ....trace.recording import CURRENT, Recording, Unsupported
-from ....trace.values import Composite, apply, holds_tracers, lift, lift_all, recording_of, static, values_of
+from ....trace.values import (
+    Composite,
+    apply,
+    holds_tracers,
+    lift,
+    lift_all,
+    recording_of,
+    static,
+    tracers_in,
+    values_of,
+)
 from ...numpy.linalg import checked
 from .entries import Array
 
@@ -103,10 +113,13 @@ class Factors(Composite):
         _require_solvable(self._plain, b, trans)
         return _solution(self._pattern, data.conj() if trans == "H" else data, b, trans != "N")
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_") or not hasattr(self._plain, name):
             raise AttributeError(name)
-        recording_of(self).refuse(f"reads {name} of the factors of a traced matrix, which can only solve")
+        if any(tracer.active for tracer in tracers_in(self)):
+            recording_of(self).refuse(f"reads {name} of the factors of a traced matrix, which can only solve")
+        static(self["data"])
+        return getattr(self._plain, name)
 
 
 def _require_solvable(factors: sparse_linalg.SuperLU[np.float64], b: Array, trans: str) -> Array:
