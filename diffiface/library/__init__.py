@@ -16,6 +16,7 @@ _SERVED = {
     "scipy.fftpack": "scipy.fftpack",
     "scipy.linalg": "scipy.linalg",
     "scipy.signal": "scipy.signal",
+    "scipy.peaks": "scipy.signal",
     "scipy.sparse": "scipy.sparse",
     "scipy.sparse.solves": "scipy.sparse.linalg",
     "scipy.special": "scipy.special",
