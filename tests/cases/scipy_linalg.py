@@ -2,7 +2,7 @@ import numpy as np
 import scipy
 from scipy import linalg as sl
 
-from checker import case, real
+from checker import case, positive, real
 
 from .linalg import STACK, TALL, A, spread
 
@@ -87,6 +87,11 @@ def tridiagonal(d, e):
 
 
 CASES = [
+    case(
+        sl.matrix_balance,
+        lambda a: sl.matrix_balance(a * np.array([[1, 0, 64], [1, 1, 1], [1 / 64, 0, 1]], a.dtype)),
+        positive((3, 3)),
+    ),
     case([sl.logm, sl.fractional_matrix_power], logarithms, spread(2, 2)),
     case([sl.solve_continuous_are, sl.solve_discrete_are], riccati, spread(2, 2), real((2, 1), -1, 1)),
     case(sl.eigh_tridiagonal, tridiagonal, real((3,), -0.5, 0.5), real((2,), 0.3, 1)),

@@ -15,8 +15,9 @@ from ...ir.primitives.opaque import opaque
 from ...ir.primitives.structure import along, concat, reshape
 from ...trace.dispatch import implements
 from ...trace.recording import Unsupported
-from ...trace.values import apply, is_traced, lift_all
+from ...trace.values import apply, is_traced, lift_all, static
 from ..numpy.linalg import adjoint, checked, floats, lapack, solved, validated
+from .searches import guarded_search
 
 sl = tolerant("scipy.linalg")
 
@@ -88,6 +89,20 @@ def sqrtm(A: Any) -> Any:
     if (dtype := sl.sqrtm(a.value).dtype).kind == a.dtype.kind:
         return lapack(m.sqrtm, a)
     return lapack(m.sqrtm, a.astype(dtype), options=(True,))
+
+
+def _balancing(a: np.ndarray, *options: bool) -> tuple[np.ndarray, np.ndarray]:
+    return cast("tuple[np.ndarray, np.ndarray]", sl.matrix_balance(a, *options, separate=True)[1])
+
+
+@implements(sl.matrix_balance)
+def matrix_balance(
+    A: np.ndarray, permute: bool = True, scale: bool = True, separate: bool = False
+) -> tuple[np.ndarray, object]:
+    """The scales are powers of two, so they stay the same nearby. SciPy's own second result is kept."""
+    a = np.atleast_2d(*_single(2, floats(A)))
+    scales, order = cast("list[np.ndarray]", guarded_search(_balancing, a, *static((permute, scale))))
+    return a[np.ix_(order, order)] * (scales / scales[:, None]), (None, None) if separate else None
 
 
 @implements(sl.logm)

@@ -266,6 +266,8 @@ def _assigned(recording: Recording, setter: Function, holder: object, name: str,
         if type(member) is not MemberDescriptorType:  # compiled code would not look a shadow up
             value = use(recording, value)
     _note_assignment(recording, holder, name)
+    if type(holder).__setattr__ is object.__setattr__:
+        setter = partial(setattr, holder)  # a compiled class may have a setter of the old kind, with no name
     setter(name, value)
 
 
