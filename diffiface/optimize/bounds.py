@@ -55,7 +55,7 @@ def _for_each_part(given: np.ndarray, tree: Tree, size: int) -> Vector:
     if not isinstance(tree, ComplexLeaf) or (given.shape == (size,) and not any(map(is_complex, given))):
         return given.astype(float)
     pairs = [(z.real, z.imag) if is_complex(z) else (z, z) for z in given.flat]
-    return np.array(pairs, float).reshape(*given.shape, 2)
+    return np.array(pairs, float).reshape(size if 2 * given.size == size else (*given.shape, 2))
 
 
 def side(tree: Tree, value: Any, path: str, absent: float) -> Vector:
@@ -86,6 +86,7 @@ def flat_options(variables: Variables, options: Mapping[str, Any] | None, **abse
 def _limits(tree: Tree, value: Any, path: str, pairs: bool) -> tuple[Vector, Vector]:
     """`pairs` settles what two pairs mean: one for each of two entries, or the lower and the upper limits."""
     size, listed = _size(tree), type(value) in (list, tuple)
+    entries = size // 2 if isinstance(tree, ComplexLeaf) else size
     if value is None or not size:
         value = None, None
     elif (pairs or not listed) and not _is_pair(value) and (children := _children(tree, value, path)):
@@ -93,7 +94,7 @@ def _limits(tree: Tree, value: Any, path: str, pairs: bool) -> tuple[Vector, Vec
         return np.concatenate(lower), np.concatenate(upper)
     elif not (listed or (type(value) is np.ndarray and value.ndim)):
         raise InputError(f"{path} is {name_of(value)}, but it must be a pair (lower, upper), or None.")
-    elif pairs and len(value) == size and all(map(_is_pair, value)) and not _two_arrays(value):
+    elif pairs and len(value) in (size, entries) and all(map(_is_pair, value)) and not _two_arrays(value):
         value = [pair[0] for pair in value], [pair[1] for pair in value]
     if len(value) != 2:
         raise InputError(
@@ -122,4 +123,6 @@ def flat_bounds(variables: Variables, bounds: Any, *, pairs: bool) -> Bounds:
     if isinstance(bounds, Bounds):  # which wraps a structure in an array of one object
         sides = [a.item() if a.shape == (1,) else a for a in (bounds.lb, bounds.ub)]
         bounds, pairs, feasible = sides, False, bounds.keep_feasible.squeeze()
+        if all(variables.are_pairs) and 2 * np.size(feasible) == variables.x0.size:
+            feasible = np.repeat(feasible, 2)
     return Bounds(*_limits(variables.tree, _plain(bounds), "bounds", pairs), feasible)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from ..errors import InputError
+from ..trace import as_array
 from ..trace.callers import adapter
 from ..trace.values import static
 from ..trees.pairs import as_pairs, interleaved, is_complex
@@ -26,7 +27,7 @@ def in_parts(y: object) -> object:
     if isinstance(y, float):  # to ask a traced one for its dtype would tie the recording to its exact type
         return y
     if is_complex(y):
-        return cast(np.ndarray, as_pairs(y)).reshape(-1)
+        return cast(np.ndarray, as_pairs(as_array(y))).reshape(-1)
     if not (branch := Record(y) if type(y) is SimpleNamespace else branch_of(y)):
         return y
     old = [branch.child(y, key) for key in branch.keys]
@@ -70,7 +71,7 @@ def _on_held(f: Function, p: object, held: dict[str, object]) -> object:
 
 @adapter
 def _curve(f: Function, shape: tuple[int, ...], p: object, xdata: object) -> object:
-    y = cast(np.ndarray, f(p, xdata))
+    y = cast(np.ndarray, as_array(f(p, xdata)))
     y = y if hasattr(y, "shape") else np.asarray(y)
     return as_pairs(y if is_complex(y) and y.shape == shape else y + np.zeros(shape, complex)).reshape(-1)
 
@@ -106,18 +107,24 @@ def _errors(sigma: np.ndarray, size: int) -> np.ndarray:
         return real_form(sigma)
     if sigma.size not in (1, size):
         return sigma  # it has an entry for each part already
-    return interleaved(np.broadcast_to(sigma if is_complex(sigma) else sigma * (1 + 1j), size))
+    parts = interleaved(np.broadcast_to(sigma if is_complex(sigma) else sigma * (1 + 1j), size))
+    if is_complex(sigma) and not np.all(parts):
+        raise InputError(
+            "sigma is complex, so each part is the error of that part of ydata, but some are zero. Pass "
+            "abs(sigma) to give both parts the same error."
+        )
+    return parts
 
 
 def real_data(
-    x: object, y: object, sigma: object, nan_policy: str | None, as_array: Callable[[object], np.ndarray]
+    x: object, y: object, sigma: object, nan_policy: str | None, convert: Callable[[object], np.ndarray]
 ) -> Data:
-    """`as_array` converts numbers to floats or to complex ones."""
+    """`convert` makes floats or complex numbers of data."""
     is_held = _is_array(x) and _holds_complex(x)
     if not (_holds_complex(y) or is_held):
         return Data(x, y, sigma, nan_policy)
-    points, values = as_array(x) if _is_array(x) or nan_policy == "omit" else x, as_array(y)
-    errors = None if sigma is None else as_array(sigma)
+    points, values = convert(x) if _is_array(x) or nan_policy == "omit" else x, convert(y)
+    errors = None if sigma is None else convert(sigma)
     if nan_policy in ("omit", "raise"):
         gaps = np.isnan(cast(np.ndarray, points)).reshape(-1, values.size).any(0) if _is_array(points) else 0
         kept = np.flatnonzero(static(np.logical_not(np.isnan(values) | gaps)))

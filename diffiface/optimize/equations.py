@@ -179,7 +179,8 @@ def root(
     ops = ["jacobian"] * (minpack and not jac)
     as_given = not ops and backend is None
     variables = Variables(x0, wide=minpack, allow_complex=as_given)
-    fun = fun if as_given or jac else with_real_residuals(fun)
+    if not jac and (any(variables.are_pairs) or method.lower() == "lm"):
+        fun = with_real_residuals(fun)
     if (array := as_array(x0)) is not None and not any(variables.are_pairs):
         theirs = array.ravel() if minpack else array
         differs = getattr(variables.tree, "shape", None) != theirs.shape

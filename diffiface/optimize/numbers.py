@@ -68,8 +68,8 @@ def split_complex(start: Any) -> tuple[Any, NDArray[Any] | None]:
 def _require_real(value: object) -> None:
     if is_complex(value):
         raise InputError(
-            "The function returned complex numbers where the solver needs real ones. Make y0 or ydata "
-            "complex, or return the real and the imaginary parts."
+            "The function returned complex numbers where the solver needs real ones. Return the real and "
+            "the imaginary parts. Or make the start of root or solve_ivp complex, or the ydata of curve_fit."
         )
 
 

@@ -119,6 +119,8 @@ class Variables:
 
     def vector(self, x: Any) -> Vector:
         if type(x) is not np.ndarray or x.dtype is not FLOAT64:
+            if np.iscomplexobj(x) and any(self.are_pairs):
+                raise InputError("The vector is complex, but it must be real. Pass diffiface.ravel(x)[0].")
             if np.iscomplexobj(x):
                 raise InputError(
                     "The solver passed a complex vector, as for a complex step, but this function takes real "

@@ -123,7 +123,7 @@ class Memory:
 
     def is_as_it_came(self, origins: Array) -> bool:
         """Tell whether some entries still hold what the plain array held before it got its shadow."""
-        return bool(np.any(origins < _CONSTANT))
+        return bool(np.any(np.ravel(origins).view(INT) < _CONSTANT))
 
     def is_borrowed(self) -> bool:
         """Tell whether anyone still holds a copy that was lent, or a view of one."""

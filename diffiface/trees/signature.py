@@ -6,14 +6,14 @@ import copy
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..errors import InputError, PrepMismatchError
 from ..ir.core import FLOAT64, INEXACT
 from . import foreign
-from .pairs import ComplexLeaf, as_pairs, is_complex
+from .pairs import ComplexLeaf, as_pairs, from_pairs, is_complex
 from .subclasses import computed_at_construction
 from .tree import Record, Setting, Subclass, Tree, branch_of, flatten
 
@@ -114,7 +114,11 @@ class _PythonComplex(Array):
 
     def build(self, leaves: Iterator[float]) -> complex:
         real, imag = next(leaves), next(leaves)
-        return complex(real, imag) if type(real) is type(imag) is float else real + 1j * imag
+        if type(real) is type(imag) is float:
+            return complex(real, imag)
+        if foreign.library_of(real):
+            return real + 1j * imag
+        return cast(complex, from_pairs(np.stack([real, imag])).item())  # which keeps the sign of a zero
 
     def __str__(self) -> str:
         return "complex128 of shape ()"

@@ -1,6 +1,7 @@
 """Complex unknowns, residuals and states in the adapters, against closed forms and real problems in SciPy."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.optimize
 from numpy.testing import assert_allclose
@@ -69,6 +70,32 @@ def test_a_gradient_of_the_user_and_differences():
 )
 def test_bounds_hold_for_each_part(bounds, expected):
     assert_allclose(minimize(lambda z: abs(z[0] - 2 - 3j) ** 2, [0j], bounds=bounds).x, [expected], atol=1e-6)
+
+
+@pytest.mark.parametrize("n", [1, 2, 3])
+def test_a_pair_of_bounds_for_each_unknown(n):
+    def f(z):
+        return np.sum(abs(z - (0.5 + 2j)) ** 2)
+
+    box = scipy.optimize.Bounds([-1] * n, [1 + 1.5j] * n)
+    for bounds, expected in ([(-1, 1)] * n, 0.5 + 1j), ([(-1, 1 + 1.5j)] * n, 0.5 + 1.5j), (box, 0.5 + 1.5j):
+        assert_allclose(minimize(f, np.zeros(n, complex), bounds=bounds).x, [expected] * n, atol=1e-6)
+
+
+def test_columns_of_a_table():
+    table = pd.DataFrame({"omega": OMEGA, "z": MEASURED})
+    expected = curve_fit(impedance, OMEGA, MEASURED)[0]
+    assert_allclose(curve_fit(impedance, table.omega, table.z)[0], expected)
+    assert_allclose(least_squares(lambda p: impedance(table.omega, *p) - table.z, [1, 1]).x, expected, 1e-6)
+
+
+def test_input_that_would_mislead():
+    with pytest.raises(di.InputError, match=r"abs\(sigma\)"):
+        curve_fit(impedance, OMEGA, MEASURED, sigma=SPREAD + 0j)
+    with pytest.raises(di.InputError, match="start of root"):
+        root(lambda z: z**2 + 2j, [1.0])
+    with pytest.raises(di.InputError, match="ravel"):
+        Objective(misfit, BEST).fun(BEST)
 
 
 def test_a_constraint():
@@ -148,7 +175,7 @@ def test_curve_fit_with_complex_xdata_parameters_and_gaps():
         curve_fit(pole, 1j * OMEGA, data, [1 + 0j, -2])
     size = curve_fit(lambda s, a: abs(a / (s + 1)), 1j * OMEGA, abs(3 / (1j * OMEGA + 1)))[0]
     assert_allclose(size, [3])
-    with pytest.raises(di.InputError, match="Make y0 or ydata complex"):
+    with pytest.raises(di.InputError, match="ydata of curve_fit"):
         curve_fit(impedance, OMEGA, MEASURED.real)
 
 

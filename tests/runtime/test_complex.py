@@ -115,6 +115,24 @@ def test_structures_and_python_numbers(label):
     assert_allclose(prep.jacobian({"z": z, "r": 3.0}, c), expected, atol=1e-7)
 
 
+@pytest.mark.parametrize("label", BACKENDS)
+def test_a_python_number_in_args_keeps_its_type_and_the_sign_of_a_zero(label):
+    def f(p, e):
+        return (np.complex64(1) * e**0.5 * p).imag
+
+    prep = di.prepare(f, np.float32(1), -4 + 0j, backend=backend(label))
+    value, slope = prep.value_and_gradient(np.float32(1), complex(-4, -0.0))
+    assert (value.dtype, value, slope) == (np.float32, -2, -2)
+
+
+def test_the_rules_of_a_complex_step():
+    rules = {"jvp": lambda i, o, t: t[0] * np.cos(i[0])}, {"vjp": lambda i, o, c: (c * np.cos(i[0]).conj(),)}
+    for rule in rules:
+        sine = di.custom_rule(np.sin, **rule)
+        found = di.gradient(lambda z, sine=sine: np.sum(abs(sine(z)) ** 2), Z)
+        assert_allclose(found, 2 * np.sin(Z) * np.cos(Z).conj())
+
+
 def test_ravel():
     flat, unravel = di.ravel({"z": Z, "r": 1.0})
     assert_array_equal(flat, [0.4, -0.2, 0.6, 0.9, 1])

@@ -5,6 +5,7 @@ import cmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import linalg
 
 import diffiface as di
 from checker import central_differences
@@ -142,3 +143,45 @@ def test_against_plain_calls(f, options):
         value, gradient = prep.value_and_gradient(x)
         assert_allclose(value, loss(x), rtol=1e-11)
         assert_allclose(gradient, central_differences(loss, x)[0], rtol=1e-6, atol=1e-8)
+
+
+def scaled(u):
+    u *= 0.9
+
+
+def part_scaled(u):
+    u.imag *= 0.9
+
+
+def part_set(u):
+    u.real = u.imag
+
+
+@pytest.mark.parametrize("change", [scaled, part_scaled, part_set])
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_a_write_in_a_branch_in_a_loop_is_recorded_once(change, is_traced):
+    def f(p):
+        u = np.exp(1j * p) if is_traced else np.ones(4, complex)
+        for _ in range(100):
+            u *= 1.02 + 0.1j * p[0]
+            if abs(u[1]) > 1.1:
+                change(u)
+        return abs(u).sum()
+
+    prep = di.prepare(f, START)
+    assert "recorded once" in prep.explain() and "unrolled" not in prep.explain()
+    assert_allclose(prep.gradient(POINTS[0]), di.gradient(f, POINTS[0], backend="finite"), 1e-5, 1e-6)
+
+
+def test_eigenvalues_that_always_have_a_complex_dtype_need_one_recording():
+    calls = []
+
+    def f(p):
+        calls.append(None)
+        return sum(linalg.eigvals(np.array([[0, 1], [-gain, -p]])).real.min() for gain in (0.2, 0.5, 1.1))
+
+    prep = di.prepare(f, 1.0)
+    calls.clear()
+    found = prep.gradient(1.6)
+    assert not calls
+    assert_allclose(found, (f(1.6 + 1e-6) - f(1.6 - 1e-6)) / 2e-6, rtol=1e-6)

@@ -141,20 +141,22 @@ def _has_imaginary_part(w: np.ndarray) -> np.bool_:
 def spectrum(a: Any, pairs: d.Routine, values: d.Routine | None = None) -> tuple[Any, Any]:
     """Record eigenvalues and eigenvectors, in the dtypes that the routine gives them.
 
-    Those of a real matrix depend on whether its spectrum is real, so a guard sees to that.
+    For a real matrix those may depend on whether its spectrum is real, and then a guard sees to that.
     """
     (a,) = floats(a)
     expected = (values(a.value), a.value) if values else pairs(a.value)
     is_real = a.dtype.kind != "c" and not _has_imaginary_part(expected[0])
+    a.recording.has_real_spectrum |= is_real and expected[0].dtype.kind == "c"
+    is_always_complex = values is not None and values(np.ones((1, 1))).dtype.kind == "c"
+    is_real = is_real and not is_always_complex
     if may_turn_real := a.dtype.kind != "c" and not is_real:
         a = a.astype(expected[0].dtype)
         pairs, values = (own and d.Routine(_of_real, (), (own,)) for own in (pairs, values))  # type: ignore[assignment]
     w, v = apply_several(lambda node: d.eig(node, options=(pairs, values)), a)
     checked(w)
     if is_real:
-        a.recording.has_real_spectrum |= expected[0].dtype.kind == "c"
         return w.astype(expected[0].dtype, copy=False), v.astype(expected[1].dtype, copy=False)
-    if may_turn_real:
+    if may_turn_real and not is_always_complex:
         bool(at_run_time(_has_imaginary_part, w))
     if values or not v.size:
         return w, v

@@ -292,7 +292,8 @@ class Slot(NamedTuple):
 
 @hook
 def attribute_slot(holder: object, name: str) -> Slot:
-    if (recording := CURRENT.get()) is None or issubclass(type(holder), ModuleType):
+    is_part = type(holder) is np.ndarray and name in ("real", "imag")  # which changes entries, and no name
+    if (recording := CURRENT.get()) is None or is_part or issubclass(type(holder), ModuleType):
         return Slot(_Attributes(holder), name, attribute(holder, name))
     flags = recording.accesses.attributes[id(holder)]
     before = flags.get(name, 0)
