@@ -119,7 +119,8 @@ def _plain(bounds: Any) -> Any:
 
 def flat_bounds(variables: Variables, bounds: Any, *, pairs: bool) -> Bounds:
     """`pairs` is the convention of `minimize`, and otherwise that of `least_squares` holds."""
-    feasible, bounds = False, list(bounds) if isinstance(bounds, Iterator) else bounds
+    feasible: bool | np.ndarray = False
+    bounds = list(bounds) if isinstance(bounds, Iterator) else bounds
     if isinstance(bounds, Bounds):  # which wraps a structure in an array of one object
         sides = [a.item() if a.shape == (1,) else a for a in (bounds.lb, bounds.ub)]
         bounds, pairs, feasible = sides, False, bounds.keep_feasible.squeeze()

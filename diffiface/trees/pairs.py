@@ -58,7 +58,7 @@ def from_pairs(value: A) -> A:
     if library == "jax":
         with _keeping_digits(pairs):
             return cast(A, sys.modules["jax"].lax.complex(pairs[..., 0], pairs[..., 1]))
-    if library:
+    if library or not isinstance(value, np.ndarray):
         return cast(A, pairs[..., 0] + 1j * pairs[..., 1])
     if type(pairs) is not np.ndarray:
         return cast(A, pairs.copy().view(complex_dtype(pairs.dtype))[..., 0].copy()[()])
