@@ -191,7 +191,7 @@ def test_out():
         (lambda: di.jacobian(layer, X, 1.0, out=np.empty((3, 4))), r"out is .*\(3, 4\).*\(4, 3\)"),
         (lambda: di.jacobian(layer, X, 1.0, mode="fast"), "mode is 'fast'"),
         (lambda: di.hessian(layer, X, 1.0), "one real number"),
-        (lambda: di.jacobian(lambda x: object(), X), "needs real numbers"),
+        (lambda: di.jacobian(lambda x: object(), X), "needs numbers"),
         (lambda: di.derivative(np.sin, X), "one number.*jacobian"),
         (lambda: di.prepare(rosen, X).hessian(X), r"ops=\['gradient', 'hessian'\]"),
         (lambda: di.prepare(rosen, X, sparse=True), "sparse is for a matrix"),

@@ -19,6 +19,8 @@ from diffiface.protocol import Function
 from diffiface.sparse import colouring, patterns
 from diffiface.sparse.assembly import sparse_matrix
 from diffiface.sparse.graph import rows_of
+from diffiface.trees.pairs import as_pairs, is_complex
+from diffiface.trees.signature import Signature
 from programs import recorder
 from random_loops import random_loop
 from random_programs import Builder
@@ -135,17 +137,19 @@ def test_the_pattern_holds_for_other_points_and_args(f):
 def test_every_function_has_a_sound_pattern(case):
     """A direction that moves a random third of x must leave alone the rows that lack those columns."""
     rng, (x, rest) = np.random.default_rng(0), case.split(checker.sample(case))
+    signature = Signature(x, (rest,), inputs := [])
 
     def call(*leaves):
-        return *checker.leaves(case.objective(dict(zip(x, leaves)), dict(zip(rest, leaves[len(x) :])))), None
+        results = checker.leaves(case.objective(*signature.build(leaves)))
+        return *[as_pairs(y) if is_complex(y) else y for y in results], None
 
-    inputs = [*x.values(), *rest.values()]
-    program = recorder(call, len(x), 1)(inputs).program
+    program = recorder(call, len(x), 1)(inputs).real
     n_y = len(program.outputs) - 1
     marked = patterns.jacobian_pattern(program, len(x), n_y)
     push = interpreter(derivatives.jvp(program, len(x), n_y))
     for _ in range(6):
-        seeds = [((rng.random(a.shape) < 0.3) * rng.normal(size=a.shape)).astype(a.dtype) for a in x.values()]
+        moved = inputs[: len(x)]
+        seeds = [((rng.random(a.shape) < 0.3) * rng.normal(size=a.shape)).astype(a.dtype) for a in moved]
         with np.errstate(all="ignore"):
             pushed = np.concatenate([np.ravel(t) for t in push(*inputs, *seeds)[:n_y]])
         reached = marked @ np.concatenate([np.ravel(seed != 0) for seed in seeds])

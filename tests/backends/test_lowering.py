@@ -93,12 +93,18 @@ def check_rows(backend, rows, dtype):
 
 @DTYPES
 def test_every_differentiable_elementwise_primitive(library, dtype):
+    def argument(prim, k):
+        """One without a rule may be an order, which is whole for some functions."""
+        return uniform(3, seed=k) + (prim is e.arccosh) if prim.rules[k] else [1, 2, 1]
+
     rows = [
-        (prim, *[uniform(3, seed=k) + (prim is e.arccosh) for k in range(len(prim.rules))])
+        (prim, *[argument(prim, k) for k in range(len(prim.rules))])
         for prim in PRIMITIVES.values()
         if type(prim) is e.Elementwise
         and prim.differentiable
         and prim.name != "still_at_zero"  # which only the core differentiates, inside a solver
+        and not prim.name.startswith("complex")  # which no backend meets, since it is split into its parts
+        and prim not in (e.real, e.imag)
     ]
     check_rows(library, rows, dtype)
 
