@@ -5,16 +5,16 @@ import pickle
 import warnings
 
 import autograd.numpy as anp
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import diffiface as di
+import optional
 from checker import BACKENDS, make_backend
 from diffiface.testing import check_derivatives
+
+jax, jnp, torch = map(optional.library, ("jax", "jax.numpy", "torch"))
 
 START, Z = np.array([0.3 + 0.1j, -0.5 + 0.7j]), np.array([0.4 - 0.2j, 0.6 + 0.9j])
 V, W = np.array([1 + 2j, -0.5j]), np.array([0.5 - 1j, 2 + 1j])
@@ -28,7 +28,7 @@ def backend(label):
 
 
 def kind_name(value):
-    return getattr(value, "__name__", value)
+    return value if isinstance(value, str) else getattr(value, "__name__", "absent")
 
 
 def model(xp):

@@ -134,7 +134,7 @@ def _of_real(routine: d.Routine, a: np.ndarray) -> object:
     return [part.astype(a.dtype) for part in found] if isinstance(found, tuple) else found.astype(a.dtype)
 
 
-def _has_imaginary_part(w: np.ndarray) -> np.bool_:
+def has_imaginary_part(w: np.ndarray) -> np.bool_:
     return w.imag.any()
 
 
@@ -145,7 +145,7 @@ def spectrum(a: Any, pairs: d.Routine, values: d.Routine | None = None) -> tuple
     """
     (a,) = floats(a)
     expected = (values(a.value), a.value) if values else pairs(a.value)
-    is_real = a.dtype.kind != "c" and not _has_imaginary_part(expected[0])
+    is_real = a.dtype.kind != "c" and not has_imaginary_part(expected[0])
     a.recording.has_real_spectrum |= is_real and expected[0].dtype.kind == "c"
     is_always_complex = values is not None and values(np.ones((1, 1))).dtype.kind == "c"
     is_real = is_real and not is_always_complex
@@ -157,7 +157,7 @@ def spectrum(a: Any, pairs: d.Routine, values: d.Routine | None = None) -> tuple
     if is_real:
         return w.astype(expected[0].dtype, copy=False), v.astype(expected[1].dtype, copy=False)
     if may_turn_real and not is_always_complex:
-        bool(at_run_time(_has_imaginary_part, w))
+        bool(at_run_time(has_imaginary_part, w))
     if values or not v.size:
         return w, v
     return w, with_real_entry(v, np.sum(np.where(at_run_time(_largest_real, v), v, 0), -2))

@@ -8,7 +8,7 @@ from ..._util.libraries import np
 from ...trace.dispatch import OPTIONAL, implements
 from ...trace.recording import Undefined, Unsupported
 from ...trace.values import lift_all, tracers_in, values_of
-from .linalg import floats
+from .linalg import floats, has_imaginary_part
 from .steps import at_run_time
 from .zeros import stay_zero
 
@@ -90,6 +90,7 @@ def roots(p: Any) -> Any:
     p, n_zeros = p[start:stop], len(p) - stop
     companion = np.vstack([-p[1:] / p[0], np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)])
     found = np.linalg.eigvals(companion)
-    if p.dtype.kind == expected.dtype.kind == "f":  # a guard keeps them real, in whichever dtype they come
+    may_be_real = p.dtype.kind == np.roots([1.0, 1.0]).dtype.kind == "f"
+    if may_be_real and found.dtype.kind == "c" and not at_run_time(has_imaginary_part, found):  # a guard
         found = found.real
     return np.concatenate([found, np.zeros(n_zeros, found.dtype)]) if n_zeros else found
