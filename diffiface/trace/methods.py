@@ -46,7 +46,12 @@ def _part_of_complex(part: e.Elementwise) -> property:
     def get(self: Tracer) -> object:
         if self.dtype.kind == "c":
             return apply(part, self, value=getattr(self.value, part.name))
-        return self if part is e.real else np.zeros_like(self)
+        if part is e.real:
+            return self
+        zeros: object = np.zeros_like(self)
+        if type(zeros) is ArrayTracer:
+            zeros.value.flags.writeable = False  # as NumPy has it
+        return zeros
 
     def assign(self: Tracer, value: object) -> None:
         setattr(copy.copy(self.value), part.name, 0)  # NumPy's own exceptions

@@ -185,3 +185,12 @@ def test_eigenvalues_that_always_have_a_complex_dtype_need_one_recording():
     found = prep.gradient(1.6)
     assert not calls
     assert_allclose(found, (f(1.6 + 1e-6) - f(1.6 - 1e-6)) / 2e-6, rtol=1e-6)
+
+
+def test_the_imaginary_part_of_a_real_array_is_read_only():
+    def f(x):
+        (2 * x).imag[0] = 1
+        return x.sum()
+
+    with pytest.raises(ValueError, match="read-only"):
+        di.gradient(f, START)
