@@ -18,14 +18,14 @@ from .library.scipy.solvers.results import Result
 from .library.scipy.solvers.routing import defines_ours
 from .optimize.bounds import RELATIVE_STEP, flat_options
 from .optimize.complex_parts import real_form
-from .optimize.inside import Flat, Start, exact, flat
+from .optimize.inside import Start, exact, flat
 from .optimize.model import Model, dense, jacobian_model
 from .optimize.numbers import as_array, as_numbers
 from .optimize.variables import Variables
 from .protocol import Backend
 from .trace import invoke
 from .trace.callers import adapter
-from .trace.hooks.compiled import Function
+from .trace.hooks.compiled import Flat, Function
 from .trace.values import values_of
 from .trees import foreign
 from .trees.pairs import ComplexLeaf, as_pairs, is_complex, joined

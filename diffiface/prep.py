@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import InputError, PrepMismatchError
+from .bridge.calling import Caller, is_followed
+from .errors import InputError, PrepMismatchError, warn
 from .protocol import Backend
 from .protocol.stages import Text, columns
 from .reports.explain import explanation
@@ -19,6 +21,9 @@ from .runtime.agreement import agree, answers
 from .runtime.calls import Calls
 from .runtime.operations import LAYOUTS
 from .runtime.request import Request
+from .trace.hooks.calls import SPECIAL
+from .trace.hooks.compiled import as_it_is
+from .trace.recording import WITHIN
 from .trees import foreign
 from .trees.signature import signature_of
 
@@ -31,10 +36,30 @@ Y_co = TypeVar("Y_co", covariant=True)
 
 
 class Prep(Calls, Generic[Y_co]):
-    """A prepared function. `diffiface.prepare` makes one. `out` takes an operator's highest derivative."""
+    """A prepared function, which `diffiface.prepare` makes. `out` takes an operator's highest derivative."""
 
     #: What `backend="fastest"` found.
     _verdicts: Sequence[Sequence[str]] = ()
+    _caller: Caller | None = None
+
+    def __call__(self, x: object, /, *args: object) -> Any:
+        """Return `f(x, *args)` in the library of the arguments, which can then differentiate it.
+
+        So the preparation can stand in code for JAX, torch or autograd, and in any function that diffiface
+        differentiates. The derivatives are in x and in the floats of args, and are prepared when first needed.
+
+        >>> prep = prepare(lambda x, w: np.sum(w * x**2), np.zeros(2), np.ones(2))
+        >>> from diffiface import gradient
+        >>> gradient(lambda w: prep(np.array([1.0, 3.0]), w), np.ones(2))
+        array([1., 9.])
+        """
+        if (torch := sys.modules.get("torch.compiler")) and torch.is_compiling():
+            return torch.disable(Prep.__call__)(self, x, *args)
+        for spec in () if is_followed() else self._specializations[:1]:
+            if spec.is_plain and spec.x.read(x, []) and spec.args.read(args, []):
+                return self.value(x, *args)
+        self._caller = self._caller or Caller(self)
+        return self._caller(self, x, args)
 
     @property
     def backend(self) -> str:
@@ -76,15 +101,35 @@ class Prep(Calls, Generic[Y_co]):
         theirs = answers(fresh, x, args)
         if len(ours) != len(theirs) or not all(agree([a], [b], 0.75) for a, b in zip(theirs, ours)):
             self._specializations = []
+            if self._caller:
+                self._caller.forget()
             raise PrepMismatchError(
                 "The function now gives other results than its preparation does, so data that it captures "
                 "has changed unseen. Pass data that changes through args, or prepare again after each change."
             )
 
     def value(self, x: Any, *args: Any) -> Y_co:
-        """`f(x, *args)`, as the backend computes it."""
+        """`f(x, *args)`, as the backend computes it. No library can differentiate the result."""
         _, results, form = self._run("value", x, args, None)
+        if self._may_cut_graphs:
+            self._warn_if_detached(x, args)
         return cast("Y_co", form.build(iter(results)))
+
+    def _warn_if_detached(self, x: object, args: tuple[object, ...]) -> None:
+        signature, leaves = signature_of(x, args)
+        # The leaf of a complex tensor is a view, which has a history of its own.
+        tensors = [
+            leaf._base if leaf._base is not None and leaf._base.is_complex() else leaf
+            for leaf in leaves
+            if foreign.library_of(leaf) == "torch"
+        ]
+        if not WITHIN.get() and any(t.grad_fn for t in tensors) and sys.modules["torch"].is_grad_enabled():
+            warn(
+                "prep.value has been given a tensor from the middle of a graph, but its result is detached, so "
+                "no gradient will pass through it. Call prep(x, *args) to keep the graph, or pass x.detach().",
+                UserWarning,
+            )
+            self._may_cut_graphs = False
 
     @overload
     def gradient(self, x: list[float], *args: Any, out: Any = None) -> NDArray[np.float64]: ...
@@ -215,6 +260,9 @@ class Prep(Calls, Generic[Y_co]):
         `steps[op]` lists the steps, each with `seconds`, `lines` (a file and a number each) and `what`.
         """
         return profile(*self._specialization_at(x, args), self._operators)
+
+
+SPECIAL[id(Prep.__call__)] = as_it_is  # since it has the recorder follow the function
 
 
 def request_for(

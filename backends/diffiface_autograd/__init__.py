@@ -14,6 +14,7 @@ from diffiface.backend_kit.calculus import Linear, Operator
 from diffiface.backend_kit.lowering import fresh
 from diffiface.protocol import Function, Run
 
+from .bridge import Bridge
 from .modes import Calculus
 from .rules import Lowering
 from .table import TABLE
@@ -26,6 +27,9 @@ class Backend(calculus.DifferentiatingBackend):
     protocol = 1
     lowering = Lowering
     table = TABLE
+
+    def _bridge(self) -> Bridge:
+        return Bridge()
 
     def forward_modes(self, function: Function, batched: bool) -> Sequence[Operator]:
         modes = calculus.forward, calculus.reverse_twice

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from operator import getitem
 from typing import Any
 
@@ -64,6 +65,11 @@ _ResultsBox.register(_Results)
 _CotangentSpace.register(_Cotangents)
 
 
+def with_rule(step: Step, value: Compute, *args: object) -> list[np.ndarray]:
+    """Compute the results of a step by `value`, so that autograd takes their derivative from the step."""
+    return _unpack(step, _apply(step, value, *args))
+
+
 class Lowering(lowering.Lowering):
     def lower(self, node: Node) -> Compute:
         if self.differentiates and (carries_derivative(node) or node.dtype is TUPLE):
@@ -85,4 +91,4 @@ class Lowering(lowering.Lowering):
         return evaluate if step.several else lambda *args: [evaluate(*args)]
 
     def with_rule(self, step: Step, value: Compute) -> Compute:
-        return lambda *args: _unpack(step, _apply(step, value, *args))
+        return partial(with_rule, step, value)

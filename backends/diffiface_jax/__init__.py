@@ -16,6 +16,7 @@ from diffiface.backend_kit.calculus import Arrays, Flat, Operator, UnsupportedEr
 from diffiface.backend_kit.lowering import Compute
 from diffiface.protocol import Function, NotNative, Run
 
+from .bridge import Bridge
 from .jaxprs import same_numbers
 from .modes import Calculus, products, residuals
 from .releases import jit
@@ -55,6 +56,9 @@ class Backend(calculus.DifferentiatingBackend):
     lowering = Lowering
     table = TABLE
     over_reverse = (calculus.forward, calculus.reverse)
+
+    def _bridge(self) -> Bridge:
+        return Bridge()
 
     def forward_modes(self, function: Function, batched: bool) -> Sequence[Operator]:
         return calculus.forward, calculus.reverse_twice

@@ -5,6 +5,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from diffiface.backend_kit import lowering
 from diffiface.backend_kit.lowering import Compute, Step
 from diffiface.ir.core import BOOL, Node, Program
 from diffiface.ir.scan import Loop
+from diffiface.protocol import Form
 
 #: The iterations so far, the carry and the ys.
 _State = tuple[jax.Array, list[jax.Array], list[jax.Array]]
@@ -107,19 +109,32 @@ def _with_step(rule: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, step: rule(*args, step=step())
 
 
-def _call_back(*args: Any, step: Step) -> list[Any]:
-    """Arrays travel as bytes: a callback may run on a thread where JAX would round them to 32 bits."""
+def call_back(
+    function: Callable[[list[np.ndarray]], Sequence[np.ndarray]],
+    args: Sequence[jax.Array],
+    inputs: Sequence[Form],
+    results: Sequence[Form],
+) -> list[jax.Array]:
+    """Have compiled code call a function of NumPy's arrays, which have these shapes and dtypes.
 
-    def run(*raw: Any) -> list[Any]:
-        arrays = [np.asarray(r).view(a.dtype).reshape(a.shape) for r, a in zip(raw, step.inputs)]
-        return [result.reshape(-1).view(np.uint8) for result in step.on_numpy(*arrays)]
+    They travel as bytes: a callback may run on a thread where JAX would round them to 32 bits.
+    """
 
-    forms = [jax.ShapeDtypeStruct((r.size * r.dtype.itemsize,), np.uint8) for r in step.results]
+    def run(*raw: jax.Array) -> list[np.ndarray]:
+        arrays = [np.asarray(r).view(dtype).reshape(shape) for r, (shape, dtype) in zip(raw, inputs)]
+        return [result.reshape(-1).view(np.uint8) for result in function(arrays)]
+
+    forms = [jax.ShapeDtypeStruct((math.prod(shape) * dtype.itemsize,), np.uint8) for shape, dtype in results]
     found = jax.pure_callback(run, forms, *[jnp.ravel(a).view(np.uint8) for a in args])
     return [
-        (raw != 0 if r.dtype == BOOL else raw.view(r.dtype)).reshape(r.shape)
-        for raw, r in zip(found, step.results)
+        (raw != 0 if dtype == BOOL else raw.view(dtype)).reshape(shape)
+        for raw, (shape, dtype) in zip(found, results)
     ]
+
+
+def _call_back(*args: jax.Array, step: Step) -> list[jax.Array]:
+    inputs, results = ([(node.shape, node.dtype) for node in nodes] for nodes in (step.inputs, step.results))
+    return call_back(lambda arrays: step.on_numpy(*arrays), args, inputs, results)
 
 
 def _transpose(cotangents: Sequence[Any], *args: Any, step: Step) -> list[Any]:

@@ -11,7 +11,7 @@ from numbers import Integral
 from typing import Any
 
 from diffiface import BackendError
-from diffiface.backend_kit.deriving import Derive, DerivingBackend, require_budget
+from diffiface.backend_kit.deriving import Derive, DerivingBackend, MachineCode, require_budget
 from diffiface.ir.core import Program
 from diffiface.ir.solvers.native.inlining import with_native_solvers
 from diffiface.ir.transforms.simplify import simplify
@@ -59,13 +59,28 @@ class Backend(DerivingBackend):
     def compiled(self, program: Program, reused: bool) -> Run:
         if not (reused and self.compile) or _obstacle():
             return interpreted(trim(simplify(program)))
-        from .link import executable, threads  # which load LLVM
-        from .lower.rewrites import lower
+        from .link.executable import compile_program  # which loads LLVM
 
-        program = trim(simplify(with_native_solvers(program), lower))
-        return executable.compile_program(
-            program, self.cpu, int(self.threads or threads.default_count()), self._timed
-        )
+        return compile_program(_lowered(program), self.cpu, self._thread_count(), self._timed)
+
+    def c_function(self, program: Program) -> MachineCode | None:
+        if not self.compile or _obstacle():
+            return None
+        from .link.c_function import compile_c_function
+
+        return compile_c_function(_lowered(program), self.cpu, self._thread_count())
+
+    def assembled(self, text: str, name: str) -> MachineCode | None:
+        if _find_obstacle():
+            return None
+        from .link.c_function import assembled
+
+        return assembled(text, name)
+
+    def _thread_count(self) -> int:
+        from .link.threads import default_count
+
+        return int(self.threads or default_count())
 
     def _stages(self, function: Function, build: Callable[[Any], Run]) -> tuple[list[Stage], Run | None]:
         if reason := _obstacle() if self.compile else "compile is off":
@@ -75,17 +90,29 @@ class Backend(DerivingBackend):
         return timing._timed, build(timing)
 
 
+def _lowered(program: Program) -> Program:
+    from .lower.rewrites import lower
+
+    return trim(simplify(with_native_solvers(program), lower))
+
+
+def _find_obstacle() -> tuple[str, str] | None:
+    """Return why this process cannot run the tape's machine code, if it cannot, and the remedy."""
+    if importlib.util.find_spec("llvmlite") is None:
+        return "llvmlite is not installed", "Install it, from conda-forge if PyPI has no wheel"
+    from .link.cpython import has_known_layout
+
+    if has_known_layout():
+        return None
+    return "this Python or NumPy lays its objects out in an unknown way", "Update diffiface"
+
+
 @functools.cache
 def _obstacle() -> str | None:
-    """Say why this process cannot run the tape's machine code, if it cannot, and warn of that once."""
-    if importlib.util.find_spec("llvmlite") is None:
-        reason, remedy = "llvmlite is not installed", "Install it, from conda-forge if PyPI has no wheel"
-    else:
-        from .link.cpython import has_known_layout
-
-        if has_known_layout():
-            return None
-        reason, remedy = "this Python or NumPy lays its objects out in an unknown way", "Update diffiface"
+    """Say why the tape has to run on NumPy, if it has, and warn of that once."""
+    if not (found := _find_obstacle()):
+        return None
+    reason, remedy = found
     warnings.warn(
         f"The tape runs on NumPy, which is slower than machine code, since {reason}. {remedy}, or pass "
         "backend=di.backend('tape', compile=False) to silence this warning.",

@@ -16,6 +16,7 @@ from diffiface.backend_kit.lowering import Compute, fresh
 from diffiface.errors import UntraceableError
 from diffiface.protocol import Function, NotNative, Run
 
+from .bridge import Bridge
 from .modes import Calculus, graph
 from .rules import Lowering
 from .table import TABLE
@@ -53,6 +54,9 @@ class Backend(calculus.DifferentiatingBackend):
     protocol = 1
     lowering = Lowering
     table = TABLE
+
+    def _bridge(self) -> Bridge:
+        return Bridge()
 
     def forward_modes(self, function: Function, batched: bool) -> Sequence[Operator]:
         # Dual tensors do not nest or batch, and they pass through no_grad(), unlike the gradient.

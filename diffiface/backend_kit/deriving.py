@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable
 from numbers import Real
+from typing import NamedTuple
 
 from ..errors import BackendError
 from ..ir import derivatives
@@ -18,6 +19,16 @@ from ..protocol import Backend, Function, Product, Run
 from .linear import linearized
 
 Derive = Callable[..., Program]
+
+#: What a C function returns if a step that it has left to NumPy raises an exception, or is interrupted.
+RAISED, INTERRUPTED = -1, -2
+
+
+class MachineCode(NamedTuple):
+    """A function with the calling convention of C, which exists for as long as its owner does."""
+
+    address: int
+    owner: object
 
 
 def require_budget(memory: float | None) -> None:
@@ -38,12 +49,27 @@ class DerivingBackend(Backend):
     def within_budget(self, program: Program) -> Program:
         return checkpointed(program, self.memory or DEFAULT_BUDGET)
 
-    def derived(self, function: Function, derive: Derive, *options: Hashable) -> Run:
+    def c_function(self, program: Program) -> MachineCode | None:
+        """Compile a program as `int64_t function(void **arrays)`, if the backend makes machine code.
+
+        The arrays are the inputs and then the outputs, in C order, but for the last output, which the
+        function returns. It is called without the GIL, from any number of threads.
+        """
+        return None
+
+    def assembled(self, text: str, name: str) -> MachineCode | None:
+        """Compile the function of this name in some LLVM IR, if the backend can."""
+        return None
+
+    def derived_program(self, function: Function, derive: Derive, *options: Hashable) -> Program:
         assert function.program is not None
         program = derive(self.within_budget(simplify(function.program)), *options)
         if function.flags_nan:
             program = _with_nan_flag(program, len(program.outputs) - len(function.program.outputs))
-        return self.compiled(program, function.reused)
+        return program
+
+    def derived(self, function: Function, derive: Derive, *options: Hashable) -> Run:
+        return self.compiled(self.derived_program(function, derive, *options), function.reused)
 
     def value(self, function: Function) -> Run:
         return self.derived(function, _itself)

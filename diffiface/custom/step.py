@@ -12,8 +12,8 @@ import numpy as np
 from .._util.cleanup import isolated
 from ..errors import BackendError, InputError, UntraceableError
 from ..ir.primitives.external import Routine
-from ..prep import Prep
 from ..runtime import anchor, registry
+from ..runtime.calls import Calls
 from ..runtime.request import Request
 from ..runtime.verify import all_agree
 from ..trace import as_array, invoke
@@ -86,8 +86,9 @@ def _by_columns(linear: Callable[[list[Any]], Any], like: Values) -> list[Any]:
     return [gradient[()] for gradient in found]
 
 
-def _on_tape(f: Callable[..., Any], operator: str) -> Prep[Any]:
-    return Prep(Request(f, registry.backend("tape"), False), (operator,), True, "once")
+def _on_tape(operator: str, f: Callable[..., Any], x: object, *seed: object) -> Any:
+    calls = Calls(Request(f, registry.backend("tape"), False), (operator,), True, "once")
+    return calls._highest(operator, x, (), *seed)
 
 
 def floats_in(values: Values) -> dict[int, Any]:
@@ -244,7 +245,9 @@ class Ruled(Step):
             )
 
         try:
-            found = Prep(Request(linear, None, False), ("gradient",), True, "once").gradient(active)
+            found = Calls(Request(linear, None, False), ("gradient",), True, "once")._highest(
+                "gradient", active, ()
+            )
         except UntraceableError:  # the rule calls compiled code
             found = dict(
                 zip(active, _by_columns(lambda t: linear(dict(zip(active, t))), list(active.values())))
@@ -271,9 +274,9 @@ class Ruled(Step):
             if forward or self.rules[1]:
                 moves = [*direction, *self.jvp(inputs, outputs, direction)]
                 rule = functools.partial(applied, self.jvp if forward else self.vjp, seeds)
-                found = _on_tape(rule, "jvp").jvp(point, {k: moves[k] for k in point})
+                found = _on_tape("jvp", rule, point, {k: moves[k] for k in point})
                 return filled(found, outputs if forward else inputs)
-            pulled = filled(_on_tape(weighted, "gradient").gradient(point), known)
+            pulled = filled(_on_tape("gradient", weighted, point), known)
         except (UntraceableError, BackendError) as error:
             raise UntraceableError(
                 f"A second derivative needs the derivative of the rule of {self.name}, which cannot be "

@@ -20,27 +20,13 @@ from ..library.scipy.solvers.call import Call
 from ..library.scipy.solvers.results import Result
 from ..library.scipy.solvers.routing import defines_ours
 from ..trace import invoke
-from ..trace.hooks.calls import BY_TYPE
-from ..trace.hooks.compiled import Function, as_it_is
+from ..trace.hooks.compiled import Flat, Function
 from ..trace.values import holds_tracers, static, values_of
 from . import equations, fitting, minimizing
 from .bounds import flat_bounds, flat_options
 from .complex_parts import real_data
 from .constraints import listed
 from .variables import Variables
-
-
-class Flat:
-    """One of our own functions between a solver and the user's, which calls that through the hooks."""
-
-    def __init__(self, function: Function) -> None:
-        self.function = function
-
-    def __call__(self, /, *args: object, **options: object) -> object:
-        return self.function(*args, **options)
-
-
-BY_TYPE[Flat] = as_it_is
 
 
 def exact(*args: object) -> None:

@@ -36,6 +36,8 @@ class Calls:
         #: Whether it has been unpickled, and has not been prepared since.
         self._asleep = False
         self._reported: set[str] = set()
+        #: Whether it has been given tensors, and has not yet warned that a value is detached from them.
+        self._may_cut_graphs: bool | None = None
 
     def _prepare(self, x: Any, args: tuple[Any, ...]) -> Self:
         within = WITHIN.get()
@@ -178,6 +180,10 @@ class Calls:
         found = [(like_x if kind == "x" else like_y).build(remaining) for kind in layout]
         return [form.build(remaining), *found[::-1]]
 
+    def _highest(self, operator: str, x: object, args: tuple[object, ...], *seed: object) -> Any:
+        """Return an operator's highest derivative alone, which for `value` is the value."""
+        return self._all(operator, x, args, None, *seed)[-1]
+
     def _require_prepared(self, operator: str) -> None:
         if operator not in ("value", *self._operators):
             raise InputError(
@@ -195,6 +201,12 @@ class Calls:
         first, self._first = self._first, self._first or signature
         if first and self._strict:
             first.require_same_form(signature)
+        if (
+            self._may_cut_graphs is None
+            and self._effort != "once"
+            and "torch" in [a.library for a in signature.arrays]
+        ):
+            self._may_cut_graphs = True
         return (
             Specialization(self._request, signature, self._returns),
             leaves,

@@ -112,8 +112,7 @@ class NativeFunction:
 
     def _probes(self) -> Probes:
         """Return a probe of all that the function's code mentions, since it runs without hooks."""
-        roots = [("f", self.request.f), *self.signature.named_settings()]
-        return probes_of(Walk(Accesses(), roots, Via.OPAQUE), Leftovers())
+        return probes_of(Walk(Accesses(), self.request.roots(self.signature), Via.OPAQUE), Leftovers())
 
 
 def _differentiated(dtype: DType | None) -> DType:

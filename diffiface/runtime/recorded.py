@@ -43,7 +43,7 @@ class RecordedFunction:
 
         self.record = Recorder(
             flat,
-            [("f", f), *signature.named_settings()],
+            request.roots(signature),
             signature.n_x,
             lambda out_tree: count(y_of(out_tree, has_aux)) if returns != "anything" else 0,
             request.limit,

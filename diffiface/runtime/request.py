@@ -39,6 +39,12 @@ class Request:
     sees_kinks: bool = False
     #: What audits have found. Preparations that share it warn once between them.
     findings: Findings = field(default_factory=Findings)
+    #: If `f` is one of ours, the user's function and its settings by their names.
+    wrapped: Sequence[tuple[str, object]] = ()
+
+    def roots(self, signature: Signature) -> list[tuple[str, object]]:
+        """Return the values from which all that the function captures is reached, each with a name."""
+        return [*self.wrapped, ("f", self.f), *signature.named_settings()]
 
 
 class Started(NamedTuple):

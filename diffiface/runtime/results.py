@@ -50,6 +50,11 @@ def _classify(value: Any, path: str, leaves: list[Any]) -> Tree:
     return Record(value) if type(value) is SimpleNamespace else branch_of(value) or setting(value)
 
 
+def _classify_number(value: Any, path: str, leaves: list[Any]) -> Tree:
+    is_python = type(value) in (bool, int, float, complex)
+    return _classify(np.asarray(value)[()] if is_python else value, path, leaves)
+
+
 def _classify_y(value: Any, path: str, leaves: list[Any]) -> Tree:
     """As in x, a list of numbers is an array."""
     value = as_array(value)
@@ -70,8 +75,14 @@ def _classify_y(value: Any, path: str, leaves: list[Any]) -> Tree:
     return tree
 
 
-def flatten_result(result: Any, has_aux: bool, returns: Returns) -> tuple[list[Any], Tree]:
-    """The arrays in what a function returned, those of y first, and how to put them back."""
+def flatten_result(
+    result: Any, has_aux: bool, returns: Returns, all_numbers: bool = False
+) -> tuple[list[Any], Tree]:
+    """The arrays in what a function returned, those of y first, and how to put them back.
+
+    With `all_numbers`, Python's own numbers count as arrays wherever they are.
+    """
+    classify = _classify_number if all_numbers else _classify
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
         raise InputError(
             f"With has_aux=True the function must return a pair (y, aux), but it returned {name_of(result)}. "
@@ -82,7 +93,7 @@ def flatten_result(result: Any, has_aux: bool, returns: Returns) -> tuple[list[A
         y = np.float64(cast(float, y))
     leaves: list[Any] = []
     if returns != "scalar":
-        form = flatten(y, "The result", _classify_y if returns == "arrays" else _classify, leaves)
+        form = flatten(y, "The result", _classify_y if returns == "arrays" else classify, leaves)
         if returns == "arrays" and not leaves:
             raise InputError(f"The function returned {name_of(y)}, which has no numbers to differentiate.")
     elif is_complex(y := _real_if_spectral(y)):
@@ -107,7 +118,7 @@ def flatten_result(result: Any, has_aux: bool, returns: Returns) -> tuple[list[A
     if has_aux:
         both = branch_of((y, None))
         assert both is not None
-        form, both.children = both, (form, flatten(result[1], "aux", _classify, leaves))
+        form, both.children = both, (form, flatten(result[1], "aux", classify, leaves))
     return leaves, form
 
 

@@ -19,7 +19,7 @@ from .path import Path, Target
 from .request import Answer
 from .verify import Verifier
 
-_KEPT = 8  # compiled paths. A call that takes none of them has run them all.
+KEPT = 8  # compiled paths. A call that takes none of them has run them all.
 _REMEMBERED = 64  # paths seen once
 
 
@@ -44,7 +44,7 @@ class TraceCache:
         seed = any_seed(self.target.operation.name)
         results = path.build(leaves)(*leaves, *seed)
         others = [other for other in self.compiled if other.identity != path.identity]
-        self.compiled = [path, *others[: _KEPT - 1]]
+        self.compiled = [path, *others[: KEPT - 1]]
         warm_up(self.audit(path, results, leaves, seed, self.compiled) if results[-1] else results)
 
     def latest(self) -> Run | None:
@@ -82,7 +82,7 @@ class TraceCache:
                 ):
                     results = self.audit(path, results, leaves, seed, compiled)
                 return results, path.result
-            if self.misses > _KEPT:
+            if self.misses > KEPT:
                 break  # the function keeps branching anew, so trying every path would only add to the cost
         for path in compiled[: 1 if self.misses else None]:
             if path.has_bounds and self._has_outgrown(path.trace, leaves):

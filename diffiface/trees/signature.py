@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from ..ir.core import FLOAT64, INEXACT
 from . import foreign
 from .pairs import ComplexLeaf, as_pairs, from_pairs, is_complex
 from .subclasses import computed_at_construction
-from .tree import Record, Setting, Subclass, Tree, branch_of, flatten
+from .tree import Classifier, Record, Setting, Subclass, Tree, branch_of, flatten
+
+Converter: TypeAlias = Callable[[object, str], object]
 
 _NUMPY_ARRAYS = (np.ndarray, np.memmap)
 
@@ -212,6 +214,10 @@ def _classify_arg(value: Any, path: str, leaves: list[Any]) -> Tree:
     return Record(value) if type(value) is SimpleNamespace else branch_of(value) or setting(value)
 
 
+def _converting(classify: Classifier, convert: Converter | None) -> Classifier:
+    return (lambda value, path, leaves: classify(convert(value, path), path, leaves)) if convert else classify
+
+
 _NO_ARGS = flatten((), "args", _classify_arg, [])
 
 
@@ -224,17 +230,20 @@ def name_of(value: Any) -> str:
 class Signature:
     """The form of x and args. Its leaves are those of x, then the run-time inputs in args."""
 
-    def __init__(self, x: Any, args: tuple[Any, ...], leaves: list[Any]) -> None:
-        self.x = flatten(x, "x", classify_x, leaves)
+    def __init__(
+        self, x: Any, args: tuple[Any, ...], leaves: list[Any], convert: Converter | None = None
+    ) -> None:
+        """With `convert`, each part is taken to be what that makes of it and its path."""
+        self.x = flatten(x, "x", _converting(classify_x, convert), leaves)
         self.n_x = len(leaves)
         if not self.n_x:
             raise InputError(
                 f"x is {name_of(x)} with nothing to differentiate: int and bool fields, strings and other "
                 "objects are settings. Give it a float or an array."
             )
-        self.args = flatten(args, "args", _classify_arg, leaves) if args else _NO_ARGS
+        self.args = flatten(args, "args", _converting(_classify_arg, convert), leaves) if args else _NO_ARGS
         self.gradient = self.x.derivative()
-        trees = [self.x] if isinstance(self.x, Array) and not args else [tree for _, tree in self._walk()]
+        trees = [self.x] if isinstance(self.x, Array) and not args else [tree for _, tree in self.walk()]
         self.arrays = [tree for tree in trees if isinstance(tree, Array)]
         self.settings = [tree.value for tree in trees if isinstance(tree, Setting)]
         self.settings += [tree.template.attributes for tree in trees if isinstance(tree, Subclass)]
@@ -244,14 +253,14 @@ class Signature:
     def named_settings(self) -> list[tuple[str, Any]]:
         """Those that are known by their identity, so that what they hold counts as captured."""
         found = []
-        for path, tree in self._walk():
+        for path, tree in self.walk():
             if type(tree) is Setting:
                 found.append((path, tree.value))
             elif type(tree) is Subclass:
                 found += [(f"{path}.{name}", value) for name, value in tree.template.attributes.items()]
         return found
 
-    def _walk(self) -> Iterator[tuple[str, Tree]]:
+    def walk(self) -> Iterator[tuple[str, Tree]]:
         yield from self.x.walk("x")
         yield from self.args.walk("args")
 
@@ -260,18 +269,27 @@ class Signature:
         remaining = iter(leaves)
         return self.x.build(remaining), *self.args.build(remaining)
 
-    def require_same_form(self, other: Signature) -> None:
+    def require_same_form(self, other: Signature, any_precision: bool = False) -> None:
         """Settings, the order of keys and the library of an array may differ."""
-        given = dict(other._walk())
-        for path, tree in self._walk():
+        given = dict(other.walk())
+        for path, tree in self.walk():
             both = tree, given[path]
             loose = path[0] == "a" and all(isinstance(t, Setting) or _is_scalar(t) for t in both)
             settings = sum(isinstance(t, Setting) for t in both)
+            if any_precision and _differ_in_precision(*both):
+                continue
             if str(tree) != str(given[path]) and settings < (1 if loose else 2):
                 raise PrepMismatchError(
                     f"{path} is {given[path]}, but this preparation was made for {tree}. Prepare again, or "
                     "pass strict=False to prepare, which then keeps a preparation for each form."
                 )
+
+
+def _differ_in_precision(one: Tree, other: Tree) -> bool:
+    if not (isinstance(one, Array) and isinstance(other, Array) and tuple(one.shape) == tuple(other.shape)):
+        return False
+    dtypes = [FLOAT64 if tree.dtype is None else foreign.dtype_of(tree) for tree in (one, other)]
+    return len({getattr(dtype, "kind", "").replace("u", "i") for dtype in dtypes}) == 1
 
 
 def _is_scalar(tree: Tree) -> bool:

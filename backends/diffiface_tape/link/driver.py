@@ -16,6 +16,7 @@ from .bytecode import Interpreter
 from .cpython import Objects
 
 _WORTH_RELEASING = 20_000  # cycles. Handing the GIL over and back costs more than a shorter run takes.
+_MOST_INLINED = 40  # loops. With more in one function, LLVM's time grows faster than their number.
 
 #: Writes the code for some steps.
 _Writer = Callable[[list[Step]], None]
@@ -39,11 +40,12 @@ class Driver:
         scratch: str,
         call: Callable[[Sequence[Call]], None],
         threads: int,
+        steps: list[Step],
     ) -> None:
         self.objects, self.builder, self.module = objects, objects.builder, objects.builder.module
         self.addresses, self.scratch, self.call, self.threads = addresses, scratch, call, threads
         self.interpreter = Interpreter(self.module)
-        self.may_inline = True
+        self.may_inline = sum(isinstance(step, Repeat) for step in steps) <= _MOST_INLINED
 
     def address(self, buffer: Buffer, entry: int = 0) -> str:
         offset = entry * buffer.dtype.itemsize
@@ -68,7 +70,7 @@ class Driver:
                 elif kind[1]:
                     self.interpreter.run(run, self)
                 else:
-                    inner = functools.partial(self.run, holds_gil=in_python)
+                    inner = functools.partial(self.run, holds_gil=holds_gil and in_python)
                     for step in run:
                         self.repeat(step, inner) if kind[0] is Repeat else self._kernel(step)
             if state:

@@ -19,13 +19,11 @@ from ..emit.assembly import Builder, Module
 from ..emit.tuning import tune
 from ..fuse.fusion import fuse
 from ..fuse.layout import aligned, plan_scratch
-from ..kernels import Buffer, Call, Repeat, Step
+from ..kernels import Buffer, Call, Step
 from . import cpython
 from .calls import numpy_step
 from .driver import Driver
 from .stages import Clock
-
-_MOST_INLINED = 40  # loops. With more in one function, LLVM's time grows faster than their number.
 
 
 class _Entry:
@@ -58,8 +56,7 @@ class _Entry:
         base = objects.field(self.scratch, cpython.DATA)
         self.results = self._hold(builder.call("ptr", "PyList_New", f"i64 {len(self.outputs)}"))
         self._make_arrays()
-        driver = Driver(objects, self.addresses, base, self._call, self.threads)
-        driver.may_inline = sum(isinstance(step, Repeat) for step in self.steps) <= _MOST_INLINED
+        driver = Driver(objects, self.addresses, base, self._call, self.threads, self.steps)
         if clock:
             clock.write(driver, self.steps, self._call_back)
         else:

@@ -24,9 +24,11 @@ class Auditor:
     """Audits the results of one operator."""
 
     def __init__(self, verify: Verifier, findings: Findings) -> None:
-        self.verify, self.findings, self._schedule = verify, findings, Schedule()
+        self.verify, self.findings, self.schedule = verify, findings, Schedule()
         #: The paths beside a point that is mended again and again.
         self._spare: list[Path] = []
+        #: The last path, counts of hints and number of zeros that need no audit until the schedule's next one.
+        self.settled: tuple[Path, bytes, int] | None = None
 
     def __call__(
         self, path: Path, results: Results, leaves: Sequence[Any], seed: Sequence[Any], others: Sequence[Path]
@@ -49,7 +51,7 @@ class Auditor:
             context = (NAN, n_nan > 0), ("zeros", zeros), ("guards", path.n_guards)
             return dict([*path.counts(results).items(), *context])
 
-        finding, is_due = self._schedule.consult(key, counts, lambda: tuple(map(_sample_of, leaves)))
+        finding, is_due = self.schedule.consult(key, counts, lambda: tuple(map(_sample_of, leaves)))
         if is_due:
             may_call = finding is None or _is_worth_a_call(finding)
             paths = [path, *[other for other in others if other is not path], *self._spare]
@@ -57,9 +59,13 @@ class Auditor:
             beside.kept = [] if finding and path.reused else None
             new, mended = audit(beside, answer_of(path, results, n_nan), seed, finding)
             self._spare = [*(beside.kept or []), *self._spare][:_SPARE]
-            finding, results = self._schedule.learn(key, counts(), new), mended
+            finding, results = self.schedule.learn(key, counts(), new), mended
         assert finding is not None
         self.findings.note(finding, name)
+        is_settled = (
+            finding.verdict is not Verdict.MENDED and not n_nan and not self.schedule.is_on_trial(key)
+        )
+        self.settled = (path, pattern, zeros) if is_settled and path.reused else None
         if is_frozen and path.reused and finding.verdict is Verdict.SOUND:
             freeze_for_a_while(path, leaves)
         return results

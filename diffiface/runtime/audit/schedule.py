@@ -27,6 +27,21 @@ class Schedule:
         self._n_usual = 0
         #: The least and the greatest count of each hint among those patterns.
         self._ranges: dict[Hashable, tuple[int, int]] = {}
+        #: How often a pattern that was trusted has turned out to need mending.
+        self.revisions = 0
+
+    @property
+    def calls_left(self) -> int:
+        """How many calls with known patterns may pass before one is audited."""
+        return self._due - self._calls - 1
+
+    def count(self, calls: int) -> None:
+        """Note calls with known patterns that have passed without asking."""
+        self._calls += calls
+
+    def is_on_trial(self, key: Hashable) -> bool:
+        """Tell whether a pattern that has been consulted is still audited at each new point."""
+        return key in self._points and self._trials < _MOST_TRIALS and len(self._points[key]) < _POINTS
 
     def consult(
         self, key: Hashable, counts: Callable[[], Mapping[Hashable, int]], point: Callable[[], Hashable]
@@ -37,7 +52,7 @@ class Schedule:
             known = self._usual
             if known and len(self._known) < _REMEMBERED:
                 self._known[key] = known
-        elif (known is None or key in self._points) and self._is_on_trial(key, point):
+        elif (known is None or key in self._points) and self._is_new_trial(key, point):
             return known, True
         self._calls += 1
         if self._calls >= self._due:
@@ -45,9 +60,9 @@ class Schedule:
             return known, True
         return known, known is None or known.verdict is Verdict.MENDED
 
-    def _is_on_trial(self, key: Hashable, point: Callable[[], Hashable]) -> bool:
+    def _is_new_trial(self, key: Hashable, point: Callable[[], Hashable]) -> bool:
         points = self._points.setdefault(key, set())
-        if self._trials >= _MOST_TRIALS or len(points) >= _POINTS or (here := point()) in points:
+        if not self.is_on_trial(key) or (here := point()) in points:
             return False
         self._trials += bool(points)
         points.add(here)
@@ -72,5 +87,6 @@ class Schedule:
                 ranges[hint] = min(low, n), max(high, n)
             self._ranges, self._usual, self._n_usual = ranges, finding, self._n_usual + 1
         kept = known if known and known.verdict > finding.verdict and not finding.shortfall else finding
+        self.revisions += known is not None and known.verdict < kept.verdict is Verdict.MENDED
         self._known[key] = kept
         return kept

@@ -62,6 +62,13 @@ def _compiled(test: str) -> CodeType:
     return compile(f"lambda: {test}", "<watch>", "eval")
 
 
+def _as_it_is_now(key: Hashable, probe: Probe) -> Probes:
+    found = probe.renewed(key) if probe.has_changed() else {key: probe}
+    for new in found.values():
+        new.may_be_written = False
+    return found
+
+
 class Watch:
     """What the compiled paths of one function have read. Lists are replaced whole, for threads' sake."""
 
@@ -118,6 +125,16 @@ class Watch:
         probes = {key: probe for key, probe in probes.items() if not self._is_in_a_log(probe)}
         known = probes | self._probes
         self._renew(known, [key for key, probe in probes.items() if probe.has_changed()])
+
+    def include(self, other: Watch | None) -> None:
+        """Also watch, as it is now, what another function reads and does not write."""
+        probes: Probes = {}
+        for key, probe in other._probes.items() if other else ():
+            if not (probe.may_be_written or key in self._probes):
+                probes |= _as_it_is_now(key, probe)
+        self._probes = probes | self._probes
+        self._sort()
+        self.expire()
 
     def _is_in_a_log(self, probe: Probe) -> bool:
         """Tell whether a probe is of an item in a list that the function keeps adding to."""

@@ -32,7 +32,7 @@ from ..tracer import HANDLERS, ArrayTracer
 from ..values import is_traced, tracers_in, values_of
 from .caches import cache_clear, wrapper
 from .callbacks import with_callbacks
-from .compiled import Args, Function, Options, Route, Thunk, as_it_is, compiled, unfollowed
+from .compiled import Args, Flat, Function, Options, Route, Thunk, as_it_is, compiled, unfollowed
 from .operands import ATOMS, Scan, Search, use
 from .purity import tried
 
@@ -377,6 +377,7 @@ def _called_method(
 
 BY_TYPE.update(
     {
+        Flat: as_it_is,
         FunctionType: _python,
         MethodType: _bound,
         partial: _partial,

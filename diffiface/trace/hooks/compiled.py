@@ -31,6 +31,16 @@ Route: TypeAlias = Callable[[Recording, Function, Args, Options], Thunk]
 _MOST_SEARCHED = 2000  # objects
 
 
+class Flat:
+    """One of our own functions that is called as it is, and calls the user's through the hooks."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+    def __call__(self, /, *args: object, **options: object) -> object:
+        return self.function(*args, **options)
+
+
 def as_it_is(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
     return partial(function, *args, **options)
 

@@ -1,0 +1,127 @@
+"""A preparation as an operation of torch's autograd and of `torch.func`."""
+
+# mypy: allow-untyped-calls
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from diffiface.bridge import rules
+from diffiface.bridge.derivative import Derivative
+from diffiface.bridge.rules import Rules, with_gradient
+from diffiface.ir.core import DType
+
+
+class _Context(Protocol):
+    derivative: Derivative
+    n_operands: int
+    saved_tensors: tuple[Tensor, ...]
+    needs_input_grad: tuple[bool, ...]
+
+    def set_materialize_grads(self, value: bool) -> None: ...
+    def save_for_backward(self, *tensors: Tensor) -> None: ...
+    def save_for_forward(self, *tensors: Tensor) -> None: ...
+    def mark_non_differentiable(self, *tensors: Tensor) -> None: ...
+
+
+def _is_constant(derivative: Derivative, k: int) -> bool:
+    """Tell whether a result is an output of the function that is not differentiated."""
+    is_output = not derivative.order.outputs and k < len(derivative.dtypes)
+    return is_output and k not in derivative.layout.differentiated
+
+
+def _rules_in(context: _Context) -> Rules[Tensor]:
+    saved, n = context.saved_tensors, context.n_operands
+    return Rules(Bridge(), context.derivative, saved[:n], saved[n:])
+
+
+class _Operation(torch.autograd.Function):
+    @staticmethod
+    def forward(derivative: Derivative, *operands: Tensor) -> tuple[Tensor, ...]:
+        results = derivative.on_numpy([operand.numpy(force=True) for operand in operands])
+        wrt = derivative.order.wrt
+        # A derivative in a leaf goes to the device of that leaf, and all else to that of x.
+        homes = [operands[0]] * (len(results) - len(wrt)) + [operands[k] for k in wrt]
+        return tuple([torch.from_numpy(result).to(home.device) for result, home in zip(results, homes)])
+
+    @staticmethod
+    def setup_context(
+        context: _Context, inputs: tuple[Derivative, *tuple[Tensor, ...]], output: Sequence[Tensor]
+    ) -> None:
+        derivative, *operands = inputs
+        context.derivative, context.n_operands = derivative, len(operands)
+        context.set_materialize_grads(False)  # a zero for an unused result could meet an infinity
+        context.mark_non_differentiable(*[y for k, y in enumerate(output) if _is_constant(derivative, k)])
+        context.save_for_backward(*operands, *derivative.gradient_in(output))
+        context.save_for_forward(*operands, *derivative.gradient_in(output))
+
+    @staticmethod
+    def backward(context: _Context, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        own = _rules_in(context)
+        wanted = [k for k, is_needed in enumerate(context.needs_input_grad[1:]) if is_needed]
+        found = own.vjp(cotangents, wanted)
+        return None, *[
+            found[k].sum_to_size(operand.shape).to(operand) if k in found else None
+            for k, operand in enumerate(own.operands)
+        ]
+
+    @staticmethod
+    def jvp(context: _Context, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        return tuple(_rules_in(context).jvp(tangents))
+
+    @staticmethod
+    def vmap(
+        info: object, axes: Sequence[int | None], derivative: Derivative, *operands: Tensor
+    ) -> tuple[Sequence[Tensor], Sequence[int]]:
+        moved = [a[None] if axis is None else a.movedim(axis, 0) for a, axis in zip(operands, axes[1:])]
+        results = Bridge().call(derivative, moved)
+        return results, (0,) * len(results)
+
+
+def _dtype(dtype: DType) -> torch.dtype:
+    found: torch.dtype = getattr(torch, dtype.name)
+    return found
+
+
+class Bridge(rules.Bridge[Tensor]):
+    def call(self, value: Derivative, leaves: Sequence[object]) -> Sequence[Tensor]:
+        # NumPy's arrays are copied, since the backward pass reads them later and torch would not see a write.
+        device = next(leaf.device for leaf in leaves if isinstance(leaf, Tensor))
+        operands = [
+            leaf if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf, order="C"))
+            for leaf in leaves
+        ]
+        wanted = [k for k, operand in enumerate(operands) if self.is_differentiated(operand)]
+        fused = with_gradient(value, wanted)
+        results = self.apply(fused, operands)
+        return tuple(
+            [result.to(device) for result in (results if fused is value else results[: len(value.dtypes)])]
+        )
+
+    def apply(self, derivative: Derivative, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        results: Sequence[Tensor] = _Operation.apply(derivative, *operands)
+        return results
+
+    def numbers_in(self, array: Tensor) -> np.ndarray | None:
+        try:
+            return array.numpy(force=True)
+        except RuntimeError:  # inside `torch.func`
+            return None
+
+    def is_differentiated(self, array: Tensor) -> bool:
+        return array.requires_grad and torch.is_grad_enabled()
+
+    def converted(self, array: Tensor | np.ndarray, dtype: DType, like: Tensor | None = None) -> Tensor:
+        tensor = array if isinstance(array, Tensor) else torch.from_numpy(np.array(array, order="C"))
+        return tensor.to(tensor.device if like is None else like.device, _dtype(dtype))
+
+    def for_native_code(self, array: Tensor | np.ndarray, dtype: DType, device: object) -> Tensor:
+        return self.converted(array, dtype).to(str(device or "cpu"), copy=True)
+
+    def detached(self, array: Tensor) -> Tensor:
+        return array.detach()

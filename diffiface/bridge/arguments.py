@@ -1,0 +1,131 @@
+"""x and args of any library, brought to the form that was prepared."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import cast
+
+import numpy as np
+
+from ..errors import InputError
+from ..ir.core import FLOAT32, INEXACT, DType, real_dtype
+from ..trace import as_array
+from ..trace.values import holds_tracers, is_traced, lift_all, static
+from ..trees import foreign
+from ..trees.pairs import ComplexLeaf, as_pairs
+from ..trees.signature import Array, Signature, is_number
+from ..trees.tree import Branch, Setting, Tree, branch_of
+
+
+def _is_foreign(value: object) -> bool:
+    return is_traced(value) or foreign.library_of(value) is not None
+
+
+def _holds_jax_arrays(value: object) -> bool:
+    if branch := branch_of(value):
+        return any(_holds_jax_arrays(branch.child(value, key)) for key in branch.keys)
+    return foreign.library_of(value) == "jax"
+
+
+def _prepared_dtype(like: Tree | None) -> DType | None:
+    if isinstance(like, Array):
+        return np.dtype(like.kind) if like.dtype is None else foreign.dtype_of(like)
+    is_number_setting = isinstance(like, Setting) and isinstance(like.value, int | np.integer)
+    return np.result_type(cast(Setting, like).value) if is_number_setting else None
+
+
+def _working_dtype(given: DType, like: Tree | None) -> DType:
+    """Return the dtype that was prepared, unless that would lose something."""
+    prepared = _prepared_dtype(like)
+    if prepared is None or (given.kind != prepared.kind and given.kind not in "iu"):
+        return given
+    if given.kind != prepared.kind and prepared.kind == "f":
+        return prepared
+    return np.promote_types(given, prepared) if prepared.kind in "iufc" else given
+
+
+class Arguments:
+    """The signature of a call in NumPy's terms, with the arrays that the caller gave for its leaves."""
+
+    def __init__(self, prepared: Mapping[str, Tree], x: object, args: tuple[object, ...]) -> None:
+        """`prepared` has the form of each part of the example by its path."""
+        self._prepared = prepared
+        #: The arrays of other libraries and of a recording, and the dtypes that all arrays came in, by path.
+        self._foreign: dict[str, object] = {}
+        self._dtypes: dict[str, DType] = {}
+        #: The leaves for NumPy. Those of other libraries are stand-ins, with only a shape and a dtype.
+        self.plain: list[object] = []
+        self.signature = Signature(x, args, self.plain, self._converted)
+        #: The same, but with the arrays of other libraries as they were given, and the path of each.
+        self.leaves, self.paths = list(self.plain), list[str]()
+        for leaf in self.signature.arrays:
+            if (given := self._foreign.get(leaf.path)) is not None:
+                self.leaves[len(self.paths)] = as_pairs(given) if isinstance(leaf, ComplexLeaf) else given
+            self.paths += [leaf.path] * (2 if leaf.kind is complex else 1)
+
+    def _converted(self, value: object, path: str) -> object:
+        like, in_x = self._prepared.get(path), path[0] == "x"
+        if type(value) in (np.ndarray, list, tuple, dict):
+            value = as_array(value)
+        if type(value) is dict and isinstance(like, Branch):
+            return _in_order(value, like)
+        if in_x and type(value) in (list, tuple) and not isinstance(like, Branch):
+            value = _stacked(cast("list[object]", value))
+        if in_x and is_traced(value) and isinstance(like, Setting):
+            return static(value)
+        if _is_foreign(value):
+            return self._stand_in(cast(np.ndarray, value), path, like)
+        if type(value) is np.ndarray or isinstance(value, np.inexact):
+            self._dtypes[path] = value.dtype
+            is_numeric = isinstance(like, Array) and value.dtype.kind in "iufc"
+            return value.astype(_working_dtype(value.dtype, like), copy=False) if is_numeric else value
+        return value
+
+    def _stand_in(self, array: np.ndarray, path: str, like: Tree | None) -> object:
+        dtype = foreign.dtype_of(array)
+        if dtype is None or not (dtype.kind in "biu" or dtype in INEXACT):
+            if path[0] == "x" or "float" in str(array.dtype) or "complex" in str(array.dtype):
+                raise InputError(
+                    f"{path} has dtype {array.dtype}, but only float32, float64, complex64 and complex128 "
+                    "can be differentiated: convert it to one."
+                )
+            return array
+        self._foreign[path], self._dtypes[path] = array, dtype
+        shape, working = tuple(array.shape), _working_dtype(dtype, like)
+        is_python = isinstance(array, float) and not isinstance(array, np.generic)  # as a tracer may say
+        if not shape and working.kind == "f" and (is_python or getattr(like, "kind", None) is float):
+            return 0.0
+        return np.empty(shape, working) if working.kind in "fc" else np.zeros(shape, working)
+
+    @property
+    def is_float32(self) -> bool:
+        """Whether x has single precision. If only args have arrays of a library, those decide."""
+        of_x = [leaf.path for leaf in self.signature.arrays[: self.signature.n_x]]
+        is_inexact = {path: dtype.kind in "fc" for path, dtype in self._dtypes.items()}
+        of_library = [
+            path for path, array in self._foreign.items() if is_inexact[path] and not is_traced(array)
+        ]
+        deciding = [path for path in of_x if path in of_library] or of_library or of_x
+        return all(path in self._dtypes and real_dtype(self._dtypes[path]) == FLOAT32 for path in deciding)
+
+    @property
+    def is_widened(self) -> bool:
+        """Whether x has come in single precision for a preparation in double precision."""
+        leaves = self.plain[: self.signature.n_x]
+        return self.is_float32 and any(cast(np.ndarray, leaf).dtype != FLOAT32 for leaf in leaves)
+
+
+def _in_order(items: dict[object, object], like: Branch) -> dict[object, object]:
+    """JAX sorts the keys of a dict, and the function may go through them in the order that was prepared."""
+    if tuple(items) == like.keys or items.keys() != set(like.keys) or not _holds_jax_arrays(items):
+        return items
+    return {key: items[key] for key in like.keys}
+
+
+def _stacked(items: list[object]) -> object:
+    """A list of numbers in x is an array, also if some of them belong to a library."""
+    if not any(map(_is_foreign, items)):
+        return items
+    if not all(is_number(item) or (_is_foreign(item) and not cast(np.ndarray, item).shape) for item in items):
+        return items
+    return lift_all(items)[0] if holds_tracers(items) else foreign.stack(items)
