@@ -21,6 +21,7 @@ from .optimize.complex_parts import real_form
 from .optimize.inside import Start, exact, flat
 from .optimize.model import Model, dense, jacobian_model
 from .optimize.numbers import as_array, as_numbers
+from .optimize.prepared import recordable, unprepared
 from .optimize.variables import Variables
 from .protocol import Backend
 from .trace import invoke
@@ -162,6 +163,7 @@ def solve_ivp(
     np.float64(0.541)
     """
     solve: Any = integrate.solve_ivp
+    fun, backend = unprepared(fun, backend)
     kind = getattr(integrate, method, None) if isinstance(method, str) else method
     lacks_jac = isinstance(kind, type) and issubclass(kind, IMPLICIT) and options.get("jac") is None
     array = as_array(y0)
@@ -217,6 +219,7 @@ def _inside_a_recording(
         cast("Callable[..., Result]", ode.solve_ivp),
         options | {"jac": options.get("jac", exact)},
     )
+    fun = recordable(fun)
     array, method = as_array(values_of(y0)), options.get("method")
     if is_complex_vector := array is not None and array.ndim == 1 and is_complex(array):
         if not _needs_real(getattr(integrate, method, None) if isinstance(method, str) else method):

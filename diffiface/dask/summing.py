@@ -16,6 +16,7 @@ from .._util.pickling import dumps
 from ..errors import DiffifaceError, InputError
 from ..optimize.model import Args, Model, as_args
 from ..optimize.objective import Objective
+from ..optimize.prepared import unprepared
 from ..optimize.variables import Variables, Vector
 from ..protocol import Backend
 from ..trace.limit import LIMIT
@@ -125,7 +126,11 @@ def objective(
             "Compute it first, or move it to shards."
         )
     variables = Variables(x0, as_scipy=False)
-    once = None if penalty is None else Model(penalty, variables, backend, sparse=sparse)
+    once = None
+    if penalty is not None:
+        penalty, of_penalty = unprepared(penalty, backend)
+        once = Model(penalty, variables, of_penalty, sparse=sparse)
+    f, backend = unprepared(f, backend)
     model = _Sum(worker.Recipe(f, variables, args, backend, sparse, LIMIT.get()), shards, client, once)
     model.evaluate("gradient", variables.x0, ())  # so that a fault in f shows here, as in any Objective
     made: Objective[X] = Objective.__new__(Objective)

@@ -18,6 +18,7 @@ from .bounds import RELATIVE_STEP, flat_bounds, flat_options
 from .complex_parts import real_rows, with_real_residuals
 from .model import Args, Model, as_args, dense, jacobian_model
 from .numbers import as_array, as_numbers
+from .prepared import unprepared
 from .variables import Variables
 
 #: The options of `least_squares` and `leastsq` with a number for each entry, and its value for a gap.
@@ -69,6 +70,7 @@ def least_squares(
     >>> least_squares(lambda x: [x[0] ** 2 - 4, x[1] - x[0]], [1.0, 0.0]).x.round(6)
     array([2., 2.])
     """
+    fun, backend = unprepared(fun, backend)
     variables, args, kwargs = Variables(x0, wide=True), tuple(args), dict(kwargs or {})
     limits = functools.partial(flat_bounds, variables, bounds, pairs=False)
     fun = fun if isinstance(jac, str) and jac == "cs" else with_real_residuals(fun)
@@ -174,6 +176,7 @@ def root(
     >>> root(lambda x: x**3 - 8, 1.0).x.round(6)
     array([2.])
     """
+    fun, backend = unprepared(fun, backend)
     args, minpack = as_args(args), method.lower() in ("hybr", "lm")
     jac = True if jac and not callable(jac) and not isinstance(jac, str) else jac
     ops = ["jacobian"] * (minpack and not jac)

@@ -23,6 +23,7 @@ from .complex_parts import real_data, real_rows
 from .equations import PER_ENTRY
 from .model import dense, jacobian_model
 from .numbers import Vector, as_array, as_numbers
+from .prepared import unprepared
 from .variables import Variables
 
 
@@ -125,6 +126,7 @@ def curve_fit(
     >>> curve_fit(lambda t, a, b: a * np.exp(b * t), [0, 1, 2], [2.0, 2.9, 4.6])[0].round(2)
     array([1.94, 0.43])
     """
+    f, backend = unprepared(f, backend)
     variables = Variables(start_for(f, bounds) if p0 is None else _flattened(f, p0), "p0", wide=True)
     call, limits = calling(f, variables), functools.partial(flat_bounds, variables, bounds, pairs=False)
     kwargs = flat_options(variables, kwargs, **PER_ENTRY)

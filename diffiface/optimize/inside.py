@@ -26,6 +26,7 @@ from . import equations, fitting, minimizing
 from .bounds import flat_bounds, flat_options
 from .complex_parts import real_data
 from .constraints import listed
+from .prepared import recordable
 from .variables import Variables
 
 
@@ -52,7 +53,7 @@ class Start:
             self.vector = flat(call, leaves) if holds_tracers(leaves) else self.variables.x0
 
     def on_vector(self, function: object, result: Callable[[object], object] = lambda y: y) -> Function:
-        argument = self.variables.argument
+        argument, function = self.variables.argument, recordable(cast(Function, function))
         return Flat(lambda u, *args, **options: result(invoke(function, argument(u), *args, **options)))
 
     def bounds(self, bounds: object, pairs: bool) -> object:
@@ -128,6 +129,7 @@ def _root(call: Call, fun: Function, x0: object, jac: object = None, **options: 
 @defines_ours(fitting.curve_fit)
 def _curve_fit(call: Call, f: Function, p0: object = None, **options: object) -> tuple[object, ...]:
     fit, names = cast("Callable[..., Sequence[object]]", minima.curve_fit), ("xdata", "ydata", "sigma")
+    f = recordable(f)
     policy = cast("str | None", options.get("nan_policy"))
     data = real_data(options["xdata"], options["ydata"], options.get("sigma"), policy, call.numbers)
     if p0 is None and data.shape is None and not data.is_held:

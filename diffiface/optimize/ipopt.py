@@ -18,6 +18,7 @@ from .bounds import flat_bounds
 from .constraints import listed, new_style, weighted_call, with_args
 from .model import Model, as_args
 from .numbers import Vector, as_float64, as_vector
+from .prepared import unprepared
 from .structure import OutsideError, Structure
 from .variables import Variables
 
@@ -146,6 +147,7 @@ class ConstrainedProblem(Generic[X]):
         backend: str | Backend | None = None,
         sparse: Any = True,
     ) -> None:
+        f, backend = unprepared(f, backend)
         variables = self._variables = Variables(x0)
         self.x0: Vector = variables.x0.copy()
         self.n: int = self.x0.size

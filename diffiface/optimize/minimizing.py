@@ -11,11 +11,11 @@ import numpy as np
 from scipy import optimize
 
 from ..protocol import Backend
-from ..trace.callers import adapter
 from .bounds import RELATIVE_STEP, flat_bounds, flat_options
 from .constraints import completed, listed, replaces_differences
 from .model import Model, as_args, dense
 from .numbers import as_numbers
+from .prepared import first_result, unprepared
 from .variables import Variables
 
 NO_DERIVATIVES = ("nelder-mead", "powell", "cobyla", "cobyqa")
@@ -28,11 +28,6 @@ SECOND = {
     "dogleg": ("hessian", "hessian"),
     "trust-exact": ("hessian", "hessian"),
 }
-
-
-@adapter
-def _first_result(f: Callable[..., Any], *args: Any) -> Any:
-    return f(*args)[0]
 
 
 class _Watched:
@@ -109,6 +104,7 @@ def minimize(
     >>> minimize(lambda p: (p["a"] - 3) ** 2, {"a": 0.0}, bounds={"a": (None, 2)}).x
     {'a': np.float64(2.0)}
     """
+    fun, backend = unprepared(fun, backend)
     variables, constraints, args = Variables(x0), listed(constraints), as_args(args)
     is_sparse = sparse is not False and sparse is not None
     method = default_method(constraints, bounds) if method is None else method
@@ -123,7 +119,7 @@ def minimize(
     given["fun"] = watched = _Watched(given["fun"])
     if name in SECOND and hess is None and hessp is None and not isinstance(jac, str):
         ops.append(SECOND[name][is_sparse])
-    value = functools.partial(_first_result, fun) if jac is True else fun
+    value = functools.partial(first_result, fun) if jac is True else fun
     model = Model(value, variables, backend, ops, sparse=sparse, for_scipy=True, bounds=limits)
     # A function may have its own gradient because it cannot be recorded. These methods need no more.
     if ops == ["hvp"] and name in ("newton-cg", "trust-constr") and not model.can_prepare("hvp", args):

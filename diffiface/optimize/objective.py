@@ -9,6 +9,7 @@ from ..errors import DiffifaceError
 from ..protocol import Backend
 from .model import Model, as_args
 from .numbers import Vector
+from .prepared import unprepared
 from .variables import Variables
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Objective(Generic[X]):
         *,
         sparse: Any = False,
     ) -> None:
+        f, backend = unprepared(f, backend)
         self._start(
             Model(f, Variables(x0, as_scipy=False), backend, ["gradient"], sparse=sparse), as_args(args)
         )
