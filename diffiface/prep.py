@@ -46,7 +46,7 @@ class Prep(Calls, Generic[Y_co]):
         """Return `f(x, *args)` in the library of the arguments, which can then differentiate it.
 
         So the preparation can stand in code for JAX, torch or autograd, and in any function that diffiface
-        differentiates. The derivatives are in x and in the floats of args, and are prepared when first needed.
+        differentiates. The derivatives are in x and in the floats of args, and are prepared on demand.
 
         >>> prep = prepare(lambda x, w: np.sum(w * x**2), np.zeros(2), np.ones(2))
         >>> from diffiface import gradient
@@ -116,17 +116,11 @@ class Prep(Calls, Generic[Y_co]):
         return cast("Y_co", form.build(iter(results)))
 
     def _warn_if_detached(self, x: object, args: tuple[object, ...]) -> None:
-        signature, leaves = signature_of(x, args)
-        # The leaf of a complex tensor is a view, which has a history of its own.
-        tensors = [
-            leaf._base if leaf._base is not None and leaf._base.is_complex() else leaf
-            for leaf in leaves
-            if foreign.library_of(leaf) == "torch"
-        ]
-        if not WITHIN.get() and any(t.grad_fn for t in tensors) and sys.modules["torch"].is_grad_enabled():
+        if not WITHIN.get() and any(map(foreign.has_history, foreign.arrays_in((x, args)))):
             warn(
-                "prep.value has been given a tensor from the middle of a graph, but its result is detached, so "
-                "no gradient will pass through it. Call prep(x, *args) to keep the graph, or pass x.detach().",
+                "prep.value has been given a tensor from the middle of a graph, but its result is detached, "
+                "so no gradient will pass through it. Call prep(x, *args) to keep the graph, or detach the "
+                "tensor first.",
                 UserWarning,
             )
             self._may_cut_graphs = False

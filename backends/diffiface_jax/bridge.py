@@ -4,7 +4,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import cast
@@ -16,6 +16,7 @@ from jax import Array
 from jax.core import ShapedArray, Tracer
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
 
 from diffiface.bridge import rules
 from diffiface.bridge.derivative import Derivative
@@ -24,6 +25,7 @@ from diffiface.ir.core import DType
 from diffiface.protocol import Form
 
 from . import site
+from .releases import as_varying, varying_axes
 from .rules import call_back
 
 #: The places of the leaves that travel as their bytes. They are NumPy's, which JAX would round to 32 bits.
@@ -42,6 +44,8 @@ class Bridge(rules.Bridge[Array]):
         return Bridge(raw).apply(value, cast("list[Array]", operands))
 
     def apply(self, derivative: Derivative, operands: Sequence[Array]) -> Sequence[Array]:
+        if axes := frozenset[str]().union(*[varying_axes(jax.typeof(a)) for a in operands]):
+            operands = [as_varying(operand, axes) for operand in operands]
         results: Sequence[Array] = _prepared.bind(*operands, derivative=derivative, raw=self.raw)
         return results
 
@@ -86,7 +90,11 @@ def _results(derivative: Derivative, operands: Sequence[Form]) -> list[Form]:
 
 
 def _abstract(*operands: ShapedArray, derivative: Derivative, raw: Raw) -> list[ShapedArray]:
-    return [ShapedArray(*form) for form in _results(derivative, _forms(derivative, raw, operands))]
+    """The results are on the mesh of the operands, and inside a `shard_map` they vary as those do."""
+    like = max(operands, key=lambda operand: operand.sharding.mesh.size)
+    whole = like.sharding.update(spec=PartitionSpec())
+    forms = _results(derivative, _forms(derivative, raw, operands))
+    return [like.update(shape, dtype, weak_type=False, sharding=whole) for shape, dtype in forms]
 
 
 def _decoded(operands: Sequence[Array | np.ndarray], forms: Sequence[Form]) -> list[np.ndarray]:
@@ -106,10 +114,10 @@ def _eager(*operands: Array, derivative: Derivative, raw: Raw) -> list[Array]:
 
 
 def _jvp(
-    operands: Sequence[Array], tangents: Sequence[Array], *, derivative: Derivative, raw: Raw
+    operands: Sequence[Array], tangents: Sequence[Array | ad.Zero], *, derivative: Derivative, raw: Raw
 ) -> tuple[Sequence[Array], list[object]]:
     bridge = Bridge(raw)
-    given = [None if type(t) is ad.Zero or t.dtype == jax.dtypes.float0 else t for t in tangents]
+    given = [None if isinstance(t, ad.Zero) or t.dtype == jax.dtypes.float0 else t for t in tangents]
     fused = with_gradient(derivative, [k for k, tangent in enumerate(given) if tangent is not None])
     results = bridge.apply(fused, operands)
     own = Rules(bridge, fused, operands, fused.gradient_in(results))
@@ -124,10 +132,10 @@ def _jvp(
 
 
 def _transpose(
-    cotangents: Sequence[Array], *operands: Array, derivative: Derivative, raw: Raw
+    cotangents: Sequence[Array | ad.Zero], *operands: Array, derivative: Derivative, raw: Raw
 ) -> list[Array | None]:
     wanted = [k for k, operand in enumerate(operands) if ad.is_undefined_primal(operand)]
-    given = [None if type(cotangent) is ad.Zero else cotangent for cotangent in cotangents]
+    given = [None if isinstance(cotangent, ad.Zero) else cotangent for cotangent in cotangents]
     found: list[Array | None] = [None] * len(operands)
     for k, cotangent in Rules(Bridge(raw), derivative, operands).vjp(given, wanted).items():
         form = operands[k].aval
@@ -151,20 +159,19 @@ def _call_back(*operands: Array, derivative: Derivative, raw: Raw) -> list[Array
 
 def _lower(
     context: mlir.LoweringRuleContext,
-    *operands: mlir.ir.Value,
+    *operands: mlir.ir.Value[mlir.ir.Type],
     derivative: Derivative,
     raw: Raw,
     on_cpu: bool,
-) -> object:
+) -> site.Lowered:
     with jax.core.eval_context():
         derivative.prepare()
         forms = _forms(derivative, raw, cast("Sequence[ShapedArray]", context.avals_in))
         direct = site.lowering(context, derivative, forms) if on_cpu else None
     if direct:
         return direct(*operands)
-    return mlir.lower_fun(_call_back, multiple_results=True)(
-        context, *operands, derivative=derivative, raw=raw
-    )
+    lower: Callable[..., site.Lowered] = mlir.lower_fun(_call_back, multiple_results=True)
+    return lower(context, *operands, derivative=derivative, raw=raw)
 
 
 _prepared = Primitive("diffiface")

@@ -38,12 +38,19 @@ define internal i64 @word(ptr %base, i64 %index) {
   ret i64 %value
 }
 
-; XLA asks for this once, when the handler is registered.
+; XLA asks for this when the handler is registered. Version 0.1 does not tell its own then.
 define internal void @give_version(ptr %api, ptr %metadata) {
+entry:
+  %is_first = icmp eq ptr %api, null
+  br i1 %is_first, label %give, label %ask
+ask:
   %theirs.place = getelementptr i8, ptr %api, i64 36
   %theirs = load i32, ptr %theirs.place
   %is_older = icmp ult i32 %theirs, 6
-  %minor = select i1 %is_older, i32 %theirs, i32 6
+  %common = select i1 %is_older, i32 %theirs, i32 6
+  br label %give
+give:
+  %minor = phi i32 [1, %entry], [%common, %ask]
   %place = getelementptr i8, ptr %metadata, i64 8
   %version = insertvalue {i64, ptr, i32, i32} {i64 24, ptr null, i32 0, i32 0}, i32 %minor, 3
   store {i64, ptr, i32, i32} %version, ptr %place

@@ -1,8 +1,11 @@
-"""Working round the faults of particular releases of JAX."""
+"""Working round the faults and the differences of particular releases of JAX."""
+
+# mypy: allow-untyped-calls
 
 from __future__ import annotations
 
 import functools
+from typing import cast
 
 import jax
 
@@ -15,3 +18,16 @@ _OPTIONS = (
 )
 
 jit = functools.partial(jax.jit, compiler_options=_OPTIONS)
+
+
+def varying_axes(form: jax.core.ShapedArray) -> frozenset[str]:
+    """Return the axes of a `shard_map` along which a value differs between devices."""
+    return frozenset(form.mat.varying if hasattr(form, "mat") else form.vma)  # type: ignore[attr-defined]
+
+
+def as_varying(array: jax.Array, axes: frozenset[str]) -> jax.Array:
+    if not (missing := tuple(axes - varying_axes(jax.typeof(array)))):
+        return array
+    if hasattr(jax.lax, "pcast"):
+        return cast(jax.Array, jax.lax.pcast(array, missing, to="varying"))
+    return cast(jax.Array, jax.lax.pvary(array, missing))  # type: ignore[attr-defined]

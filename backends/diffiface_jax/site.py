@@ -10,17 +10,22 @@ import math
 import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import jax
 import numpy as np
 from jax.interpreters import mlir
 
+from diffiface._util.memory import bytes_at
 from diffiface.bridge.derivative import CHANGED, Derivative, write
 from diffiface.bridge.dispatch import Dispatch
 from diffiface.errors import InputError
 from diffiface.protocol import Form
 
 from .handler import RUNS, TARGET, Fields, is_registered
+
+#: The results of an operation in the module that XLA compiles.
+Lowered: TypeAlias = "Sequence[mlir.ir.Value[mlir.ir.Type] | Sequence[mlir.ir.Value[mlir.ir.Type]]]"
 
 _PYTHON = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_size_t), ctypes.POINTER(ctypes.c_void_p))
 
@@ -37,8 +42,8 @@ def _offsets(batch: tuple[int, ...], forms: Sequence[Form]) -> np.ndarray:
 
 
 def _array_at(address: int, form: Form) -> np.ndarray:
-    size = math.prod(form[0]) * form[1].itemsize
-    return np.ndarray(*form, (ctypes.c_char * size).from_address(address) if size else None)
+    shape, dtype = form
+    return bytes_at(address, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
 def _visit(
@@ -103,7 +108,7 @@ class _Site:
 
 def lowering(
     context: mlir.LoweringRuleContext, derivative: Derivative, operands: Sequence[Form]
-) -> Callable[..., object] | None:
+) -> Callable[..., Lowered] | None:
     """Return what makes the call from its operands, if the handler can be had."""
     if not is_registered():
         return None

@@ -5,7 +5,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 import torch
@@ -83,12 +83,45 @@ class _Operation(torch.autograd.Function):
         return results, (0,) * len(results)
 
 
+class _Sum(torch.autograd.Function):
+    """An addition that an outer forward mode sees, though it is made in a JVP rule."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(one: Tensor, other: Tensor) -> Tensor:
+        return one + other
+
+    @staticmethod
+    def setup_context(context: _Context, inputs: object, output: object) -> None:
+        pass
+
+    @staticmethod
+    def backward(context: _Context, cotangent: Tensor) -> tuple[Tensor, Tensor]:
+        return cotangent, cotangent
+
+    @staticmethod
+    def jvp(context: _Context, one: Tensor, other: Tensor) -> Tensor:
+        return Bridge().added(one, other)
+
+
+def _in_old_batch(tensor: Tensor) -> bool:
+    """Tell whether a tensor is one of `is_grads_batched=True`, for which torch does not ask the rule.
+
+    Only private names reach those. Without them torch raises when it is asked for the numbers.
+    """
+    is_batched = getattr(getattr(torch._C, "_functorch", None), "is_legacy_batchedtensor", None)
+    return bool(is_batched and is_batched(tensor))
+
+
 def _dtype(dtype: DType) -> torch.dtype:
     found: torch.dtype = getattr(torch, dtype.name)
     return found
 
 
 class Bridge(rules.Bridge[Tensor]):
+    follows_jvp_rules = False  # torch turns forward mode off in them, and on again only in a `Function`
+
     def call(self, value: Derivative, leaves: Sequence[object]) -> Sequence[Tensor]:
         # NumPy's arrays are copied, since the backward pass reads them later and torch would not see a write.
         device = next(leaf.device for leaf in leaves if isinstance(leaf, Tensor))
@@ -104,6 +137,9 @@ class Bridge(rules.Bridge[Tensor]):
         )
 
     def apply(self, derivative: Derivative, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        if any(map(_in_old_batch, operands)):
+            moved = [torch._remove_batch_dim(a, 1, 0, 0) if _in_old_batch(a) else a[None] for a in operands]
+            return [torch._add_batch_dim(result, 0, 1) for result in _Operation.apply(derivative, *moved)]
         results: Sequence[Tensor] = _Operation.apply(derivative, *operands)
         return results
 
@@ -122,6 +158,14 @@ class Bridge(rules.Bridge[Tensor]):
 
     def for_native_code(self, array: Tensor | np.ndarray, dtype: DType, device: object) -> Tensor:
         return self.converted(array, dtype).to(str(device or "cpu"), copy=True)
+
+    def added(self, one: Tensor, other: Tensor) -> Tensor:
+        # The older batches, which have no forward mode, would lose their graph in a `Function`.
+        return (
+            one + other
+            if _in_old_batch(one) or _in_old_batch(other)
+            else cast(Tensor, _Sum.apply(one, other))
+        )
 
     def detached(self, array: Tensor) -> Tensor:
         return array.detach()

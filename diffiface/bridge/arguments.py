@@ -14,17 +14,11 @@ from ..trace.values import holds_tracers, is_traced, lift_all, static
 from ..trees import foreign
 from ..trees.pairs import ComplexLeaf, as_pairs
 from ..trees.signature import Array, Signature, is_number
-from ..trees.tree import Branch, Setting, Tree, branch_of
+from ..trees.tree import Branch, Setting, Tree
 
 
 def _is_foreign(value: object) -> bool:
     return is_traced(value) or foreign.library_of(value) is not None
-
-
-def _holds_jax_arrays(value: object) -> bool:
-    if branch := branch_of(value):
-        return any(_holds_jax_arrays(branch.child(value, key)) for key in branch.keys)
-    return foreign.library_of(value) == "jax"
 
 
 def _prepared_dtype(like: Tree | None) -> DType | None:
@@ -117,9 +111,10 @@ class Arguments:
 
 def _in_order(items: dict[object, object], like: Branch) -> dict[object, object]:
     """JAX sorts the keys of a dict, and the function may go through them in the order that was prepared."""
-    if tuple(items) == like.keys or items.keys() != set(like.keys) or not _holds_jax_arrays(items):
+    if tuple(items) == like.keys or items.keys() != set(like.keys):
         return items
-    return {key: items[key] for key in like.keys}
+    is_of_jax = "jax" in map(foreign.library_of, foreign.arrays_in(items))
+    return {key: items[key] for key in like.keys} if is_of_jax else items
 
 
 def _stacked(items: list[object]) -> object:

@@ -17,7 +17,6 @@ from ..ir.core import FLOAT32, FLOAT64, DType
 from ..protocol import Backend
 from ..runtime import anchor
 from ..runtime.calls import Calls
-from ..runtime.request import Request
 from ..runtime.specialization import Specialization
 from ..trace.recording import CURRENT
 from ..trace.values import is_traced
@@ -37,14 +36,16 @@ def is_followed() -> bool:
     return CURRENT.get() is not None or anchor.CURRENT.get() is not None
 
 
-def pinned_backend(prep: Calls) -> Backend | None:
-    """Return the backend for further derivatives, which does not have to find out again what the code is."""
+def native_backend(prep: Calls) -> Backend | None:
+    """Return the backend that calls the function itself, if one does, set so that it never records it."""
     prep._wake()
     spec = next(iter(prep._specializations), None)
-    if not (spec and spec.is_native and spec.backend and spec.backend.wraps_library):
-        return prep._request.backend
-    backend = copy.copy(spec.backend)
-    backend.native = True
+    backend = spec.backend if spec else prep._request.backend
+    if not (backend and ((spec and spec.is_native) or backend.native or not backend.records)):
+        return None
+    if backend.wraps_library:
+        backend = copy.copy(backend)
+        backend.native = True
     return backend
 
 
@@ -52,12 +53,12 @@ class Caller:
     """Calls one preparation. Compiled code keeps parts of this alive, so it does not hold the preparation."""
 
     def __init__(self, prep: Calls) -> None:
-        backend = pinned_backend(prep)
-        self.request: Request = replace(prep._request, backend=backend, mode=None, sparse=False)
+        self.native = native_backend(prep)
+        self.request = replace(
+            prep._request, backend=self.native or prep._request.backend, mode=None, sparse=False
+        )
         self.returns, self.first, self.is_strict = prep._returns, prep._first, prep._strict
         self.prepared = dict(self.first.walk()) if self.first else {}
-        #: Whether the function has to be left to its own backend, since it cannot be recorded.
-        self.is_native = bool(backend and (backend.native or not backend.records))
         self._engines: list[Engines] = []
         #: Also those that only compiled code still has.
         self._alive: weakref.WeakSet[Engines] = weakref.WeakSet()
@@ -101,7 +102,7 @@ class Caller:
         for k, library in enumerate(libraries):
             if library not in (None, chosen):
                 given.leaves[k] = np.asarray(
-                    foreign.to_numpy(given.leaves[k]), np.result_type(given.plain[k])
+                    foreign.to_numpy(given.leaves[k]), np.asarray(given.plain[k]).dtype
                 )
         return chosen if chosen in libraries else None
 
@@ -109,8 +110,8 @@ class Caller:
         """Call the function as a part of the caller, or as one step of it if it cannot be recorded."""
         function = self._function(given)
         leaves = [_own(leaf, dtype) for leaf, (_, dtype) in zip(given.leaves, function.forms)]
-        if self.is_native:
-            step = differentiate_with(self.request.f, cast(Backend, self.request.backend))
+        if self.native:
+            step = differentiate_with(self.request.f, self.native)
             arrays, layout = function.flattened(step(*given.signature.build(leaves)))
         else:
             arrays, layout = function(leaves)
@@ -120,10 +121,10 @@ class Caller:
         return layout.tree.build(map(_narrowed, arrays) if given.is_widened else iter(arrays))
 
     def _in_library(self, prep: Calls, given: Arguments, library: str) -> object:
-        bridge, backend = bridge_to(library), self.request.backend
+        bridge = bridge_to(library)
         engines = self._engines_for(prep, given, bridge)
-        if backend and backend.native and backend.name == library:
-            # Code that a transformation cannot trace, such as a branch on a value under jit, takes the bridge.
+        if self.native and self.native.name == library:
+            # What a transformation cannot trace, such as a branch on a value under jit, takes the bridge.
             with suppress(Exception):
                 return self._natively(engines.function, given, bridge)
         if engines.layout is None:
@@ -184,7 +185,7 @@ class Caller:
             examples = {path: part.value for path, part in self.prepared.items() if isinstance(part, Setting)}
             examples |= dict(zip(example.paths, map(foreign.to_numpy, example.leaves)))
         point: list[object] = []
-        for leaf, path, form in zip(known, given.paths, cast("list[np.ndarray]", given.plain)):
+        for leaf, path, form in zip(known, given.paths, cast("list[np.ndarray | float]", given.plain)):
             numbers = np.asarray(examples.get(path, 1) if leaf is None else leaf)
             if numbers.shape != np.shape(form) or numbers.dtype.kind not in "biuf":
                 numbers = np.resize(
@@ -213,7 +214,7 @@ def _layout_of(engines: Engines, given: Arguments, bridge: Bridge[object]) -> La
         if not isinstance(error, DiffifaceError) and any(leaf is None for leaf in _numbers_in(given, bridge)):
             error.add_note(
                 "The shapes of the results were needed before any values were known, so the function was "
-                "called at the point of preparation. Call the preparation once with plain arrays of this form."
+                "called with the numbers of the example. Prepare it for arguments of this form."
             )
         raise
 

@@ -181,7 +181,7 @@ class Derivative:
 
 
 def write(results: Sequence[np.ndarray], targets: Sequence[np.ndarray], index: tuple[int, ...] = ()) -> None:
-    """Put results into arrays. One that is too large for single precision becomes infinite, as in a library."""
+    """Put results into arrays. What is too large for single precision becomes infinite, as in a library."""
     for result, target in zip(results, targets):
         if result.dtype == target.dtype:
             target[index] = result

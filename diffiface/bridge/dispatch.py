@@ -1,8 +1,8 @@
 """The machine code of a derivative, laid out so that compiled code can call it without Python.
 
-Each compiled path becomes a C function that returns a status. Zero says that its results stand. `REFUSED` says
-that they do not, as after a failed guard, and then the next path is tried, and at last Python. A positive
-status stands for the hints that were met, and the results stand if an audit has settled that pattern.
+Each compiled path becomes a C function that returns a status. Zero says that its results stand. `REFUSED`
+says that they do not, as after a failed guard, and then the next path is tried, and at last Python. A
+positive status stands for the hints that were met, and the results stand if an audit has settled those.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def _status(path: Path, program: Program) -> Node:
 
 
 class Dispatch:
-    """The state that compiled code reads to call one derivative on operands of some dtypes, and its upkeep."""
+    """Keeps the state that compiled code reads to call one derivative on operands of some dtypes."""
 
     def __init__(self, derivative: Derivative, dtypes: Sequence[DType]) -> None:
         self.derivative, self.engine = derivative, derivative.engines.engine(derivative.order)
@@ -72,8 +72,9 @@ class Dispatch:
         self._code: dict[Path, MachineCode | None] = {}
         #: The code that has been withdrawn, and that a call may still be running.
         self._retired: list[MachineCode | None] = []
-        #: The auditor that has settled the patterns with the number of its revisions, and what it has granted.
+        #: The auditor that has settled the patterns, and how often it had revised one by then.
         self._settled_by: tuple[Auditor, int] | None = None
+        #: The calls that it has let pass, and that it has not counted yet.
         self._granted = 0
         self._lock = threading.Lock()
 

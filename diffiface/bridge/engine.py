@@ -163,8 +163,9 @@ class Engine:
         """Refuse a function that draws random numbers, where it would have to give the same result again."""
         if (traces := self.traces) and traces.verify.impure:
             raise UntraceableError(
-                "The function draws random numbers, so its value and its derivative would come from different "
-                "draws, and compiled code might repeat one. Draw outside it, and pass the draws through args."
+                "The function draws random numbers, so its value and its derivative would come from "
+                "different draws, and compiled code might repeat one. Draw outside it, and pass the draws "
+                "through args."
             )
 
 

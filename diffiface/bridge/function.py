@@ -63,8 +63,8 @@ class OtherLayout(InputError):
         path = next(path for path, part in found.parts.items() if part != expected.parts.get(path))
         super().__init__(
             f"At this point the function's {path} is {found.parts[path]}, but at another it was "
-            f"{expected.parts[path]}. Compiled and batched code needs one form at all points. Let the function "
-            "return arrays of fixed shapes, for example with zeros or NaN for the entries that it leaves out."
+            f"{expected.parts[path]}. Compiled and batched code needs one form at all points. Return arrays "
+            "of fixed shapes, for example with zeros or NaN for the entries that are left out."
         )
         self.found = found
 

@@ -31,6 +31,9 @@ Slot: TypeAlias = dict[int, A] | Keys
 class Bridge(Generic[A]):
     """What a library has to supply so that preparations can be called in it."""
 
+    #: Whether the library differentiates the arithmetic that a JVP rule does with its arrays.
+    follows_jvp_rules = True
+
     def call(self, value: Derivative, leaves: Sequence[object]) -> Sequence[A]:
         """Apply the operation that is the function's value to leaves of the library and of NumPy."""
         raise NotImplementedError
@@ -58,6 +61,9 @@ class Bridge(Generic[A]):
         """Return an input for the library's own code, which may write into it."""
         return self.converted(array, dtype)
 
+    def added(self, one: A, other: A) -> A:
+        return cast(A, cast(np.ndarray, one) + cast(np.ndarray, other))
+
     def detached(self, array: A) -> A:
         raise NotImplementedError
 
@@ -77,13 +83,6 @@ def bridge_to(library: str) -> Bridge[object]:
 
 def _present(keys: Iterable[int], arrays: Sequence[A | None]) -> dict[int, A]:
     return {k: array for k, array in zip(keys, arrays) if array is not None}
-
-
-def _total(terms: Iterable[dict[int, A]]) -> dict[int, A]:
-    found: dict[int, A] = {}
-    for term in terms:
-        found |= {k: cast(A, cast(np.ndarray, found[k]) + a) if k in found else a for k, a in term.items()}
-    return found
 
 
 class Rules(Generic[A]):
@@ -114,6 +113,12 @@ class Rules(Generic[A]):
             zip(wrt or of_outputs, self.bridge.apply(replace(self.derivative, order=order), operands))
         )
 
+    def _total(self, terms: Iterable[dict[int, A]]) -> dict[int, A]:
+        found: dict[int, A] = {}
+        for term in terms:
+            found |= {k: self.bridge.added(found[k], a) if k in found else a for k, a in term.items()}
+        return found
+
     def _slots(self, last: Slot[A]) -> list[Slot[A]]:
         """Return the slots of a product, with this in the open one."""
         filled: list[Slot[A]] = [{k: self.operands[at] for k, at in p.items()} for p in self.places.values()]
@@ -130,7 +135,7 @@ class Rules(Generic[A]):
         for n, places in self.places.items():
             seeds = _present(places, [tangents[at] for at in places.values()])
             terms.append(self._contracted([*slots[:n], seeds, *slots[n + 1 :]]))
-        return list(map(_total(terms).get, keys))
+        return list(map(self._total(terms).get, keys))
 
     def vjp(self, cotangents: Sequence[A | None], wanted: Collection[int]) -> dict[int, A]:
         """Return the cotangents of some operands, by their places. They have the axes of the whole batch."""
@@ -147,8 +152,8 @@ class Rules(Generic[A]):
     def tangents_of_outputs(self, tangents: Sequence[A | None]) -> list[A | None]:
         """Return the JVP of a value, without that of any gradient which it has brought."""
         moved = _present(range(self.n_leaves), tangents)
-        if moved.keys() <= self.gradient.keys():
-            found = _total({0: self._slope(k, tangent)} for k, tangent in moved.items())
+        if self.bridge.follows_jvp_rules and moved.keys() <= self.gradient.keys():
+            found = self._total({0: self._slope(k, tangent)} for k, tangent in moved.items())
         else:
             found = self._contracted([self.derivative.layout.differentiated, moved])
         return list(map(found.get, range(len(self.derivative.dtypes))))
@@ -161,14 +166,14 @@ class Rules(Generic[A]):
         else:
             first = self._contracted([of_y, leaves])
         of_gradient = _present(self.order.wrt, self.derivative.gradient_in(cotangents))
-        return _total([first, self._curvature(of_gradient, leaves)])
+        return self._total([first, self._curvature(of_gradient, leaves)])
 
     def _batch(self, k: int) -> tuple[int, ...]:
         shape = cast(np.ndarray, self.gradient[k]).shape
         return tuple(shape[: len(shape) - len(self.derivative.operands[k][0])])
 
     def _slope(self, k: int, tangent: A) -> A:
-        """Return the inner product of the gradient in one leaf with a tangent, for each member of the batch."""
+        """Return the inner product of the gradient in a leaf with a tangent, for each member of a batch."""
         product = cast(np.ndarray, self.gradient[k]) * cast(np.ndarray, tangent)
         total = product.reshape((*self._batch(k), math.prod(self.derivative.operands[k][0]))).sum(-1)
         return self.bridge.converted(total, self.derivative.dtypes[0], self.operands[0])

@@ -167,7 +167,7 @@ class Calls:
     def _all(self, operator: str, x: Any, args: tuple[Any, ...], out: Any, *seed: Any) -> list[Any]:
         """The value and then the derivatives, lowest first. The highest goes into `out`."""
         layout = LAYOUTS[operator]
-        like_x, results, form = self._run(operator, x, args, out if layout[0] == "x" else None, seed)
+        like_x, results, form = self._run(operator, x, args, out if layout[:1] == "x" else None, seed)
         like_y = y_of(form, self._request.has_aux).derivative() if "y" in layout else LEAF
         if operator in ("jacobian", "linearize"):
             results = [

@@ -78,7 +78,7 @@ class RecordedFunction:
         """Tell whether it is NumPy code that converts values as `math` does, which cuts torch's graph."""
         try:
             trace = self.record([foreign.to_numpy(leaf) for leaf in leaves])
-        except (NativeCode, Exception):  # it has just run as torch code, so that is what it is
+        except (NativeCode, Exception):  # then torch is the one to try it
             return False
         return trace.bypassed_dispatch
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import BackendError
-from ..protocol import Backend, NotNative, Run
+from ..protocol import Backend, Run
 from ..protocol.stages import Stage
 from ..trace import NativeCode, Trace
 from ..trace.recording import WITHIN
@@ -68,17 +68,16 @@ class Specialization:
         ):
             return None
         backend, is_nested = chosen or registry.backend(library), WITHIN.get() == library
+        if library == "torch" and not is_nested and self.recorded.takes_plain_numbers(leaves):
+            return None
         try:
             started = self.native.start(backend, operation, leaves, effort, seed)
-        except NotNative:
+        except Exception:  # NumPy code fails on these arrays in many ways, and any other will fail again
             if is_nested:
                 raise
             return None
-        if operation.name == "value":  # NumPy takes their arrays while they carry no derivative
-            return self._keep(operation.name, backend, None, started)
-        if library == "torch" and not is_nested and self.recorded.takes_plain_numbers(leaves):
-            return None
-        return self._keep(operation.name, backend, True, started)
+        # NumPy takes their arrays while they carry no derivative, so a value does not tell what the code is.
+        return self._keep(operation.name, backend, None if operation.name == "value" else True, started)
 
     def _keep(self, operator: str, backend: Backend, is_native: bool | None, started: Started) -> Answer:
         self.backend, self.is_native = backend, is_native

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import importlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+from .tree import branch_of
 
 #: The module and the class of each library's arrays. autograd has its own only while it differentiates.
 _LIBRARIES = {"torch": ("torch", "Tensor"), "jax": ("jax", "Array"), "autograd": ("autograd.tracer", "Box")}
@@ -19,6 +21,20 @@ def library_of(value: object) -> str | None:
         if isinstance(value, getattr(sys.modules.get(module), array, ())):
             return name
     return None
+
+
+def arrays_in(value: object) -> Iterator[object]:
+    """Yield the arrays of these libraries that a nest holds."""
+    if branch := branch_of(value):
+        for key in branch.keys:
+            yield from arrays_in(branch.child(value, key))
+    elif library_of(value):
+        yield value
+
+
+def has_history(array: object) -> bool:
+    """Tell whether an array is a tensor from the middle of a graph that torch is building."""
+    return getattr(array, "grad_fn", None) is not None and sys.modules["torch"].is_grad_enabled()
 
 
 def dtype_of(array: Any) -> np.dtype[Any] | None:

@@ -155,6 +155,10 @@ def test_torch_without_its_private_names():
             prep = di.prepare(lambda x: np.sum(np.sin(x)), X + 1, backend="torch", ops=["gradient", "jvp"])
             assert_allclose([prep.jvp(X, X), prep.jvp(X, X)], prep.gradient(X) @ X)
         assert_allclose(prep.gradient(X), np.cos(X))
+
+        del torch._C._functorch.is_legacy_batchedtensor
+        prep = di.prepare(np.sin, X, ops="value")
+        assert_allclose(torch.autograd.functional.jacobian(prep, torch.tensor(X)), np.diag(np.cos(X)))
     """
     run(HIDING, tensor, WATCHED, derivatives)
 

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from diffiface._util.cleanup import isolated
+from diffiface._util.memory import bytes_at
 from diffiface.backend_kit.deriving import INTERRUPTED, RAISED, MachineCode
 from diffiface.ir.core import Node, Program
 
@@ -73,10 +74,6 @@ def assembled(text: str, name: str) -> MachineCode:
     return MachineCode(code.address(name), code)
 
 
-def _memory(address: int, size: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_char * size).from_address(address) if size else b"", np.uint8)
-
-
 class _Arrays:
     """The memory behind a row of pointers, each as an array that is made when it is asked for."""
 
@@ -84,7 +81,7 @@ class _Arrays:
         self._pointers, self._buffers = (ctypes.c_size_t * len(buffers)).from_address(table), buffers
 
     def __getitem__(self, k: int) -> np.ndarray:
-        return _memory(self._pointers[k], self._buffers[k].nbytes)
+        return bytes_at(self._pointers[k], self._buffers[k].nbytes)
 
 
 class _CFunction:
@@ -143,7 +140,9 @@ class _CFunction:
 
         def step(table: int, scratch: int, status: ctypes._Pointer[ctypes.c_int64]) -> None:
             try:
-                run(_Arrays(table, inputs), _Arrays(table + 8 * len(inputs), outputs), _memory(scratch, size))
+                run(
+                    _Arrays(table, inputs), _Arrays(table + 8 * len(inputs), outputs), bytes_at(scratch, size)
+                )
                 status[0] = 0
             except Exception:
                 status[0] = RAISED

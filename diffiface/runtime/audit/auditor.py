@@ -27,7 +27,7 @@ class Auditor:
         self.verify, self.findings, self.schedule = verify, findings, Schedule()
         #: The paths beside a point that is mended again and again.
         self._spare: list[Path] = []
-        #: The last path, counts of hints and number of zeros that need no audit until the schedule's next one.
+        #: The last path, counts of hints and number of zeros that need no audit until one is due.
         self.settled: tuple[Path, bytes, int] | None = None
 
     def __call__(
