@@ -22,6 +22,7 @@ bench: $(STAMP)
 	$(BIN)/python benchmarks/branches.py
 	$(BIN)/python benchmarks/solvers.py
 	$(BIN)/python benchmarks/waves.py
+	$(BIN)/python benchmarks/bridges.py
 	$(BIN)/python benchmarks/optimiser.py
 
 survey:

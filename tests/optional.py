@@ -6,7 +6,9 @@ Tests import them from here, or inside the test. `make test` installs them all, 
 import importlib
 import importlib.util
 
-ABSENT = {name for name in ("torch", "jax", "iminuit", "nlopt") if not importlib.util.find_spec(name)}
+ABSENT = {
+    name for name in ("torch", "jax", "numpyro", "iminuit", "nlopt") if not importlib.util.find_spec(name)
+}
 
 
 class _Absent:

@@ -1,4 +1,4 @@
-"""The examples of optimisation run as scripts, and their numbers agree with other methods."""
+"""The examples run as scripts, and their numbers agree with other methods."""
 
 import runpy
 from pathlib import Path
@@ -59,3 +59,24 @@ def test_the_control_agrees_with_pontryagins_principle():
     ).sol
     assert_allclose(path["y"], exact(t)[0], atol=1e-6)
     assert_allclose(path["u"], exact((t[1:] + t[:-1]) / 2)[1], atol=1e-6)
+
+
+def test_nuts_agrees_with_the_posterior_of_the_closed_form():
+    example = run("nuts_ode.py")
+    hours, samples = example["HOURS"], example["samples"]
+    absorption, elimination = np.mgrid[0.8:2.5:200j, 0.15:0.35:200j][..., None]
+    curves = np.exp(-elimination * hours) - np.exp(-absorption * hours)
+    curves *= example["DOSE"] * absorption / (absorption - elimination)
+    weights = np.exp(-0.5 * np.sum((curves - example["measured"]) ** 2, -1) / example["NOISE"] ** 2).ravel()
+    grid = np.stack([absorption.ravel(), elimination.ravel()])
+    mean, spread = grid @ weights / weights.sum(), np.sqrt(np.diag(np.cov(grid, aweights=weights)))
+    assert np.all(abs(samples.mean(0) - mean) < 0.15 * spread)
+    assert_allclose(samples.std(0), spread, rtol=0.15)
+    # With a wrong gradient NUTS would still find the posterior, but only in many tiny steps.
+    assert example["sampler"].last_state.adapt_state.step_size > 0.3
+
+
+def test_the_network_learns_the_speed_of_the_closed_form():
+    example = run("train_through_simulator.py")
+    friction, drag, targets = example["FRICTION"], example["DRAG"], example["targets"].numpy()
+    assert_allclose(example["speeds"], np.sqrt(friction / drag * np.expm1(2 * drag * targets)), rtol=0.02)
