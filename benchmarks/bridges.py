@@ -15,7 +15,7 @@ from branches import Vector, milliseconds
 import diffiface as di
 
 STEPS = 200
-MODELS = {
+MODELS: dict[str, tuple[Callable[[Vector], object], Callable[..., object], list[float]]] = {
     "thermostat, 8,760 hours": branches.MODELS["thermostat, 8,760 hours"],
     "Newton's method in a loop, 2,000 solves": branches.MODELS["Newton's method in a loop, 2,000 solves"],
     **{name: (partial(f, np), partial(f, jnp), start) for name, (f, start) in waves.MODELS.items()},
