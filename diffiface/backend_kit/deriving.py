@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from numbers import Real
 from typing import NamedTuple
 
+from .._util.identity import identity
 from ..errors import BackendError
 from ..ir import derivatives
 from ..ir.core import Program
@@ -72,7 +73,7 @@ class DerivingBackend(Backend):
         return self.compiled(self.derived_program(function, derive, *options), function.reused)
 
     def value(self, function: Function) -> Run:
-        return self.derived(function, _itself)
+        return self.derived(function, identity)
 
     def gradient(self, function: Function) -> Run:
         return self.derived(function, derivatives.gradient, function.n_x)
@@ -106,7 +107,3 @@ def _with_nan_flag(program: Program, n_derivatives: int) -> Program:
     totals = [sum_(y) for y in program.outputs[:n_derivatives]]
     flag = functools.reduce(logical_or, [not_equal(total, total) for total in totals])
     return Program(program.inputs, (*program.outputs[:-1], flag, program.outputs[-1]))
-
-
-def _itself(program: Program) -> Program:
-    return program

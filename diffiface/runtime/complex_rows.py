@@ -11,7 +11,6 @@ import numpy as np
 from ..ir.core import complex_dtype
 from ..protocol import Form
 from ..trees import foreign
-from ..trees.pairs import from_pairs
 from ..trees.tree import Tree
 from .results import LEAF, are_complex
 
@@ -72,17 +71,19 @@ def with_complex_rows(matrix: M, y: Tree, leaves: Sequence[np.ndarray]) -> M:
     """Return a dense or a sparse matrix, or a `LinearOperator`, with one row for each entry of y."""
     if y is LEAF or not any(kinds := are_complex(y)):
         return matrix
-    sizes = [math.prod(leaf.shape) for leaf, _ in zip(leaves, kinds)]
+    rows = _rows_of([math.prod(leaf.shape) for leaf, _ in zip(leaves, kinds)], kinds)
     if hasattr(matrix, "rmatvec"):
-        return cast(M, _operator(cast("LinearOperator", matrix), _rows_of(sizes, kinds)))
+        return cast(M, _operator(cast("LinearOperator", matrix), rows))
     if hasattr(matrix, "indptr"):
-        return cast(M, _sparse(cast("csr_array", matrix), _rows_of(sizes, kinds)))
-    dense, blocks, start = foreign.to_numpy(matrix), [], 0
-    for size, two in zip(sizes, kinds):
-        block, start = dense[start : start + size], start + size
-        blocks.append(from_pairs(np.stack([block[::2], block[1::2]], -1)) if two else block)
-    found, library = np.concatenate(blocks), foreign.library_of(matrix)
+        return cast(M, _sparse(cast("csr_array", matrix), rows))
+    found, library = _dense(foreign.to_numpy(matrix), rows), foreign.library_of(matrix)
     return cast(M, foreign.converter(library, cast(np.ndarray, matrix).device)(found) if library else found)
+
+
+def _dense(matrix: np.ndarray, rows: _Rows) -> np.ndarray:
+    found = matrix[~rows.is_imag].astype(complex_dtype(matrix.dtype))
+    found.imag[rows.entries[rows.is_imag]] = matrix[rows.is_imag]
+    return found
 
 
 def _sparse(matrix: csr_array, rows: _Rows) -> csr_array:

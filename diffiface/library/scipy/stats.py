@@ -10,8 +10,9 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
+from ..._util.identity import identity
 from ..._util.libraries import Missing, np, tolerant
 from ...trace.dispatch import implements_method
 from ...trace.recording import Undefined, Unsupported
@@ -21,8 +22,6 @@ from .continuous import CONTINUOUS
 from .discrete import DISCRETE
 from .family import Family
 from .special import held
-
-T = TypeVar("T")
 
 stats = tolerant("scipy.stats")
 
@@ -51,10 +50,6 @@ def _parameters(distribution: Any, args: Any, options: dict[str, Any]) -> tuple[
     return [given[name] for name in shapes], given.get("loc", 0), given.get("scale", 1)
 
 
-def _itself(value: T) -> T:
-    return value
-
-
 class _Call:
     """A distribution with its parameters, in double precision, and the first argument of one method."""
 
@@ -77,11 +72,11 @@ class _Call:
         support = self.family.support
         # An integral or an ODE gains from an edge of the support that moves. Elsewhere that has no slope.
         has_edge = callable(support) or np.isfinite(support).any()
-        read = held if self.discrete or not (has_edge and self.x.recording.flow.depth) else _itself
+        read = held if self.discrete or not (has_edge and self.x.recording.flow.depth) else identity
         self.low, self.high = support(*map(read, self.shapes)) if callable(support) else support
         self.z = self._standard(read(self.x), read)
 
-    def _standard(self, x: Any, read: Callable[[Any], Any] = _itself) -> Any:
+    def _standard(self, x: Any, read: Callable[[Any], Any] = identity) -> Any:
         x = x - read(self.loc) if self._shifted else x
         return x if self.discrete else x / read(self.scale)
 

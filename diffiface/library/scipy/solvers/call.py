@@ -11,6 +11,7 @@ from typing import NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
 
+from ...._util.identity import identity
 from ....ir.core import FLOAT64, Node, Program, constant, items
 from ....ir.hints.survey import may_have_hints
 from ....ir.interpret import evaluate
@@ -122,7 +123,7 @@ class Call:
         """The calls of an unrolled loop get the very same programs if they can, and so share their code."""
         programs, self.consts = closed(self._callbacks, self._holes, lifts_numbers=self._is_repeated)
         self.programs = [
-            self.origin.shared(fingerprint(own), functools.partial(_itself, own)) for own in programs
+            self.origin.shared(fingerprint(own), functools.partial(identity, own)) for own in programs
         ]
         self.active = has_derivative(self.recording, [*args, *self.consts])
 
@@ -180,10 +181,6 @@ class Call:
         if not (self.active and may_have_hints(Program(program.inputs, program.outputs[:1]))):
             return node
         return witnessed(node, applied(program, [*point, *self.consts])[0])
-
-
-def _itself(program: Program) -> Program:
-    return program
 
 
 def node_of(array: Array) -> Node:

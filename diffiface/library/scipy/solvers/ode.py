@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy import integrate
 
+from ...._util.identity import identity
 from ....ir.core import Node, Program
 from ....ir.primitives import structure as s
 from ....ir.solvers.callbacks import Array
@@ -136,10 +137,6 @@ def _with_steps(node: Node, run: Run, solved: Solved) -> tuple[Node, Sequence[Ar
     return ivp(_completed(replace(node.params, has_steps=True), run, outline, values), node.args), values
 
 
-def _itself(states: Array) -> Array:
-    return states
-
-
 def _setting(event: object, name: str) -> float:
     try:
         return static(HOOKS.attribute(event, name)) or 0
@@ -174,7 +171,7 @@ def solve_ivp(
     start, end = map(call.scalar, t_span)
     wanted = call.floats(np.empty(0) if t_eval is None else t_eval)
     is_complex, atol = first.dtype.kind == "c", call.broadcast(options["atol"], first.shape)
-    as_real, as_given = (interleaved, joined) if is_complex else (_itself, _itself)
+    as_real, as_given = (interleaved, joined) if is_complex else (identity, identity)
     given = start, end, wanted, as_real(first), np.repeat(atol, 2) if is_complex else atol
 
     def rate(t: Array, parts: Array) -> list[Array]:
