@@ -55,7 +55,8 @@ class Prep(Calls, Generic[Y_co]):
         """
         if (torch := sys.modules.get("torch.compiler")) and torch.is_compiling():
             return torch.disable(Prep.__call__)(self, x, *args)
-        for spec in () if is_followed() else self._specializations[:1]:
+        # The backend jax has to be kept out of anything that JAX is tracing around this call.
+        for spec in () if is_followed() or self._backend_name() == "jax" else self._specializations[:1]:
             if spec.is_plain and spec.x.read(x, []) and spec.args.read(args, []):
                 return self.value(x, *args)
         self._caller = self._caller or Caller(self)
@@ -66,10 +67,6 @@ class Prep(Calls, Generic[Y_co]):
         """The name of the backend that runs the function."""
         self._wake()
         return self._backend_name()
-
-    def _backend_name(self) -> str:
-        backend = self._specializations[0].backend if self._specializations else self._request.backend
-        return backend.name if backend else "tape"
 
     def __repr__(self) -> str:
         name = getattr(self._request.f, "__qualname__", None) or repr(self._request.f)

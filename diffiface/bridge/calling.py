@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import cast
 
@@ -70,7 +70,8 @@ class Caller:
         if is_followed() or any(map(is_traced, given.leaves)):
             return self._followed(given)
         x, *rest = given.signature.build(given.leaves)
-        _, results, tree = prep._run("value", x, tuple(rest), None)
+        with bridge_to("jax").eagerly() if prep._backend_name() == "jax" else nullcontext():
+            _, results, tree = prep._run("value", x, tuple(rest), None)
         return tree.build(map(_narrowed, results) if given.is_widened else iter(results))
 
     def forget(self) -> None:

@@ -57,6 +57,10 @@ class Calls:
         self._example, self._asleep = self._example or spec.signature.build(own + leaves[len(own) :]), False
         return self
 
+    def _backend_name(self) -> str:
+        backend = self._specializations[0].backend if self._specializations else self._request.backend
+        return backend.name if backend else "tape"
+
     def _is_stale(self) -> bool:
         specs = self._specializations
         return not specs or bool((watch := specs[0].watch) and watch.changed())

@@ -53,7 +53,11 @@ def to_numpy(value: Any) -> Any:
         return value
     if library == "autograd":
         return sys.modules["autograd.tracer"].getval(value)
-    return (value.numpy(force=True) if library == "torch" else np.asarray(value))[()]
+    try:
+        return (value.numpy(force=True) if library == "torch" else np.asarray(value))[()]
+    except (TypeError, RuntimeError) as error:
+        error.add_note(f"Inside a transformation of {library}, call a preparation itself: prep(x, *args).")
+        raise
 
 
 def copied(value: Any) -> Any:

@@ -95,6 +95,13 @@ def test_a_path_that_was_not_seen_before_is_right(backend):
     assert_allclose(found, np.where(signs > 0, 8, -10)[:, None] * X)
 
 
+def test_a_call_on_numpy_arrays_is_a_constant_of_a_jitted_function(backend):
+    prep = di.prepare(energy, X, W, backend=backend)
+    assert_allclose(jax.jit(lambda scale: scale * prep(-X, W))(2.0), 2 * energy(-X, W))
+    with pytest.raises(TypeError, match=r"call a preparation itself: prep\(x, \*args\)"):
+        jax.jit(prep.value)(X, W)
+
+
 @dataclasses.dataclass
 class Decay:
     size: np.ndarray
