@@ -53,7 +53,7 @@ class Prep(Calls, Generic[Y_co]):
         >>> gradient(lambda w: prep(np.array([1.0, 3.0]), w), np.ones(2))
         array([1., 9.])
         """
-        if (torch := sys.modules.get("torch.compiler")) and torch.is_compiling():
+        if (torch := sys.modules.get("torch.compiler")) and torch.is_dynamo_compiling():
             return torch.disable(Prep.__call__)(self, x, *args)
         # The backend jax has to be kept out of anything that JAX is tracing around this call.
         for spec in () if is_followed() or self._backend_name() == "jax" else self._specializations[:1]:

@@ -10,7 +10,7 @@ from autograd.extend import defvjp, primitive
 from autograd.tracer import getval
 
 from diffiface.backend_kit.lowering import Step
-from diffiface.bridge import rules
+from diffiface.bridge import library
 from diffiface.bridge.derivative import Derivative
 from diffiface.bridge.rules import Rules
 from diffiface.ir.core import DType, placeholder
@@ -44,7 +44,7 @@ class _Step:
         return list(map(Rules(Bridge(), self.derivative, operands).vjp(cotangents, wanted).get, wanted))
 
 
-class Bridge(rules.Bridge[Array]):
+class Bridge(library.Bridge[Array]):
     def call(self, value: Derivative, leaves: Sequence[object]) -> Sequence[Array]:
         operands = [leaf.copy() if type(leaf) is np.ndarray else cast(Array, leaf) for leaf in leaves]
         found = self.apply(value, operands)

@@ -154,8 +154,8 @@ class _Operator:
         notes: list[Any] = []
         try:
             results = self.compute(notes, *[a if type(a) is float else jnp.asarray(a) for a in inputs])
-        except TypeError as error:
-            if self.native and (isinstance(error, _NEEDS_VALUES) or _mentions(error, _NUMPY_ONLY_TEXT)):
+        except (TypeError, ValueError) as error:
+            if self.native and _shows_numpy_code(error):
                 raise NotNative(str(error).partition("\n")[0]) from error
             raise
         return self.finish(results) + notes
@@ -164,10 +164,8 @@ class _Operator:
         notes: list[Any] = []
         try:
             closed = jax.make_jaxpr(partial(self.compute, notes))(*inputs)
-        except (TypeError, IndexError) as error:
-            if not (
-                isinstance(error, _NEEDS_VALUES) or _mentions(error, _NEEDS_VALUES_TEXT + _NUMPY_ONLY_TEXT)
-            ):
+        except (TypeError, ValueError, IndexError) as error:
+            if not (_shows_numpy_code(error) or _mentions(error, _NEEDS_VALUES_TEXT)):
                 raise
             self.call = self.eager
         else:
@@ -217,6 +215,12 @@ def _as_jax(results: Sequence[Any]) -> list[Any]:
 
 def _as_numpy(results: Sequence[Any]) -> list[Any]:
     return [a.copy() if a.ndim else a[()] for a in map(np.asarray, results)]
+
+
+def _shows_numpy_code(error: Exception) -> bool:
+    """A store into one of NumPy's arrays raises an error of its own, with that of JAX as the cause."""
+    needs_values = isinstance(error, _NEEDS_VALUES) or isinstance(error.__cause__, _NEEDS_VALUES)
+    return needs_values or _mentions(error, _NUMPY_ONLY_TEXT)
 
 
 def _mentions(error: Exception, texts: Sequence[str]) -> bool:

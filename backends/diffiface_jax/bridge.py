@@ -5,7 +5,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import cast
 
@@ -18,8 +17,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import PartitionSpec
 
-from diffiface.bridge import rules
+from diffiface.bridge import library
 from diffiface.bridge.derivative import Derivative
+from diffiface.bridge.library import T
 from diffiface.bridge.rules import Rules, with_gradient
 from diffiface.ir.core import DType
 from diffiface.protocol import Form
@@ -32,7 +32,7 @@ from .rules import call_back
 Raw = tuple[int, ...]
 
 
-class Bridge(rules.Bridge[Array]):
+class Bridge(library.Bridge[Array]):
     def __init__(self, raw: Raw = ()) -> None:
         self.raw = raw
 
@@ -66,8 +66,9 @@ class Bridge(rules.Bridge[Array]):
     def detached(self, array: Array) -> Array:
         return jax.lax.stop_gradient(array)
 
-    def eagerly(self) -> AbstractContextManager[object]:
-        return jax.core.eval_context()
+    def eagerly(self, work: Callable[[], T]) -> T:
+        with jax.core.eval_context():
+            return work()
 
 
 def _as_bytes(leaf: object, dtype: DType) -> np.ndarray:

@@ -4,17 +4,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from diffiface.bridge import rules
+from diffiface.bridge import library
 from diffiface.bridge.derivative import Derivative
+from diffiface.bridge.library import T
 from diffiface.bridge.rules import Rules, with_gradient
 from diffiface.ir.core import DType
+
+from .evaluation import evaluate
 
 
 class _Context(Protocol):
@@ -43,11 +47,7 @@ def _rules_in(context: _Context) -> Rules[Tensor]:
 class _Operation(torch.autograd.Function):
     @staticmethod
     def forward(derivative: Derivative, *operands: Tensor) -> tuple[Tensor, ...]:
-        results = derivative.on_numpy([operand.numpy(force=True) for operand in operands])
-        wrt = derivative.order.wrt
-        # A derivative in a leaf goes to the device of that leaf, and all else to that of x.
-        homes = [operands[0]] * (len(results) - len(wrt)) + [operands[k] for k in wrt]
-        return tuple([torch.from_numpy(result).to(home.device) for result, home in zip(results, homes)])
+        return tuple(evaluate(derivative, operands))
 
     @staticmethod
     def setup_context(
@@ -105,6 +105,21 @@ class _Sum(torch.autograd.Function):
         return Bridge().added(one, other)
 
 
+class _Outside(torch.autograd.Function):
+    """Does some work where `torch.func` runs a forward pass, which is outside all its transformations."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(work: Callable[[], None]) -> Tensor:
+        work()
+        return torch.empty(0)
+
+    @staticmethod
+    def setup_context(context: _Context, inputs: object, output: object) -> None:
+        pass
+
+
 def _in_old_batch(tensor: Tensor) -> bool:
     """Tell whether a tensor is one of `is_grads_batched=True`, for which torch does not ask the rule.
 
@@ -114,12 +129,16 @@ def _in_old_batch(tensor: Tensor) -> bool:
     return bool(is_batched and is_batched(tensor))
 
 
+def _is_in_graph(tensor: Tensor) -> bool:
+    return tensor.requires_grad and torch.is_grad_enabled()
+
+
 def _dtype(dtype: DType) -> torch.dtype:
     found: torch.dtype = getattr(torch, dtype.name)
     return found
 
 
-class Bridge(rules.Bridge[Tensor]):
+class Bridge(library.Bridge[Tensor]):
     follows_jvp_rules = False  # torch turns forward mode off in them, and on again only in a `Function`
 
     def call(self, value: Derivative, leaves: Sequence[object]) -> Sequence[Tensor]:
@@ -129,7 +148,7 @@ class Bridge(rules.Bridge[Tensor]):
             leaf if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf, order="C"))
             for leaf in leaves
         ]
-        wanted = [k for k, operand in enumerate(operands) if self.is_differentiated(operand)]
+        wanted = [k for k, operand in enumerate(operands) if _is_in_graph(operand)]
         fused = with_gradient(value, wanted)
         results = self.apply(fused, operands)
         return tuple(
@@ -150,7 +169,11 @@ class Bridge(rules.Bridge[Tensor]):
             return None
 
     def is_differentiated(self, array: Tensor) -> bool:
-        return array.requires_grad and torch.is_grad_enabled()
+        return (
+            _is_in_graph(array)
+            or self.numbers_in(array) is None
+            or forward_ad.unpack_dual(array).tangent is not None
+        )
 
     def converted(self, array: Tensor | np.ndarray, dtype: DType, like: Tensor | None = None) -> Tensor:
         tensor = array if isinstance(array, Tensor) else torch.from_numpy(np.array(array, order="C"))
@@ -166,6 +189,11 @@ class Bridge(rules.Bridge[Tensor]):
             if _in_old_batch(one) or _in_old_batch(other)
             else cast(Tensor, _Sum.apply(one, other))
         )
+
+    def eagerly(self, work: Callable[[], T]) -> T:
+        results: list[T] = []
+        _Outside.apply(torch.set_grad_enabled(torch.is_grad_enabled())(lambda: results.append(work())))
+        return results[0]
 
     def detached(self, array: Tensor) -> Tensor:
         return array.detach()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import cast
 
 import numpy as np
@@ -10,11 +11,13 @@ import numpy as np
 from ..errors import InputError
 from ..ir.core import FLOAT32, INEXACT, DType, real_dtype
 from ..trace import as_array
+from ..trace.hooks.operands import Search
+from ..trace.recording import CURRENT
 from ..trace.values import holds_tracers, is_traced, lift_all, static
 from ..trees import foreign
 from ..trees.pairs import ComplexLeaf, as_pairs
 from ..trees.signature import Array, Signature, is_number
-from ..trees.tree import Branch, Setting, Tree
+from ..trees.tree import Branch, Setting, Tree, branch_of
 
 
 def _is_foreign(value: object) -> bool:
@@ -59,8 +62,7 @@ class Arguments:
 
     def _converted(self, value: object, path: str) -> object:
         like, in_x = self._prepared.get(path), path[0] == "x"
-        if type(value) in (np.ndarray, list, tuple, dict):
-            value = as_array(value)
+        value = _opened(value)
         if type(value) is dict and isinstance(like, Branch):
             return _in_order(value, like)
         if in_x and type(value) in (list, tuple) and not isinstance(like, Branch):
@@ -107,6 +109,18 @@ class Arguments:
         """Whether x has come in single precision for a preparation in double precision."""
         leaves = self.plain[: self.signature.n_x]
         return self.is_float32 and any(cast(np.ndarray, leaf).dtype != FLOAT32 for leaf in leaves)
+
+
+def _opened(value: object) -> object:
+    """Return the array or the plain container that a value stands for, and let a recording note the read."""
+    if type(value) in (np.ndarray, list, tuple, dict):
+        return as_array(value)
+    if foreign.library_of(value) == "autograd" and not hasattr(value, "dtype"):
+        items, plain = cast("dict[object, object]", value), foreign.to_numpy(value)
+        return {key: items[key] for key in plain} if type(plain) is dict else type(plain)(items)
+    if (recording := CURRENT.get()) and (type(value) is SimpleNamespace or branch_of(value)):
+        Search(recording, [value]).note_reads()
+    return value
 
 
 def _in_order(items: dict[object, object], like: Branch) -> dict[object, object]:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..errors import DiffifaceError, InputError
+from ..errors import DiffifaceError, InputError, UntraceableError
 from ..ir.core import DType
 from ..protocol import Form
 from ..runtime.specialization import Specialization
@@ -48,7 +48,10 @@ class Engines:
         #: What the function has returned last.
         self.layout = SCALAR if is_scalar else None
         self._engines: dict[Order, Engine] = {}
+        #: The derivatives that a library's graph knows only by a number, so that they last as this does.
+        self.named: dict[Derivative, int] = {}
         self._gradient = prepared if prepared and is_scalar and self._has_gradient(prepared) else None
+        self._draws = False
         self._captured = _snapshot(prepared.watch if prepared else None)
 
     def _has_gradient(self, spec: Specialization) -> bool:
@@ -70,9 +73,19 @@ class Engines:
     def run(self, order: Order, operands: Sequence[object]) -> tuple[list[np.ndarray], Layout]:
         engine = self.engine(order)
         watch, found = engine.watch, engine(operands)
+        self._draws = self._draws or engine.draws
         if engine.watch is not watch:
             self._captured.include(engine.watch)
         return found
+
+    def require_pure(self) -> None:
+        """Refuse a function that draws random numbers, where it would have to give the same result again."""
+        if self._draws:
+            raise UntraceableError(
+                "The function draws random numbers, so its value and its derivative would come from "
+                "different draws, and compiled code might repeat one. Draw outside it, and pass the draws "
+                "through args."
+            )
 
     def captured(self) -> Watch:
         """Return a watch on the captured data as it is now. It is the same one until that changes."""
@@ -104,9 +117,8 @@ class Derivative:
     captured: Watch
 
     def __repr__(self) -> str:
-        f, (outputs, directions, wrt) = self.engines.function.request.f, self.order
+        f, (outputs, _, wrt), degree = self.engines.function.request.f, self.order, self.order.degree
         name = ("vjp" if wrt else "jvp") if outputs else "value_and_gradient" if wrt else "value"
-        degree = len(directions) + bool(wrt)
         return f"{name}{degree if degree > 1 else ''} of {getattr(f, '__qualname__', type(f).__name__)}"
 
     @property
@@ -145,13 +157,16 @@ class Derivative:
         if layout != self.layout:
             raise OtherLayout(layout, self.layout)
         if self.order != Order():
-            self.engines.engine(self.order).require_pure()
+            self.engines.require_pure()
         return results
 
     def on_numpy(self, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Return new arrays with the results, for a library that runs each operation as it meets it."""
-        if self.order.outputs and (name := self.captured.changed()):
-            raise InputError(f"{name} {CHANGED}")
+        if self.order.outputs:
+            if not self.engines.engine(self.order).is_prepared:
+                self.captured.expire()  # since it is about to read everything
+            if name := self.captured.changed():
+                raise InputError(f"{name} {CHANGED}")
         return self.in_batch(operands)
 
     def in_batch(self, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -170,14 +185,14 @@ class Derivative:
         seeds = [np.ones(shape, dtype) for shape, dtype in self.operands[len(point) :]]
         engine = self.engines.engine(self.order)
         try:
-            if not engine.calls._specializations:
+            if not engine.is_prepared:
                 with suppress(OtherLayout):
                     self.at(point + seeds)
         except DiffifaceError:
             raise
         except Exception:  # the function's own, at a point that nobody has asked for
             return
-        engine.require_pure()
+        self.engines.require_pure()
 
 
 def write(results: Sequence[np.ndarray], targets: Sequence[np.ndarray], index: tuple[int, ...] = ()) -> None:

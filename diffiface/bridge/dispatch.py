@@ -88,7 +88,7 @@ class Dispatch:
 
     def begin_run(self) -> None:
         """Withdraw the machine code if data that the function captures has changed."""
-        if self._code and self.engine.calls._is_stale():
+        if self.engine.calls._is_stale():
             with self._lock:
                 self._offer([])
         elif (traces := self.engine.traces) and self._code.keys() != set(traces.compiled):
@@ -102,7 +102,7 @@ class Dispatch:
                 self._settled_by[0].schedule.count(self._granted - remaining)
                 self._granted = remaining
         results = self.derivative.at(operands)
-        self.engine.require_pure()
+        self.derivative.engines.require_pure()
         self.update()
         return results
 

@@ -11,12 +11,13 @@ import numpy as np
 
 from .._util.cleanup import isolated
 from ..custom.step import inner
-from ..errors import UntraceableError
+from ..errors import BackendError
 from ..runtime import anchor
 from ..runtime.calls import Calls
 from ..runtime.request import Request
 from ..runtime.specialization import Specialization
 from ..runtime.trace_cache import TraceCache
+from ..runtime.verify import all_agree
 from ..runtime.watch import Watch
 from ..trace.hooks.compiled import Flat
 from ..trace.recording import CURRENT, WITHIN
@@ -43,12 +44,24 @@ class Order(NamedTuple):
     directions: tuple[Keys, ...] = ()
     wrt: Keys = ()
 
+    @property
+    def degree(self) -> int:
+        """How often the function is differentiated."""
+        return len(self.directions) + bool(self.wrt)
+
     def places(self, n_leaves: int) -> tuple[Places, list[Places]]:
         """Return the places of the cotangents, and of the tangents of each direction."""
         found = []
         for keys in self.outputs if self.wrt else (), *self.directions:
             found.append(dict(zip(keys, range(n_leaves, n_leaves := n_leaves + len(keys)))))
         return found[0], found[1:]
+
+
+def leave_caller() -> None:
+    """Hide, in this context, whatever is differentiating the caller."""
+    WITHIN.set(None)
+    CURRENT.set(None)
+    anchor.CURRENT.set(None)
 
 
 def _pushed(
@@ -89,6 +102,12 @@ class Engine:
         self, function: FlatFunction, order: Order, convert: Callable[[object], object] | None
     ) -> None:
         """`convert` makes the arrays that native code was prepared with."""
+        backend = function.request.backend
+        if backend and not (backend.records or backend.wraps_library) and order.degree > 2:
+            raise BackendError(
+                f"The backend {backend.name!r} has no derivatives beyond the second, since differences of "
+                "differences would keep no digits. Prepare the function on the tape for those."
+            )
         self._convert, n_leaves = convert, len(function.forms)
         cotangents, directions = order.places(n_leaves)
         seed = directions.pop() if directions else {}
@@ -110,6 +129,7 @@ class Engine:
 
     def _start(self, request: Request) -> None:
         self.calls = Calls(request, (self.operator,), False, "prepare")
+        self._is_unsteady = False
 
     def picks(self, layout: Layout) -> list[int]:
         """Return the places of the derivative's results among those of the operator."""
@@ -134,16 +154,26 @@ class Engine:
     @isolated
     def __call__(self, operands: Sequence[object]) -> tuple[list[np.ndarray], Layout]:
         """Return the results and the layout. The first call prepares."""
-        WITHIN.set(None)  # whatever differentiates the caller sees this as one operation
-        CURRENT.set(None)
-        anchor.CURRENT.set(None)
+        leave_caller()
         x, args, seed = self._arranged(operands)
-        if not self.calls._specializations:
+        if not self.is_prepared:
             self.calls._prepare(x, args)
+            self._compare_two_calls(x, args, seed)
         _, results, tree = self.calls._run(self.operator, x, args, None, seed)
         layout = self.layout_in(tree)
         picked = [results[k] for k in self.picks(layout) if k < len(results)]
         return list(map(foreign.to_numpy, picked)) if self._convert else picked, layout
+
+    def _compare_two_calls(self, x: object, args: tuple[object, ...], seed: tuple[object, ...]) -> None:
+        """Find out whether a function that is not recorded draws random numbers, as dropout does."""
+        if self.operator == "value" and (spec := self._latest) and spec.is_native:
+            calls = [self.calls._run(self.operator, x, args, None, seed)[1][:-1] for _ in range(2)]
+            first, second = ([np.asarray(foreign.to_numpy(a)) for a in results] for results in calls)
+            self._is_unsteady = not all_agree(first, second)
+
+    @property
+    def is_prepared(self) -> bool:
+        return bool(self.calls._specializations)
 
     @property
     def _latest(self) -> Specialization | None:
@@ -159,14 +189,10 @@ class Engine:
         found = spec.engines.get(self.operator) if (spec := self._latest) else None
         return found if isinstance(found, TraceCache) else None
 
-    def require_pure(self) -> None:
-        """Refuse a function that draws random numbers, where it would have to give the same result again."""
-        if (traces := self.traces) and traces.verify.impure:
-            raise UntraceableError(
-                "The function draws random numbers, so its value and its derivative would come from "
-                "different draws, and compiled code might repeat one. Draw outside it, and pass the draws "
-                "through args."
-            )
+    @property
+    def draws(self) -> bool:
+        """Whether the function has been seen to draw random numbers."""
+        return self._is_unsteady or bool((traces := self.traces) and traces.verify.impure)
 
 
 class PreparedGradient(Engine):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import Enum
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -26,26 +28,29 @@ class Layout:
         #: The places of the arrays that are differentiated.
         self.differentiated = tuple([k for k in range(n_y) if forms[k][1].kind == "f"])
         self.is_scalar = self.differentiated == (0,) and not forms[0][0]
-        # An input that is a Python float becomes NumPy's when it is differentiated, which can widen a result.
+
+    @cached_property
+    def parts(self) -> dict[str, str]:
+        """A description of each part by its path, without the precision, which may differ by derivative."""
         kinds = (
             f"{'complex' if is_pair else 'real' if dtype.kind == 'f' else dtype} of shape "
             f"{shape[:-1] if is_pair else shape}"
-            for (shape, dtype), is_pair in zip(forms, are_complex(tree))
+            for (shape, dtype), is_pair in zip(self.forms, are_complex(self.tree))
         )
-        self.parts = {path: _described(part, path) or next(kinds) for path, part in tree.walk("result")}
+        return {path: _described(part, path) or next(kinds) for path, part in self.tree.walk("result")}
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Layout) and self.parts == other.parts)
+        return isinstance(other, Layout) and (self.parts is other.parts or self.parts == other.parts)
 
     def __hash__(self) -> int:
         return hash(frozenset(self.parts.items()))
 
 
 def _described(part: Tree, path: str) -> str | None:
-    """Describe a part of a result, unless it is an array."""
+    """Describe a part of a result that is no array. An object might hold the numbers of another point."""
     if not isinstance(part, Setting):
         return f"{part.kind.__name__} of {list(part.keys)}" if isinstance(part, Branch) else None
-    if not isinstance(part.value, str | None):
+    if not isinstance(part.value, str | Enum | None):
         raise InputError(
             f"{path} is {name_of(part.value)}, which another library cannot take. Return numbers and arrays, "
             "alone or in tuples, lists, dicts and dataclasses."

@@ -7,78 +7,21 @@ its derivative in a seed is itself, and its transpose leaves another slot open.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Generic, Protocol, TypeAlias, TypeVar, cast
+from typing import Generic, TypeAlias, cast
 
 import numpy as np
 
 from ..ir.core import DType
-from ..runtime import registry
 from ..trees.foreign import dtype_of
 from .derivative import Derivative
 from .engine import Keys, Order
+from .library import A, Bridge
 
-#: An array of the library. Only what it shares with NumPy's is used here.
-A = TypeVar("A")
 #: The seeds in a slot by the leaf that each belongs to, or the leaves of the slot that is open.
 Slot: TypeAlias = dict[int, A] | Keys
-
-
-class Bridge(Generic[A]):
-    """What a library has to supply so that preparations can be called in it."""
-
-    #: Whether the library differentiates the arithmetic that a JVP rule does with its arrays.
-    follows_jvp_rules = True
-
-    def call(self, value: Derivative, leaves: Sequence[object]) -> Sequence[A]:
-        """Apply the operation that is the function's value to leaves of the library and of NumPy."""
-        raise NotImplementedError
-
-    def apply(self, derivative: Derivative, operands: Sequence[A]) -> Sequence[A]:
-        """Apply an operation so that the library can differentiate it."""
-        raise NotImplementedError
-
-    def numbers_in(self, array: A) -> np.ndarray | None:
-        """Return the numbers in an array, unless a transformation hides them."""
-        raise NotImplementedError
-
-    def is_differentiated(self, array: A) -> bool:
-        raise NotImplementedError
-
-    def result_dtype(self, dtype: DType) -> DType:
-        """Return the dtype in which the library holds numbers of this one."""
-        return dtype
-
-    def converted(self, array: A | np.ndarray, dtype: DType, like: A | None = None) -> A:
-        """Return an array of the library in another dtype, and on the device of `like`."""
-        raise NotImplementedError
-
-    def for_native_code(self, array: A | np.ndarray, dtype: DType, device: object) -> A:
-        """Return an input for the library's own code, which may write into it."""
-        return self.converted(array, dtype)
-
-    def added(self, one: A, other: A) -> A:
-        return cast(A, cast(np.ndarray, one) + cast(np.ndarray, other))
-
-    def detached(self, array: A) -> A:
-        raise NotImplementedError
-
-    def eagerly(self) -> AbstractContextManager[object]:
-        """Return a context in which the library computes at once, though it is tracing the caller."""
-        return nullcontext()
-
-
-class _HasBridge(Protocol):
-    def _bridge(self) -> Bridge[object]: ...
-
-
-@functools.cache
-def bridge_to(library: str) -> Bridge[object]:
-    return cast(_HasBridge, registry.backend(library))._bridge()
 
 
 def _present(keys: Iterable[int], arrays: Sequence[A | None]) -> dict[int, A]:

@@ -176,9 +176,9 @@ def root(
     >>> root(lambda x: x**3 - 8, 1.0).x.round(6)
     array([2.])
     """
-    fun, backend = unprepared(fun, backend)
     args, minpack = as_args(args), method.lower() in ("hybr", "lm")
     jac = True if jac and not callable(jac) and not isinstance(jac, str) else jac
+    fun, backend = unprepared(fun, backend, takes_pair=jac is True)
     ops = ["jacobian"] * (minpack and not jac)
     as_given = not ops and backend is None
     variables = Variables(x0, wide=minpack, allow_complex=as_given)

@@ -104,7 +104,7 @@ def minimize(
     >>> minimize(lambda p: (p["a"] - 3) ** 2, {"a": 0.0}, bounds={"a": (None, 2)}).x
     {'a': np.float64(2.0)}
     """
-    fun, backend = unprepared(fun, backend)
+    fun, backend = unprepared(fun, backend, takes_pair=jac is True)
     variables, constraints, args = Variables(x0), listed(constraints), as_args(args)
     is_sparse = sparse is not False and sparse is not None
     method = default_method(constraints, bounds) if method is None else method

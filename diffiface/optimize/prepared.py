@@ -10,7 +10,7 @@ import functools
 from collections.abc import Sequence
 from typing import cast
 
-from ..bridge.calling import native_backend
+from ..bridge.example import native_backend
 from ..custom.rules import differentiate_with
 from ..prep import Prep
 from ..protocol import Backend
@@ -28,11 +28,16 @@ def _function_of(prep: Prep[object]) -> Function:
     return functools.update_wrapper(functools.partial(first_result, f), f) if prep._request.has_aux else f
 
 
-def unprepared(f: Function, backend: str | Backend | None) -> tuple[Function, str | Backend | None]:
-    """Return the function without any aux, and the backend that the adapter or the preparation was given."""
+def unprepared(
+    f: Function, backend: str | Backend | None, takes_pair: bool = False
+) -> tuple[Function, str | Backend | None]:
+    """Return the function, and the backend that the adapter or the preparation was given.
+
+    Any aux is left out, unless the solver takes a pair, with the derivative in second place.
+    """
     if not isinstance(f, Prep):
         return f, backend
-    return _function_of(f), f._request.backend if backend is None else backend
+    return f._request.f if takes_pair else _function_of(f), f._request.backend if backend is None else backend
 
 
 def recordable(f: Function) -> Function:

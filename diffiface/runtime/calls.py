@@ -211,8 +211,9 @@ class Calls:
             and "torch" in [a.library for a in signature.arrays]
         ):
             self._may_cut_graphs = True
+        is_numpy = any(spec.is_native is False for spec in self._specializations)
         return (
-            Specialization(self._request, signature, self._returns),
+            Specialization(self._request, signature, self._returns, is_numpy),
             leaves,
             "lazy" if first and not self._asleep else self._effort,
         )

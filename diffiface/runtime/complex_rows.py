@@ -81,7 +81,7 @@ def with_complex_rows(matrix: M, y: Tree, leaves: Sequence[np.ndarray]) -> M:
 
 
 def _dense(matrix: np.ndarray, rows: _Rows) -> np.ndarray:
-    found = matrix[~rows.is_imag].astype(complex_dtype(matrix.dtype))
+    found: np.ndarray = matrix[~rows.is_imag].astype(complex_dtype(matrix.dtype))
     found.imag[rows.entries[rows.is_imag]] = matrix[rows.is_imag]
     return found
 

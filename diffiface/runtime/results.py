@@ -112,8 +112,8 @@ def flatten_result(
             + (
                 "Pass has_aux=True if that is (y, aux)."
                 if pair
-                else "Reduce it to one, with np.sum or y[0], or take a jacobian. To call the preparation as a "
-                "function, prepare it with ops='value'."
+                else "Reduce it to one, with np.sum or y[0], or take a jacobian. To call the preparation "
+                "as a function, prepare it with ops='value'."
             )
         )
     if has_aux:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import BackendError
-from ..protocol import Backend, Run
+from ..protocol import Backend, NotNative, Run
 from ..protocol.stages import Stage
 from ..trace import NativeCode, Trace
 from ..trace.recording import WITHIN
@@ -24,8 +24,9 @@ from .watch import Watch
 class Specialization:
     """The engines of a function's operators, for one form of x and args."""
 
-    def __init__(self, request: Request, signature: Signature, returns: Returns) -> None:
-        self.request, self.signature = request, signature
+    def __init__(self, request: Request, signature: Signature, returns: Returns, is_numpy: bool) -> None:
+        """`is_numpy` says that the function has been recorded for other arguments."""
+        self.request, self.signature, self._is_numpy = request, signature, is_numpy
         self.x, self.args, self.gradient = signature.x, signature.args, signature.gradient
         self.no_args = signature.args.read((), [])
         #: Whether all its arrays are NumPy's.
@@ -68,11 +69,14 @@ class Specialization:
         ):
             return None
         backend, is_nested = chosen or registry.backend(library), WITHIN.get() == library
-        if library == "torch" and not is_nested and self.recorded.takes_plain_numbers(leaves):
+        may_be_recorded = (
+            library == "torch" and not is_nested and (operation.name != "value" or self._is_numpy)
+        )
+        if may_be_recorded and self.recorded.takes_plain_numbers(leaves):
             return None
         try:
             started = self.native.start(backend, operation, leaves, effort, seed)
-        except Exception:  # NumPy code fails on these arrays in many ways, and any other will fail again
+        except NotNative:
             if is_nested:
                 raise
             return None

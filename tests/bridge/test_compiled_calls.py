@@ -16,6 +16,7 @@ from scipy.integrate import solve_ivp
 import diffiface as di
 import optional
 from bridged import BATCH, W, X, energy_in, field, field_in, guarded, python_calls
+from diffiface.bridge.dispatch import PATHS, Dispatch
 
 jax, jnp = map(optional.library, ["jax", "jax.numpy"])
 
@@ -137,6 +138,18 @@ def test_each_run_sees_the_captured_data_as_it_is():
     with python_calls() as names:
         run(BATCH).block_until_ready()
     assert "serve" not in names
+
+
+def test_runs_that_begin_together_all_see_changed_data():
+    data = W.copy()
+    (call,) = jax.make_jaxpr(di.prepare(lambda x: data @ x, X))(X).eqns
+    call.params["derivative"].prepare()
+    served = Dispatch.of(call.params["derivative"], [X.dtype])
+    assert served.state[PATHS]
+    data[0] = 5
+    for _ in range(2):
+        served.begin_run()
+        assert not served.state[PATHS]
 
 
 @pytest.mark.filterwarnings("ignore:data has changed")

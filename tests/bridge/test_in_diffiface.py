@@ -1,6 +1,7 @@
 """A preparation as a function on NumPy's arrays, inside other recordings, in autograd and in the adapters."""
 
 import pickle
+from types import SimpleNamespace
 
 import autograd
 import autograd.numpy as anp
@@ -76,6 +77,15 @@ def test_a_recording_watches_what_the_inner_function_captures():
         assert_allclose(outer.gradient(X), -2 * W * X)
 
 
+def test_a_recording_watches_the_objects_that_it_passes_in_args():
+    settings = SimpleNamespace(scale=2.0, power=2)
+    inner = di.prepare(lambda x, own: own.scale * np.sum(x**own.power), X, settings)
+    outer = di.prepare(lambda x: inner(x, settings), X)
+    settings.scale = 3.0
+    with pytest.warns(UserWarning, match="settings.scale has changed"):
+        assert_allclose(outer.gradient(X), 6 * X)
+
+
 @pytest.mark.parametrize("library", ["torch", "jax", "finite"])
 def test_a_function_that_cannot_be_recorded_is_one_step(library):
     f = {
@@ -120,6 +130,12 @@ def test_autograd_differentiates_it_twice(f, rewrite):
     assert_allclose(hessian(di.prepare(f, X, W, ops="value")), hessian(rewrite(anp)))
 
 
+def test_autograd_may_pass_a_nest():
+    prep = di.prepare(lambda p: p["a"] @ X * p["b"][0] * p["b"][1], {"a": X, "b": (1.0, 1.0)})
+    found = autograd.grad(prep)({"a": W, "b": (2.0, 3.0)})
+    assert_allclose([*found["a"], *found["b"]], [*6 * X, 3 * W @ X, 2 * W @ X])
+
+
 def test_a_preparation_that_has_been_called_is_pickled_as_any_other():
     prep = di.prepare(energy, X, W)
     expected = autograd.grad(prep)(X, W)
@@ -152,6 +168,11 @@ def test_the_optimisers_take_it_with_its_backend_and_without_its_aux(backend):
     assert objective._model.prep("gradient", X, (W,)).backend == backend.name
     assert_allclose(objective.jac(X), 2 * (X - W))
     assert_allclose(ConstrainedProblem(prep, X, (W,)).gradient(X), 2 * (X - W))
+
+
+def test_aux_may_be_the_derivative_for_a_solver():
+    prep = di.prepare(lambda x: (np.sum((x - W) ** 2), 2 * (x - W)), X, has_aux=True)
+    assert_allclose(minimize(prep, X, jac=True).x, W)
 
 
 def test_the_solvers_take_it():

@@ -1,5 +1,6 @@
 """A preparation in torch's autograd and under `torch.func`, against the same model written in torch."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -12,8 +13,8 @@ from bridged import BATCH, W, X, energy, energy_in, field, field_in, guarded
 
 torch, func, jnp = map(optional.library, ["torch", "torch.func", "jax.numpy"])
 
-# Torch builds the rules of its forward mode with parts of itself that it warns against.
-pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+# Torch builds the rules of its forward mode, and `linearize`, with parts of itself that it warns against.
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.script", "ignore:Attempted to insert a get_attr")
 
 
 def tensor(array, **options):
@@ -53,6 +54,7 @@ TRANSFORMS = {
     "dual tensors": on_duals,
     "grad": lambda f, x, w: func.grad_and_value(summed(f), BOTH)(x, w),
     "jvp": lambda f, x, w: func.jvp(f, (x, w), (w, x)),
+    "linearize": lambda f, x, w: func.linearize(lambda x: f(x, w), x)[1](w),
     "hessian": lambda f, x, w: func.hessian(f, BOTH)(x, w),
     "forward twice": lambda f, x, w: func.jacfwd(func.jacfwd(summed(f)), BOTH)(x, w),
     "forward twice in a graph": lambda f, x, w: func.jacfwd(func.jacfwd(f))(leaf(X), w),
@@ -185,12 +187,55 @@ def test_an_exception_and_a_wrong_form_reach_the_caller_as_they_are():
     assert_allclose(prep(tensor(W)), W**2)
 
 
-def test_torch_code_runs_in_torch_and_so_trains_what_it_captures():
-    weights = leaf(W)
-    prep, x = di.prepare(lambda x: (weights * torch.sin(x)).sum(), X), leaf(X, dtype=torch.float32)
+@pytest.mark.parametrize(("on_tensors", "ops"), [(False, "gradient"), (True, "value")])
+def test_torch_code_runs_in_torch_and_so_trains_what_it_captures(on_tensors, ops):
+    weights, x = leaf(W), leaf(X, dtype=torch.float32)
+    prep = di.prepare(lambda x: (weights * torch.sin(x)).sum(), tensor(X) if on_tensors else X, ops=ops)
     (y := prep(x)).backward()
     assert y.dtype == torch.float32
     assert_allclose([x.grad, weights.grad], [W * np.cos(X), np.sin(X)], rtol=1e-6)
+
+
+def test_torch_code_with_a_branch_serves_under_vmap_unless_it_captures_parameters():
+    weights = tensor(W)
+    prep = di.prepare(lambda x: weights @ x**2 if x[0] > 0 else weights @ x, X)
+    assert_allclose(func.vmap(func.grad(prep))(tensor(BATCH[:2])), [2 * W * X, W])
+    weights.requires_grad_()
+    with pytest.raises(RuntimeError, match="data-dependent control flow"):
+        func.vmap(prep)(tensor(BATCH))
+
+
+@pytest.mark.parametrize("name", ["tape", "torch"])
+def test_the_first_call_may_be_inside_a_transformation(name):
+    prep = pickle.loads(pickle.dumps(di.prepare(field, X, tensor(W), ops="value", backend=name)))
+    for own in prep, di.prepare(field, X, tensor(W), ops="value", backend=name):
+        torch.testing.assert_close(*[func.jacrev(f)(tensor(X), tensor(W)) for f in (own, field_in(torch))])
+
+
+def test_an_operator_on_tensors_does_not_change_whose_code_it_is():
+    prep = di.prepare(lambda x: x.std(), X)
+    prep.gradient(tensor(X))
+    assert_allclose(prep(tensor(X)), X.std())
+
+
+def test_a_tangent_decides_the_library():
+    with torch.autograd.forward_ad.dual_level():
+        w = torch.autograd.forward_ad.make_dual(tensor(W), tensor(X))
+        y = di.prepare(np.dot, X, W)(jnp.ones(3), w)
+        assert_allclose(torch.autograd.forward_ad.unpack_dual(y), [W.sum(), X.sum()], rtol=1e-6)
+
+
+def test_native_code_that_draws_has_no_derivative():
+    rng = np.random.default_rng(0)
+    y = di.prepare(lambda x: jnp.sin(x) * rng.normal(size=3), X, ops="value")(leaf(X))
+    with pytest.raises(di.UntraceableError, match="draws random numbers"):
+        y.sum().backward()
+
+
+def test_differences_stop_at_the_second_derivative():
+    prep = di.prepare(np.sin, 1.0, backend="finite")
+    with pytest.raises(di.BackendError, match="no derivatives beyond the second"):
+        func.grad(func.grad(func.grad(prep)))(tensor(1.0))
 
 
 def test_jax_code_serves_in_torch():
@@ -217,7 +262,7 @@ def test_torch_compile_leaves_the_preparation_alone(model):
 
 
 def test_value_stays_detached_and_warns_once_of_a_tensor_inside_a_graph():
-    prep = di.prepare(energy, 2 * leaf(X), W, ops="value")
+    prep = di.prepare(energy, 2 * leaf(X), W)
     assert not prep.value(leaf(X), W).requires_grad
     with torch.no_grad():
         prep.value(2 * leaf(X), W)

@@ -13,6 +13,7 @@ from typing import Any
 
 from diffiface.ir.core import TUPLE, DType, Node, Program, constant, item, placeholder, uniform
 from diffiface.ir.in_place import in_place_order, predecessor
+from diffiface.ir.primitives import elementwise as e
 from diffiface.ir.primitives import reductions as r
 from diffiface.ir.primitives import structure as s
 from diffiface.ir.primitives import windows as w
@@ -22,7 +23,7 @@ from diffiface.ir.scan import Loop, scan
 
 from ..emit.scalar_ops import cost_of
 from ..kernels import Buffer, Call, Expr, Repeat, Step, Store, View, c_strides, copying, reachable
-from ..lower.rewrites import COMBINERS, is_native
+from ..lower.rewrites import COMBINERS, DTYPES, is_native
 from .indices import VIEWS, Index, regroups, seen_from, sliced, through, whole, within
 from .layout import Constants, long_axis, strides_with_innermost
 from .schedule import Schedule
@@ -397,4 +398,9 @@ def _row(view: View, array: Node) -> View:
 def fuse(program: Program, inputs: Sequence[Buffer], outputs: Sequence[Buffer | None]) -> list[Step]:
     """The steps that fill `outputs` from `inputs`, all in C order. An output of `None` is not wanted."""
     views = [View(buffer, 0, c_strides(x.shape)) for x, buffer in zip(program.inputs, inputs)]
+    # No kernel could copy an output of another dtype into its place, so NumPy computes each there.
+    own = [
+        e.maximum(y, y) if home and y.dtype not in DTYPES else y for y, home in zip(program.outputs, outputs)
+    ]
+    program = Program(program.inputs, tuple(own))
     return _Planner(program, views, outputs, Constants()).schedule.finish({home for home in outputs if home})

@@ -22,7 +22,7 @@ from .exponentials import exponential
 from .factorisations import factored
 from .small_matrices import written_out
 
-_DTYPES = (FLOAT64, FLOAT32, INT, np.dtype(np.int32), BOOL)
+DTYPES = (FLOAT64, FLOAT32, INT, np.dtype(np.int32), BOOL)
 _MOVES = {s.reshape, s.transpose, s.broadcast, s.slice_, s.embed, s.concat, s.take, s.scatter_add}
 _MOVES |= {w.window, w.update, w.accumulate}
 #: The elementwise operation with which each reduction or accumulation combines two entries.
@@ -44,7 +44,7 @@ _FLOAT32_TERMS = 256  # a longer float32 product would add up less accurately th
 def is_native(node: Node) -> bool:
     """Whether a kernel can compute the node. NumPy is called for the others."""
     prim, args = node.prim, node.args
-    if any(n.dtype not in _DTYPES or not n.size for n in (node, *args)):
+    if any(n.dtype not in DTYPES or not n.size for n in (node, *args)):
         return False
     if prim is matmul:
         rows, terms, columns = *args[0].shape[-2:], node.shape[-1]

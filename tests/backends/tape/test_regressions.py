@@ -117,3 +117,15 @@ def test_the_maximum_of_an_absolute_value_and_zero():
     x = np.array([-1.5, 2, 0, np.nan, -np.inf])
     prep = di.prepare(lambda x: np.maximum(np.abs(x), 0), np.ones(5), ops="value")
     assert np.array_equal(prep.value(x), np.abs(x), equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32"])
+def test_outputs_of_a_dtype_that_no_kernel_has(dtype):
+    def f(x, counts):
+        rounded = x.astype(dtype)
+        return x @ x, (np.arange(3, dtype=dtype), counts, counts[1], rounded, rounded)
+
+    x, counts = np.array([1.5, 2.5]), np.array([3, 4], dtype)
+    (_, aux), _ = di.prepare(f, 2 * x, 2 * counts, has_aux=True).value_and_gradient(x, counts)
+    for found, expected in zip(aux, f(x, counts)[1], strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
