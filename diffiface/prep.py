@@ -57,7 +57,12 @@ class Prep(Calls, Generic[Y_co]):
             return torch.disable(Prep.__call__)(self, x, *args)
         # The backend jax has to be kept out of anything that JAX is tracing around this call.
         for spec in () if is_followed() or self._backend_name() == "jax" else self._specializations[:1]:
-            if spec.is_plain and spec.x.read(x, []) and spec.args.read(args, []):
+            if (
+                spec.is_plain
+                and not foreign.library_of(x)
+                and spec.x.read(x, [])
+                and spec.args.read(args, [])
+            ):
                 return self.value(x, *args)
         self._caller = self._caller or Caller(self)
         return self._caller(self, x, args)

@@ -32,7 +32,7 @@ class _Step:
         self.results = [placeholder(shape, dtype) for shape, dtype in derivative.results(dtypes)]
 
     def value(self, *operands: Array) -> list[Array]:
-        return [result[()] for result in self.derivative.on_numpy(list(map(np.asarray, operands)))]
+        return [result[()] for result in self.derivative(list(map(np.asarray, operands)))]
 
     def vjp(
         self,

@@ -21,6 +21,7 @@ from diffiface.bridge import library
 from diffiface.bridge.derivative import Derivative
 from diffiface.bridge.library import T
 from diffiface.bridge.rules import Rules, with_gradient
+from diffiface.errors import InputError
 from diffiface.ir.core import DType
 from diffiface.protocol import Form
 
@@ -66,6 +67,9 @@ class Bridge(library.Bridge[Array]):
     def detached(self, array: Array) -> Array:
         return jax.lax.stop_gradient(array)
 
+    def defers(self) -> bool:
+        return isinstance(jax.lax.neg(np.float32(0)), Tracer)
+
     def eagerly(self, work: Callable[[], T]) -> T:
         with jax.core.eval_context():
             return work()
@@ -78,7 +82,8 @@ def _as_bytes(leaf: object, dtype: DType) -> np.ndarray:
 
 def _forms(derivative: Derivative, raw: Raw, operands: Sequence[Array | ShapedArray]) -> list[Form]:
     """Return the shapes and dtypes of the operands, and for bytes those of the numbers that they hold."""
-    forms = [(tuple(operand.shape), np.dtype(operand.dtype)) for operand in operands]
+    types = [operand if isinstance(operand, ShapedArray) else jax.typeof(operand) for operand in operands]
+    forms = [(tuple(own.shape), np.dtype(own.dtype)) for own in types]
     for k in raw:
         shape, dtype = derivative.operands[k]
         forms[k] = forms[k][0][:-1] + shape, dtype
@@ -98,16 +103,12 @@ def _abstract(*operands: ShapedArray, derivative: Derivative, raw: Raw) -> list[
     return [like.update(shape, dtype, weak_type=False, sharding=whole) for shape, dtype in forms]
 
 
-def _decoded(operands: Sequence[Array | np.ndarray], forms: Sequence[Form]) -> list[np.ndarray]:
-    arrays = list(map(np.asarray, operands))
-    return [
-        a if a.dtype == dtype and a.shape == shape else a.view(dtype).reshape(shape)
-        for a, (shape, dtype) in zip(arrays, forms)
-    ]
-
-
 def _eager(*operands: Array, derivative: Derivative, raw: Raw) -> list[Array]:
-    results = derivative.on_numpy(_decoded(operands, _forms(derivative, raw, operands)))
+    arrays = [
+        np.asarray(operand).view(dtype).reshape(shape) if k in raw else np.asarray(operand, dtype)
+        for k, (operand, (shape, dtype)) in enumerate(zip(operands, _forms(derivative, raw, operands)))
+    ]
+    results = derivative(arrays)
     # A result goes where JAX would have computed it: to the device that an operand is committed to.
     homes = [operand.devices() for operand in operands if isinstance(operand, Array) and operand.committed]
     device = next(iter(homes[0])) if homes and len(homes[0]) == 1 else None
@@ -118,7 +119,9 @@ def _jvp(
     operands: Sequence[Array], tangents: Sequence[Array | ad.Zero], *, derivative: Derivative, raw: Raw
 ) -> tuple[Sequence[Array], list[object]]:
     bridge = Bridge(raw)
-    given = [None if isinstance(t, ad.Zero) or t.dtype == jax.dtypes.float0 else t for t in tangents]
+    given = [
+        None if isinstance(t, ad.Zero) or jax.typeof(t).dtype == jax.dtypes.float0 else t for t in tangents
+    ]
     fused = with_gradient(derivative, [k for k, tangent in enumerate(given) if tangent is not None])
     results = bridge.apply(fused, operands)
     own = Rules(bridge, fused, operands, fused.gradient_in(results))
@@ -136,6 +139,11 @@ def _transpose(
     cotangents: Sequence[Array | ad.Zero], *operands: Array, derivative: Derivative, raw: Raw
 ) -> list[Array | None]:
     wanted = [k for k, operand in enumerate(operands) if ad.is_undefined_primal(operand)]
+    if wanted[0] < derivative.n_leaves:
+        raise InputError(
+            "JAX asks for the transpose of a preparation, but cannot know that it is linear. If it is, pass "
+            "its derivative, which JAX can transpose: jax.linearize(prep, x)[1]."
+        )
     given = [None if isinstance(cotangent, ad.Zero) else cotangent for cotangent in cotangents]
     found: list[Array | None] = [None] * len(operands)
     for k, cotangent in Rules(Bridge(raw), derivative, operands).vjp(given, wanted).items():
@@ -148,14 +156,16 @@ def _transpose(
 def _batch(
     operands: Sequence[Array], axes: Sequence[int | None], *, derivative: Derivative, raw: Raw
 ) -> tuple[Sequence[Array], list[int]]:
-    moved = [a[None] if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in zip(operands, axes)]
+    moved = [
+        jnp.expand_dims(a, 0) if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in zip(operands, axes)
+    ]
     results = Bridge(raw).apply(derivative, moved)
     return results, [0] * len(results)
 
 
 def _call_back(*operands: Array, derivative: Derivative, raw: Raw) -> list[Array]:
     forms = _forms(derivative, raw, operands)
-    return call_back(derivative.in_batch, operands, forms, _results(derivative, forms))
+    return call_back(site.reentrant(derivative.in_batch), operands, forms, _results(derivative, forms))
 
 
 def _lower(

@@ -59,8 +59,17 @@ give:
   ret void
 }
 
+; JAX raises an error of its own for any message. So Ctrl-C is passed on, for Python to raise it once more.
+declare void @PyErr_SetInterrupt()
 define internal ptr @error(ptr %api, ptr %message) {
+entry:
   %args = alloca {i64, ptr, ptr, i32}
+  %is_interrupt = icmp eq ptr %message, $interrupt
+  br i1 %is_interrupt, label %interrupt, label %make
+interrupt:
+  call void @PyErr_SetInterrupt()
+  br label %make
+make:
   %filled = insertvalue {i64, ptr, ptr, i32} {i64 28, ptr null, ptr null, i32 2}, ptr %message, 2
   store {i64, ptr, ptr, i32} %filled, ptr %args
   %create = call ptr @pointer(ptr %api, i64 48)

@@ -7,6 +7,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import math
+import sys
 import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -27,6 +28,8 @@ from .handler import RUNS, TARGET, Fields, is_registered
 #: The results of an operation in the module that XLA compiles.
 Lowered: TypeAlias = "Sequence[mlir.ir.Value[mlir.ir.Type] | Sequence[mlir.ir.Value[mlir.ir.Type]]]"
 
+Arrays: TypeAlias = Sequence[np.ndarray]
+
 _PYTHON = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_size_t), ctypes.POINTER(ctypes.c_void_p))
 
 
@@ -46,6 +49,27 @@ def _array_at(address: int, form: Form) -> np.ndarray:
     return bytes_at(address, math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
+@functools.cache
+def _own_device() -> jax.Device | None:
+    """Return a CPU of a client of our own. Only a private name makes one."""
+    make = getattr(sys.modules.get("jaxlib.xla_client"), "make_cpu_client", None)
+    return make(asynchronous=False).devices()[0] if make else None
+
+
+def reentrant(function: Callable[[Arrays], Arrays]) -> Callable[[Arrays], Arrays]:
+    """Let a function that compiled code calls compute with JAX itself.
+
+    XLA queues only so many runs on a device. Once the caller has filled that queue, any further run waits for
+    the one that has asked for it.
+    """
+
+    def call(operands: Arrays) -> Arrays:
+        with jax.core.eval_context(), jax.default_device(_own_device()):
+            return function(operands)
+
+    return call
+
+
 def _visit(
     served: Dispatch,
     messages: deque[object],
@@ -54,17 +78,17 @@ def _visit(
 ) -> None:
     """Do for the handler what takes Python. An exception would be swallowed, so its text is handed back."""
     try:
-        with jax.core.eval_context():
-            if table:
-                arrays = [
-                    _array_at(table[k], form) for k, form in enumerate(served.operands + served.results)
-                ]
-                # The function may keep its inputs, and XLA's memory does not last.
-                operands = [array.copy() for array in arrays[: len(served.operands)]]
-                write(served.serve(operands), arrays[len(operands) :])
-            else:
-                served.begin_run()
+        if table:
+            arrays = [_array_at(table[k], form) for k, form in enumerate(served.operands + served.results)]
+            # The function may keep its inputs, and XLA's memory does not last.
+            operands = [array.copy() for array in arrays[: len(served.operands)]]
+            serve = served.serve if served.has_machine_code else reentrant(served.serve)
+            write(serve(operands), arrays[len(operands) :])
+        else:
+            served.begin_run()
         message[0] = None
+    except KeyboardInterrupt:  # for which the handler has left its own message
+        pass
     except BaseException as error:
         messages.append(
             text := ctypes.create_string_buffer(_text_of(error).encode(errors="backslashreplace"))

@@ -23,7 +23,7 @@ _traced: weakref.WeakValueDictionary[int, Derivative] = weakref.WeakValueDiction
 
 
 def _computed(derivative: Derivative, operands: Sequence[Tensor]) -> list[Tensor]:
-    results = derivative.on_numpy([operand.numpy(force=True) for operand in operands])
+    results = derivative([operand.numpy(force=True) for operand in operands])
     wrt = derivative.order.wrt
     # A derivative in a leaf goes to the device of that leaf, and all else to that of x.
     homes = [operands[0]] * (len(results) - len(wrt)) + [operands[k] for k in wrt]

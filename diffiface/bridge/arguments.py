@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from ..errors import InputError
-from ..ir.core import FLOAT32, INEXACT, DType, real_dtype
+from ..ir.core import FLOAT32, FLOAT64, INEXACT, INT, DType, real_dtype
 from ..trace import as_array
 from ..trace.hooks.operands import Search
 from ..trace.recording import CURRENT
@@ -27,8 +27,7 @@ def _is_foreign(value: object) -> bool:
 def _prepared_dtype(like: Tree | None) -> DType | None:
     if isinstance(like, Array):
         return np.dtype(like.kind) if like.dtype is None else foreign.dtype_of(like)
-    is_number_setting = isinstance(like, Setting) and isinstance(like.value, int | np.integer)
-    return np.result_type(cast(Setting, like).value) if is_number_setting else None
+    return None
 
 
 def _working_dtype(given: DType, like: Tree | None) -> DType:
@@ -50,15 +49,16 @@ class Arguments:
         #: The arrays of other libraries and of a recording, and the dtypes that all arrays came in, by path.
         self._foreign: dict[str, object] = {}
         self._dtypes: dict[str, DType] = {}
+        #: The type of each of Python's ints and bools that a library has made an array of, by path.
+        self.settings: dict[str, type] = {}
         #: The leaves for NumPy. Those of other libraries are stand-ins, with only a shape and a dtype.
         self.plain: list[object] = []
         self.signature = Signature(x, args, self.plain, self._converted)
-        #: The same, but with the arrays of other libraries as they were given, and the path of each.
-        self.leaves, self.paths = list(self.plain), list[str]()
-        for leaf in self.signature.arrays:
-            if (given := self._foreign.get(leaf.path)) is not None:
-                self.leaves[len(self.paths)] = as_pairs(given) if isinstance(leaf, ComplexLeaf) else given
-            self.paths += [leaf.path] * (2 if leaf.kind is complex else 1)
+        self.paths = self.signature.leaf_paths()
+        pairs = {leaf.path for leaf in self.signature.arrays if isinstance(leaf, ComplexLeaf)}
+        given = {path: as_pairs(array) if path in pairs else array for path, array in self._foreign.items()}
+        #: The leaves with the arrays of other libraries as they were given.
+        self.leaves = [given.get(path, leaf) for path, leaf in zip(self.paths, self.plain)]
 
     def _converted(self, value: object, path: str) -> object:
         like, in_x = self._prepared.get(path), path[0] == "x"
@@ -88,15 +88,30 @@ class Arguments:
             return array
         self._foreign[path], self._dtypes[path] = array, dtype
         shape, working = tuple(array.shape), _working_dtype(dtype, like)
+        is_setting = isinstance(like, Setting) and isinstance(like.value, int | np.integer | np.bool_)
+        if is_setting and not shape and dtype.kind in "biu" and not is_traced(array):
+            self.settings[path] = type(cast(Setting, like).value)
+            return np.float64(0) if path[0] == "x" else np.zeros((), INT)  # since x has only floats
         is_python = isinstance(array, float) and not isinstance(array, np.generic)  # as a tracer may say
         if not shape and working.kind == "f" and (is_python or getattr(like, "kind", None) is float):
             return 0.0
         return np.empty(shape, working) if working.kind in "fc" else np.zeros(shape, working)
 
+    def tolerates(self, prepared: Tree, given: Tree) -> bool:
+        """Tell whether a part differs from the example's only in its precision, or by being traced."""
+        if not isinstance(given, Array) or not isinstance(prepared, Array):
+            return isinstance(given, Array) and given.path in self.settings
+        kinds = {(_prepared_dtype(tree) or FLOAT64).kind.replace("u", "i") for tree in (prepared, given)}
+        return tuple(prepared.shape) == tuple(given.shape) and len(kinds) == 1
+
     @property
     def is_float32(self) -> bool:
         """Whether x has single precision. If only args have arrays of a library, those decide."""
-        of_x = [leaf.path for leaf in self.signature.arrays[: self.signature.n_x]]
+        of_x = [
+            leaf.path
+            for leaf in self.signature.arrays[: self.signature.n_x]
+            if leaf.path not in self.settings
+        ]
         is_inexact = {path: dtype.kind in "fc" for path, dtype in self._dtypes.items()}
         of_library = [
             path for path, array in self._foreign.items() if is_inexact[path] and not is_traced(array)

@@ -12,18 +12,22 @@ from typing import cast
 import numpy as np
 
 from ..custom.rules import differentiate_with, stop_gradient
-from ..errors import DiffifaceError, InputError
+from ..errors import BackendError, DiffifaceError, InputError
 from ..ir.core import FLOAT32, FLOAT64, DType
+from ..protocol import Backend
 from ..runtime import anchor
 from ..runtime.calls import Calls
 from ..runtime.request import Request
+from ..trace.accesses import Accesses
 from ..trace.recording import CURRENT
 from ..trace.values import is_traced
+from ..trace.visits import Via
+from ..trace.walk import Walk
 from ..trees import foreign
 from .arguments import Arguments
 from .derivative import Derivative, Engines
 from .engine import Order
-from .example import native_backend, point_for, prepared_signature, specialization_for
+from .example import backend_of, is_native, point_for, prepared_signature, specialization_for
 from .function import FlatFunction, Layout, OtherLayout
 from .library import Bridge, bridge_to
 
@@ -65,11 +69,11 @@ class Caller:
 
     def _function(self, prep: Calls, given: Arguments) -> FlatFunction:
         if self._first and prep._strict:
-            self._first.require_same_form(given.signature, any_precision=True)
+            self._first.require_same_form(given.signature, given.tolerates)
         if self._request is None:
-            backend = native_backend(prep) or prep._request.backend
+            backend = backend_of(prep)
             self._request = replace(prep._request, backend=backend, mode=None, sparse=False)
-        return FlatFunction(self._request, prep._returns, given.signature, given.plain)
+        return FlatFunction(self._request, prep._returns, given.signature, given.plain, given.settings)
 
     def _in_library(self, prep: Calls, given: Arguments, library: str) -> object:
         bridge = bridge_to(library)
@@ -81,19 +85,32 @@ class Caller:
             except Exception:
                 if not self._may_cross(engines, given, bridge):
                     raise
-        if engines.layout is None:
+        try:
+            return self._as_operation(prep, engines, given, bridge)
+        except BackendError as error:
+            _require_no_hidden_derivative(engines.function, bridge, error)
+            raise
+
+    def _as_operation(
+        self, prep: Calls, engines: Engines, given: Arguments, bridge: Bridge[object]
+    ) -> object:
+        if bridge.defers() and engines.examined is not (captured := engines.captured()):
             engines.point = self._point(prep, given, bridge)
-            engines.layout = _layout_of(engines, given, bridge)
+            engines.layout, engines.examined = _examine(engines, bridge), captured
+        elif engines.layout is None:
+            engines.point = self._point(prep, given, bridge)
+            engines.layout = _layout_at_point(engines, bridge)
         try:
             return _across(engines, engines.layout, given, bridge)
         except OtherLayout as other:
-            engines.layout = other.found
+            engines.layout, engines.examined = other.found, None
         return _across(engines, engines.layout, given, bridge)
 
     def _natively(self, function: FlatFunction, given: Arguments, bridge: Bridge[object]) -> object:
         """Let a library run the code that is written for it."""
         like = next(leaf for leaf in given.leaves if foreign.library_of(leaf))
-        arrays, layout = function(self._for_native_code(function, given.leaves, bridge))
+        leaves = self._for_native_code(function, given.leaves, bridge)
+        arrays, layout = function.flattened(function.request.f(*function.signature.build(leaves)))
         results = [
             bridge.converted(a, dtype, like) for a, dtype in zip(arrays, _dtypes(layout, given, bridge))
         ]
@@ -127,7 +144,11 @@ class Caller:
         x, *args = given.signature.build(given.plain)
         for engines in self._engines:
             signature = engines.function.signature
-            if signature.x.read(x, []) and signature.args.read(tuple(args), []):
+            if (
+                signature.x.read(x, [])
+                and signature.args.read(tuple(args), [])
+                and engines.function.settings == given.settings
+            ):
                 return engines
         function = bridge.eagerly(partial(self._function, prep, given))
         spec = specialization_for(prep, x, tuple(args)) or next(iter(prep._specializations), None)
@@ -142,6 +163,8 @@ class Caller:
         """Native code that was prepared on its library's arrays gets those again, on their device."""
         first, backend = self._first and self._first.foreign, function.request.backend
         if not (first and first.library and backend and backend.native):
+            return None
+        if getattr(first.device, "platform", None) == "cpu":  # where JAX may need another client for it
             return None
         convert = foreign.converter(first.library, first.device)
         return lambda leaf: leaf if type(leaf) is float else convert(np.array(leaf))
@@ -178,8 +201,8 @@ def _followed(function: FlatFunction, given: Arguments) -> object:
     """Call the function as a part of the caller, or as one step of it if it cannot be recorded."""
     leaves = [_own(leaf, dtype) for leaf, (_, dtype) in zip(given.leaves, function.forms)]
     backend = function.request.backend
-    if backend and (backend.native or not backend.records):
-        step = differentiate_with(function.request.f, backend)
+    if is_native(backend):
+        step = differentiate_with(function.request.f, cast(Backend, backend))
         arrays, layout = function.flattened(step(*given.signature.build(leaves)))
     else:
         arrays, layout = function(leaves)
@@ -191,15 +214,38 @@ def _numbers_in(given: Arguments, bridge: Bridge[object]) -> list[object]:
     return [bridge.numbers_in(leaf) if foreign.library_of(leaf) else leaf for leaf in given.leaves]
 
 
-def _layout_of(engines: Engines, given: Arguments, bridge: Bridge[object]) -> Layout:
+def _layout_at_point(engines: Engines, bridge: Bridge[object]) -> Layout:
+    return bridge.eagerly(partial(engines.run, Order(), engines.point))[1]
+
+
+def _require_no_hidden_derivative(function: FlatFunction, bridge: Bridge[object], error: Exception) -> None:
+    """Tell the cause of a failure, if the function has met one of the library's traced arrays by itself."""
+    for value, name, _ in Walk(
+        Accesses(), function.request.roots(function.signature), Via.OPAQUE
+    ).visits.values():
+        library = foreign.library_of(value)
+        if library and bridge_to(library) is bridge and bridge.is_differentiated(value):
+            raise InputError(
+                f"{name} is traced by {library}, but the function reaches it through an object or a "
+                "variable, so its derivative would be lost. Pass it in args, alone or in a tuple, a dict or "
+                "a dataclass."
+            ) from error
+
+
+def _examine(engines: Engines, bridge: Bridge[object]) -> Layout:
+    """Call the function now, though the library may do so late or never, to see what it returns and reads."""
     try:
-        return bridge.eagerly(partial(engines.run, Order(), engines.point))[1]
+        return _layout_at_point(engines, bridge)
     except Exception as error:
-        if not isinstance(error, DiffifaceError) and any(leaf is None for leaf in _numbers_in(given, bridge)):
-            error.add_note(
-                "The shapes of the results were needed before any values were known, so the function was "
-                "called with the numbers of the example. Prepare it for arguments of this form."
-            )
+        _require_no_hidden_derivative(engines.function, bridge, error)
+        if isinstance(error, DiffifaceError):
+            raise
+        if engines.layout:  # the function may well work at the points that are asked for
+            return engines.layout
+        error.add_note(
+            "The shapes of the results were needed before all values were known, so the function got numbers "
+            "of the example. Prepare it for arguments of this form."
+        )
         raise
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,13 +23,17 @@ T = TypeVar("T")
 
 CHANGED = (
     "has changed between two uses of the preparation in one computation, so a value or a derivative would "
-    "be that of other data. Pass data that changes through args."
+    "be that of other data. Pass what changes as arrays and floats in args."
 )
 
 
 def _snapshot(watch: Watch | None) -> Watch:
     (new := Watch()).include(watch)
     return new
+
+
+def _is_stale(spec: Specialization | None) -> bool:
+    return bool(spec and spec.watch and spec.watch.changed())
 
 
 class Engines:
@@ -50,14 +55,19 @@ class Engines:
         self._engines: dict[Order, Engine] = {}
         #: The derivatives that a library's graph knows only by a number, so that they last as this does.
         self.named: dict[Derivative, int] = {}
-        self._gradient = prepared if prepared and is_scalar and self._has_gradient(prepared) else None
+        is_same = prepared is not None and self._has_signature(prepared)
+        is_ready = is_scalar and prepared and prepared.is_plain and "gradient" in prepared.engines
+        self._gradient = prepared if is_same and is_ready else None
         self._draws = False
+        #: The versions of the captured data that have lasted from a call until its compilation.
+        self.compiled_for: weakref.WeakSet[Watch] = weakref.WeakSet()
         self._captured = _snapshot(prepared.watch if prepared else None)
+        #: The version with which the function is known to give `layout` at `point`.
+        self.examined = self._captured if is_same and is_scalar and not _is_stale(prepared) else None
 
-    def _has_gradient(self, spec: Specialization) -> bool:
+    def _has_signature(self, spec: Specialization) -> bool:
         x, *args = self.function.signature.build(self.point)
-        is_ready = spec.is_plain and "gradient" in spec.engines
-        return is_ready and spec.x.read(x, []) and spec.args.read(tuple(args), [])
+        return spec.x.read(x, []) and spec.args.read(tuple(args), [])
 
     def engine(self, order: Order) -> Engine:
         if order not in self._engines:
@@ -160,8 +170,11 @@ class Derivative:
             self.engines.require_pure()
         return results
 
-    def on_numpy(self, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Return new arrays with the results, for a library that runs each operation as it meets it."""
+    def __call__(self, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Return new arrays with the results, for a library that runs each operation as it meets it.
+
+        JAX's caches hold only weakly what can be called, so they do not keep a dropped function's data.
+        """
         if self.order.outputs:
             if not self.engines.engine(self.order).is_prepared:
                 self.captured.expire()  # since it is about to read everything
@@ -181,6 +194,9 @@ class Derivative:
 
     def prepare(self) -> None:
         """Do the slow work ahead of the first call, so that a refusal comes as the error that it is."""
+        if self.captured not in self.engines.compiled_for and (name := self.captured.changed()):
+            raise InputError(f"{name} {CHANGED}")
+        self.engines.compiled_for.add(self.captured)
         point = [np.asarray(leaf) for leaf in self.engines.point]
         seeds = [np.ones(shape, dtype) for shape, dtype in self.operands[len(point) :]]
         engine = self.engines.engine(self.order)

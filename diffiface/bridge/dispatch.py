@@ -86,6 +86,10 @@ class Dispatch:
         found.update()
         return found
 
+    @property
+    def has_machine_code(self) -> bool:
+        return any(self._code.values())
+
     def begin_run(self) -> None:
         """Withdraw the machine code if data that the function captures has changed."""
         if self.engine.calls._is_stale():
@@ -138,6 +142,8 @@ class Dispatch:
         """Make the C function of a path, which takes the operands and the results in the caller's dtypes."""
         backend, engine, layout = path.target.backend, self.engine, self.derivative.layout
         if not (isinstance(backend, DerivingBackend) and engine.layout_in(path.result) == layout):
+            return None
+        if path.traits.calls_steps:  # the user's own code has to be entered as the caller's library needs it
             return None
         derive = partial(_derived, engine.operator, path.target.n_x, path.n_y)
         program = backend.derived_program(path.function(()), derive)

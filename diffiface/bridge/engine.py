@@ -206,7 +206,7 @@ class PreparedGradient(Engine):
             "gradient",
         )
         self._active, self.inputs = list(range(function.signature.n_x)), list(range(len(function.forms)))
-        self._start(prepared.request)
+        self._start(function.request)
         self.calls._specializations, self.calls._first = [prepared], prepared.signature
 
     def layout_in(self, result: Tree) -> Layout:

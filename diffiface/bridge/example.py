@@ -49,16 +49,20 @@ def _deciding(prep: Calls) -> Specialization | None:
     return spec
 
 
-def native_backend(prep: Calls) -> Backend | None:
-    """Return the backend that calls the function itself, if one does, set so that it never records it."""
+def backend_of(prep: Calls) -> Backend | None:
+    """Return the backend that the example has led to, set so that it takes the code for the same kind."""
     spec = _deciding(prep) if prep._example else None
-    backend = spec.backend if spec else prep._request.backend
-    if not (backend and ((spec and spec.is_native) or backend.native or not backend.records)):
-        return None
+    if not (spec and spec.backend and spec.is_native is not None):
+        return prep._request.backend
+    backend = copy.copy(spec.backend)
     if backend.wraps_library:
-        backend = copy.copy(backend)
-        backend.native = True
+        backend.native = spec.is_native
     return backend
+
+
+def is_native(backend: Backend | None) -> bool:
+    """Tell whether such a backend calls the function itself, which therefore cannot be recorded."""
+    return bool(backend and (backend.native or not backend.records))
 
 
 def point_for(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from functools import cached_property
 from typing import cast
@@ -78,8 +78,16 @@ class FlatFunction:
     """The function of the leaves of one signature."""
 
     def __init__(
-        self, request: Request, returns: Returns, signature: Signature, leaves: Sequence[object]
+        self,
+        request: Request,
+        returns: Returns,
+        signature: Signature,
+        leaves: Sequence[object],
+        settings: Mapping[str, type],
     ) -> None:
+        """`settings` has the types of the leaves that the function is to get as ints and bools, by path."""
+        self.settings = settings
+        self._types = [settings.get(path) for path in signature.leaf_paths()]
         self.request, self.returns, self.signature = request, returns, signature
         self.forms: list[Form] = [
             (np.shape(leaf), np.result_type(leaf)) for leaf in cast("list[float]", leaves)
@@ -89,6 +97,7 @@ class FlatFunction:
 
     def __call__(self, leaves: Sequence[object]) -> tuple[list[np.ndarray], Layout]:
         """Call the function so that a recording follows it."""
+        leaves = [invoke(kind, leaf) if kind else leaf for kind, leaf in zip(self._types, leaves)]
         return self.flattened(invoke(self.request.f, *self.signature.build(leaves)))
 
     def flattened(self, result: object) -> tuple[list[np.ndarray], Layout]:

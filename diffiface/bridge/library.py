@@ -57,6 +57,10 @@ class Bridge(Generic[A]):
     def detached(self, array: A) -> A:
         raise NotImplementedError
 
+    def defers(self) -> bool:
+        """Tell whether an operation is now only noted, to be compiled and run later."""
+        return False
+
     def eagerly(self, work: Callable[[], T]) -> T:
         """Do some work outside the transformations that the library is applying to the caller."""
         return work()

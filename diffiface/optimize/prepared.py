@@ -10,7 +10,7 @@ import functools
 from collections.abc import Sequence
 from typing import cast
 
-from ..bridge.example import native_backend
+from ..bridge.example import backend_of, is_native
 from ..custom.rules import differentiate_with
 from ..prep import Prep
 from ..protocol import Backend
@@ -44,5 +44,5 @@ def recordable(f: Function) -> Function:
     """Return the function for an adapter inside a recording, where only a step can have its own backend."""
     if not isinstance(f, Prep):
         return f
-    backend = native_backend(f)
-    return differentiate_with(_function_of(f), backend) if backend else _function_of(f)
+    backend = backend_of(f)
+    return differentiate_with(_function_of(f), backend) if backend and is_native(backend) else _function_of(f)

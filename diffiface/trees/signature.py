@@ -250,6 +250,10 @@ class Signature:
         #: The leaf of x that decides which library's arrays the results are, if they are not NumPy's.
         self.foreign = next((leaf for leaf in self.arrays[: self.n_x] if leaf.library), None)
 
+    def leaf_paths(self) -> list[str]:
+        """Return the path of each leaf. One of Python's complex numbers in args is two leaves."""
+        return [leaf.path for leaf in self.arrays for _ in range(1 + isinstance(leaf, _PythonComplex))]
+
     def named_settings(self) -> list[tuple[str, Any]]:
         """Those that are known by their identity, so that what they hold counts as captured."""
         found = []
@@ -269,27 +273,22 @@ class Signature:
         remaining = iter(leaves)
         return self.x.build(remaining), *self.args.build(remaining)
 
-    def require_same_form(self, other: Signature, any_precision: bool = False) -> None:
-        """Settings, the order of keys and the library of an array may differ."""
+    def require_same_form(
+        self, other: Signature, tolerates: Callable[[Tree, Tree], bool] | None = None
+    ) -> None:
+        """Settings, the order of keys and the library of an array may differ, and what it `tolerates`."""
         given = dict(other.walk())
         for path, tree in self.walk():
             both = tree, given[path]
             loose = path[0] == "a" and all(isinstance(t, Setting) or _is_scalar(t) for t in both)
             settings = sum(isinstance(t, Setting) for t in both)
-            if any_precision and _differ_in_precision(*both):
+            if tolerates and tolerates(*both):
                 continue
             if str(tree) != str(given[path]) and settings < (1 if loose else 2):
                 raise PrepMismatchError(
                     f"{path} is {given[path]}, but this preparation was made for {tree}. Prepare again, or "
                     "pass strict=False to prepare, which then keeps a preparation for each form."
                 )
-
-
-def _differ_in_precision(one: Tree, other: Tree) -> bool:
-    if not (isinstance(one, Array) and isinstance(other, Array) and tuple(one.shape) == tuple(other.shape)):
-        return False
-    dtypes = [FLOAT64 if tree.dtype is None else foreign.dtype_of(tree) for tree in (one, other)]
-    return len({getattr(dtype, "kind", "").replace("u", "i") for dtype in dtypes}) == 1
 
 
 def _is_scalar(tree: Tree) -> bool:

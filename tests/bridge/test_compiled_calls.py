@@ -121,7 +121,6 @@ def test_a_compiled_function_keeps_the_machine_code_and_nothing_else_does():
     assert prep() is None
     assert_allclose(run(2 * X), W * np.cos(2 * X))
     del run
-    jax.clear_caches()
     gc.collect()
     assert data() is None
 
@@ -142,7 +141,7 @@ def test_each_run_sees_the_captured_data_as_it_is():
 
 def test_runs_that_begin_together_all_see_changed_data():
     data = W.copy()
-    (call,) = jax.make_jaxpr(di.prepare(lambda x: data @ x, X))(X).eqns
+    *_, call = jax.make_jaxpr(di.prepare(lambda x: data @ x, X))(X).eqns
     call.params["derivative"].prepare()
     served = Dispatch.of(call.params["derivative"], [X.dtype])
     assert served.state[PATHS]
@@ -183,6 +182,14 @@ def test_threads_share_a_compiled_function():
     assert_allclose(found, list(map(prep.gradient, POINTS)), rtol=1e-12)
 
 
+def test_without_a_client_of_its_own_the_usual_one_serves(monkeypatch):
+    from diffiface_jax import site
+
+    monkeypatch.delattr("jaxlib.xla_client.make_cpu_client")
+    monkeypatch.setattr(site, "_own_device", site._own_device.__wrapped__)
+    assert_allclose(jax.jit(jax.grad(di.prepare(np.linalg.norm, X, backend="jax")))(W), W / 14**0.5)
+
+
 def test_without_the_handler_a_callback_serves_as_on_other_devices(monkeypatch):
     monkeypatch.setattr("diffiface_jax.site.is_registered", lambda: False)
 
@@ -192,6 +199,49 @@ def test_without_the_handler_a_callback_serves_as_on_other_devices(monkeypatch):
     compiled = derivatives(di.prepare(field, X, W, ops="value"))
     assert "callback" in compiled.lower(BATCH).as_text()
     assert_allclose(compiled(BATCH), derivatives(field_in(jnp))(BATCH))
+
+
+def run_script(script):
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, cwd=Path(__file__).parents[1], timeout=120, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_a_function_may_compute_with_jax_while_runs_are_queued_and_ctrl_c_stays_an_interrupt():
+    script = """
+        import signal, jax, jax.numpy as jnp, numpy as np, diffiface as di
+
+        weights = jnp.linspace(1, 2, 100_000)
+        for prep in [
+            di.prepare(lambda x: np.asarray(weights) @ x**2, np.ones(100_000), backend="jax"),
+            di.prepare(lambda x: weights @ x**2 if x[0] > 0 else x.sum(), weights),
+        ]:
+            gradient, x = jax.jit(jax.grad(prep)), jnp.ones(100_000)
+            for _ in range(50):
+                x = x - 0.01 * gradient(x)
+            print(x[0], x[-1])
+
+        def interrupted(x):
+            if x < 0:
+                signal.raise_signal(signal.SIGINT)
+            return x
+
+        compiled = jax.jit(di.prepare(interrupted, 1.0))
+        try:
+            for _ in range(3):
+                try:
+                    compiled(-1.0)
+                except Exception:
+                    continue
+        except KeyboardInterrupt:
+            print(0, 0)
+    """
+    assert_allclose(
+        np.loadtxt(run_script(script).splitlines()), [*[[0.98**50, 0.96**50]] * 2, [0, 0]], rtol=1e-4
+    )
 
 
 def test_several_devices():
@@ -215,8 +265,5 @@ def test_several_devices():
             print(*np.ravel(found))
         jax.jit(jax.vmap(gradient))(np.ones((10**5, 3)))  # and the process ends without waiting
     """
-    command = [sys.executable, "-c", textwrap.dedent(script)]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1], check=False)
-    assert done.returncode == 0, done.stderr
     expected = jax.vmap(jax.grad(energy_in(jnp)), (0, None))(BATCH, W).ravel()
-    assert_allclose(np.loadtxt(done.stdout.splitlines()), [expected] * 4, rtol=1e-4)
+    assert_allclose(np.loadtxt(run_script(script).splitlines()), [expected] * 4, rtol=1e-4)

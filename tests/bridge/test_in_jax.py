@@ -160,11 +160,72 @@ def test_complex_numbers_keep_the_convention_of_jax():
     assert_same(use(di.prepare(f, z, 1j, ops="value")), use(lambda z, c: f(z, c, jnp)))
 
 
-def test_an_integer_setting_may_be_traced_or_change_the_shape():
-    power = di.prepare(lambda x, k: np.sum(x**k), W, 2)
-    assert_allclose([jax.jit(jax.grad(power))(W, k) for k in (3, 1)], [3 * W**2, W**0])
+def test_a_setting_that_jit_has_traced_is_still_an_int_or_a_bool():
+    def f(p, digits, is_on):
+        assert isinstance(digits, int)
+        return np.sum(p["w"] ** p["degree"]) * (1e20 / 10**digits + 2**-digits) * (is_on + is_on or 1)
+
+    prep = di.prepare(f, {"w": W, "degree": 2}, 20, True)
+    for degree, digits, is_on in (2, 20, True), (3, 21, False), (3, 1, True):
+        given = {"w": W, "degree": degree}, digits, is_on
+        assert_allclose(jax.jit(prep)(*given), f(*given))
+        found = jax.jit(jax.grad(prep, allow_int=True))(*given)["w"]
+        assert_allclose(found, di.gradient(f, *given)["w"])
+
+
+def test_a_static_setting_may_change_the_shape():
     head = di.prepare(lambda x, n: x[:n] ** 2, W, 2, ops="value")
     assert_allclose(jax.jit(head, static_argnums=1)(W, 1), [1])
+
+
+def test_python_floats_and_integer_arrays_may_be_x():
+    prep = di.prepare(lambda x, a: a * x**3, 1.0, 1.0)
+    assert jax.grad(prep, BOTH)(2.0, 0.5) == (6, 8)
+    assert jax.jvp(prep, (2.0, 0.5), (1.0, 1.0)) == (4, 14)
+    assert jax.hessian(prep)(2.0, 0.5) == 6
+    assert_allclose(jax.jit(jax.vmap(prep, (0, None)))(jnp.arange(3), 1.0), [0, 1, 8])
+
+
+class Scale:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, x):
+        return np.sum(x * self.factor)
+
+
+@pytest.mark.filterwarnings("ignore:.* has changed")
+def test_a_tracer_that_the_function_reaches_through_an_object_is_refused():
+    in_args, captured = di.prepare(lambda x, scale: scale(x), W, Scale(1.0)), di.prepare(own := Scale(1.0), W)
+
+    def after_a_store(factor):
+        own.factor = factor
+        return captured(jnp.ones(3))
+
+    for loss in lambda factor: in_args(jnp.ones(3), Scale(factor)), after_a_store:
+        with pytest.raises(di.InputError, match=r"factor.* is traced by jax"):
+            jax.jit(jax.grad(loss))(2.0)
+
+
+@pytest.mark.filterwarnings("ignore:.* has changed")
+@pytest.mark.parametrize("calls_again", [False, True])
+def test_an_object_cannot_change_after_a_traced_call(calls_again):
+    prep = di.prepare(lambda x, scale: scale(x), W, Scale(1.0))
+
+    def total(x):
+        first = prep(x, scale := Scale(2.0))
+        scale.factor = 10.0
+        return first + prep(x, scale) if calls_again else first
+
+    with pytest.raises(di.InputError, match=r"args\[0\].factor has changed between two uses"):
+        jax.jit(total)(W)
+
+
+def test_only_the_derivative_can_be_transposed():
+    prep = di.prepare(np.cumsum, X, ops="value")
+    assert_allclose(jax.linear_transpose(jax.linearize(prep, X)[1], X)(W)[0], [6, 5, 3])
+    with pytest.raises(di.InputError, match="cannot know that it is linear"):
+        jax.linear_transpose(prep, X)(W)
 
 
 def test_without_strict_another_shape_is_prepared():
@@ -249,7 +310,8 @@ def test_a_wrong_form_is_an_error_when_jax_traces(x, w, message):
 def test_a_result_whose_shape_depends_on_x_serves_only_uncompiled():
     prep = di.prepare(lambda x: x[x > 0] ** 2, X, ops="value")
     assert_allclose(jax.grad(lambda x: prep(x).sum())(-X), [0, 1.4, 0])
-    with pytest.raises(Exception, match=r"result is real of shape \(3,\), but at another it was .*\(1,\)"):
+    assert_allclose(jax.jit(prep)(X), X[::2] ** 2)
+    with pytest.raises(Exception, match=r"result is real of shape \(3,\), but at another it was .*\(2,\)"):
         jax.jit(prep)(W).block_until_ready()
 
 

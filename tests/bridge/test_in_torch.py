@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -216,6 +217,15 @@ def test_an_operator_on_tensors_does_not_change_whose_code_it_is():
     prep = di.prepare(lambda x: x.std(), X)
     prep.gradient(tensor(X))
     assert_allclose(prep(tensor(X)), X.std())
+
+
+@pytest.mark.filterwarnings("ignore:.* has changed")
+def test_a_parameter_that_numpy_code_reaches_through_an_object_is_refused():
+    own = SimpleNamespace(factor=1.0)
+    prep = di.prepare(lambda x: (x * own.factor).sum(), X)
+    own.factor = leaf(2.0)
+    with pytest.raises(di.InputError, match=r"factor.* is traced by torch"):
+        prep(leaf(X))
 
 
 def test_a_tangent_decides_the_library():
