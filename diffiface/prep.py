@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from .bridge.calling import Caller, is_followed
+from .bridge.calling import Caller
+from .bridge.following import is_followed
 from .errors import InputError, PrepMismatchError, warn
 from .protocol import Backend
 from .protocol.stages import Text, columns
@@ -55,17 +56,21 @@ class Prep(Calls, Generic[Y_co]):
         """
         if (torch := sys.modules.get("torch.compiler")) and torch.is_dynamo_compiling():
             return torch.disable(Prep.__call__)(self, x, *args)
-        # The backend jax has to be kept out of anything that JAX is tracing around this call.
-        for spec in () if is_followed() or self._backend_name() == "jax" else self._specializations[:1]:
-            if (
-                spec.is_plain
-                and not foreign.library_of(x)
-                and spec.x.read(x, [])
-                and spec.args.read(args, [])
-            ):
-                return self.value(x, *args)
+        if self._is_plain_call(x, args):
+            return self.value(x, *args)
         self._caller = self._caller or Caller(self)
         return self._caller(self, x, args)
+
+    def _is_plain_call(self, x: object, args: tuple[object, ...]) -> bool:
+        """Tell whether `value` serves as it is. The backend jax has to be kept out of any trace around it."""
+        if is_followed() or self._backend_name() == "jax":
+            return False
+        try:
+            return any(
+                s.is_plain and s.x.read(x, []) and s.args.read(args, []) for s in self._specializations[:1]
+            )
+        except TypeError:  # x has integers that JAX is tracing
+            return False
 
     @property
     def backend(self) -> str:

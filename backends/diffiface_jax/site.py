@@ -90,9 +90,8 @@ def _visit(
     except KeyboardInterrupt:  # for which the handler has left its own message
         pass
     except BaseException as error:
-        messages.append(
-            text := ctypes.create_string_buffer(_text_of(error).encode(errors="backslashreplace"))
-        )
+        text = ctypes.create_string_buffer(_text_of(error).encode(errors="backslashreplace"))
+        messages.append(text)  # XLA copies it only after this has returned
         message[0] = ctypes.addressof(text)
 
 
@@ -136,9 +135,8 @@ def lowering(
     """Return what makes the call from its operands, if the handler can be had."""
     if not is_registered():
         return None
-    for other in [
-        site.derivative for site in context.module_context.host_callbacks if isinstance(site, _Site)
-    ]:
+    sites = [site for site in context.module_context.host_callbacks if isinstance(site, _Site)]
+    for other in [site.derivative for site in sites]:
         if other.engines is derivative.engines and other.captured is not derivative.captured:
             name = other.captured.changed() or derivative.captured.changed()
             raise InputError(f"{name or 'Data that the function captures'} {CHANGED}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import cast
 
@@ -55,6 +55,11 @@ class Arguments:
         self.plain: list[object] = []
         self.signature = Signature(x, args, self.plain, self._converted)
         self.paths = self.signature.leaf_paths()
+        if self._foreign and len({leaf.path for leaf in self.signature.arrays}) < len(self.signature.arrays):
+            raise InputError(
+                "Two keys of a dict are printed alike, so their arrays cannot be told apart. "
+                "Use strings as keys."
+            )
         pairs = {leaf.path for leaf in self.signature.arrays if isinstance(leaf, ComplexLeaf)}
         given = {path: as_pairs(array) if path in pairs else array for path, array in self._foreign.items()}
         #: The leaves with the arrays of other libraries as they were given.
@@ -119,11 +124,14 @@ class Arguments:
         deciding = [path for path in of_x if path in of_library] or of_library or of_x
         return all(path in self._dtypes and real_dtype(self._dtypes[path]) == FLOAT32 for path in deciding)
 
-    @property
-    def is_widened(self) -> bool:
-        """Whether x has come in single precision for a preparation in double precision."""
-        leaves = self.plain[: self.signature.n_x]
-        return self.is_float32 and any(cast(np.ndarray, leaf).dtype != FLOAT32 for leaf in leaves)
+    def narrowed(self, results: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        """Yield results in single precision, if x has come so for a preparation in double precision."""
+        leaves = cast("list[np.ndarray]", self.plain[: self.signature.n_x])
+        is_widened = self.is_float32 and any(leaf.dtype != FLOAT32 for leaf in leaves)
+        for result in results:
+            yield (
+                result.astype(FLOAT32) if is_widened and getattr(result, "dtype", None) == FLOAT64 else result
+            )
 
 
 def _opened(value: object) -> object:

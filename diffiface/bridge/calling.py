@@ -2,41 +2,30 @@
 
 from __future__ import annotations
 
-import copy
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
-from ..custom.rules import differentiate_with, stop_gradient
-from ..errors import BackendError, DiffifaceError, InputError
+from ..errors import BackendError, InputError
 from ..ir.core import FLOAT32, FLOAT64, DType
-from ..protocol import Backend
-from ..runtime import anchor
 from ..runtime.calls import Calls
 from ..runtime.request import Request
-from ..trace.accesses import Accesses
-from ..trace.recording import CURRENT
 from ..trace.values import is_traced
-from ..trace.visits import Via
-from ..trace.walk import Walk
 from ..trees import foreign
 from .arguments import Arguments
-from .derivative import Derivative, Engines
+from .derivative import Derivative
 from .engine import Order
-from .example import backend_of, is_native, point_for, prepared_signature, specialization_for
+from .engines import Engines
+from .examining import examine, layout_at_point, require_no_hidden_derivative
+from .example import backend_of, point_for, prepared_signature, specialization_for
+from .following import followed, is_followed
 from .function import FlatFunction, Layout, OtherLayout
 from .library import Bridge, bridge_to
 
 _KEPT = 32  # signatures
-
-
-def is_followed() -> bool:
-    """Tell whether the caller is being recorded, or is differenced with its steps held still."""
-    return CURRENT.get() is not None or anchor.CURRENT.get() is not None
 
 
 class Caller:
@@ -45,7 +34,7 @@ class Caller:
     def __init__(self, prep: Calls) -> None:
         self._first = prepared_signature(prep)
         self._prepared = dict(self._first.walk()) if self._first else {}
-        #: That of the derivatives. If the function is not recorded, it names the backend that calls it.
+        #: That of the derivatives, with the backend that the example has led to.
         self._request: Request | None = None
         self._engines: list[Engines] = []
         #: Also those that only compiled code still has.
@@ -56,11 +45,11 @@ class Caller:
         if library := _library_of(given):
             return self._in_library(prep, given, library)
         if is_followed() or any(map(is_traced, given.leaves)):
-            return _followed(self._function(prep, given), given)
+            return followed(self._function(prep, given), given)
         x, *rest = given.signature.build(given.leaves)
         run = partial(prep._run, "value", x, tuple(rest), None)
         _, results, tree = bridge_to("jax").eagerly(run) if prep._backend_name() == "jax" else run()
-        return tree.build(map(_narrowed, results) if given.is_widened else iter(results))
+        return tree.build(given.narrowed(results))
 
     def forget(self) -> None:
         """Have every derivative record the function again."""
@@ -71,8 +60,7 @@ class Caller:
         if self._first and prep._strict:
             self._first.require_same_form(given.signature, given.tolerates)
         if self._request is None:
-            backend = backend_of(prep)
-            self._request = replace(prep._request, backend=backend, mode=None, sparse=False)
+            self._request = replace(prep._request, backend=backend_of(prep), mode=None, sparse=False)
         return FlatFunction(self._request, prep._returns, given.signature, given.plain, given.settings)
 
     def _in_library(self, prep: Calls, given: Arguments, library: str) -> object:
@@ -88,7 +76,7 @@ class Caller:
         try:
             return self._as_operation(prep, engines, given, bridge)
         except BackendError as error:
-            _require_no_hidden_derivative(engines.function, bridge, error)
+            require_no_hidden_derivative(engines.function, bridge, error)
             raise
 
     def _as_operation(
@@ -96,10 +84,10 @@ class Caller:
     ) -> object:
         if bridge.defers() and engines.examined is not (captured := engines.captured()):
             engines.point = self._point(prep, given, bridge)
-            engines.layout, engines.examined = _examine(engines, bridge), captured
+            engines.layout, engines.examined = examine(engines, bridge), captured
         elif engines.layout is None:
             engines.point = self._point(prep, given, bridge)
-            engines.layout = _layout_at_point(engines, bridge)
+            engines.layout = layout_at_point(engines, bridge)
         try:
             return _across(engines, engines.layout, given, bridge)
         except OtherLayout as other:
@@ -143,12 +131,7 @@ class Caller:
     def _engines_for(self, prep: Calls, given: Arguments, bridge: Bridge[object]) -> Engines:
         x, *args = given.signature.build(given.plain)
         for engines in self._engines:
-            signature = engines.function.signature
-            if (
-                signature.x.read(x, [])
-                and signature.args.read(tuple(args), [])
-                and engines.function.settings == given.settings
-            ):
+            if engines.function.takes(x, tuple(args), given.settings):
                 return engines
         function = bridge.eagerly(partial(self._function, prep, given))
         spec = specialization_for(prep, x, tuple(args)) or next(iter(prep._specializations), None)
@@ -197,56 +180,8 @@ def _library_of(given: Arguments) -> str | None:
     return chosen if chosen in libraries else None
 
 
-def _followed(function: FlatFunction, given: Arguments) -> object:
-    """Call the function as a part of the caller, or as one step of it if it cannot be recorded."""
-    leaves = [_own(leaf, dtype) for leaf, (_, dtype) in zip(given.leaves, function.forms)]
-    backend = function.request.backend
-    if is_native(backend):
-        step = differentiate_with(function.request.f, cast(Backend, backend))
-        arrays, layout = function.flattened(step(*given.signature.build(leaves)))
-    else:
-        arrays, layout = function(leaves)
-    arrays = [copy.copy(a) if k in layout.differentiated else stop_gradient(a) for k, a in enumerate(arrays)]
-    return layout.tree.build(map(_narrowed, arrays) if given.is_widened else iter(arrays))
-
-
 def _numbers_in(given: Arguments, bridge: Bridge[object]) -> list[object]:
     return [bridge.numbers_in(leaf) if foreign.library_of(leaf) else leaf for leaf in given.leaves]
-
-
-def _layout_at_point(engines: Engines, bridge: Bridge[object]) -> Layout:
-    return bridge.eagerly(partial(engines.run, Order(), engines.point))[1]
-
-
-def _require_no_hidden_derivative(function: FlatFunction, bridge: Bridge[object], error: Exception) -> None:
-    """Tell the cause of a failure, if the function has met one of the library's traced arrays by itself."""
-    for value, name, _ in Walk(
-        Accesses(), function.request.roots(function.signature), Via.OPAQUE
-    ).visits.values():
-        library = foreign.library_of(value)
-        if library and bridge_to(library) is bridge and bridge.is_differentiated(value):
-            raise InputError(
-                f"{name} is traced by {library}, but the function reaches it through an object or a "
-                "variable, so its derivative would be lost. Pass it in args, alone or in a tuple, a dict or "
-                "a dataclass."
-            ) from error
-
-
-def _examine(engines: Engines, bridge: Bridge[object]) -> Layout:
-    """Call the function now, though the library may do so late or never, to see what it returns and reads."""
-    try:
-        return _layout_at_point(engines, bridge)
-    except Exception as error:
-        _require_no_hidden_derivative(engines.function, bridge, error)
-        if isinstance(error, DiffifaceError):
-            raise
-        if engines.layout:  # the function may well work at the points that are asked for
-            return engines.layout
-        error.add_note(
-            "The shapes of the results were needed before all values were known, so the function got numbers "
-            "of the example. Prepare it for arguments of this form."
-        )
-        raise
 
 
 def _dtypes(layout: Layout, given: Arguments, bridge: Bridge[object]) -> tuple[DType, ...]:
@@ -257,14 +192,3 @@ def _dtypes(layout: Layout, given: Arguments, bridge: Bridge[object]) -> tuple[D
 def _across(engines: Engines, layout: Layout, given: Arguments, bridge: Bridge[object]) -> object:
     value = Derivative(engines, Order(), layout, _dtypes(layout, given, bridge), engines.captured())
     return layout.tree.build(iter(bridge.call(value, given.leaves)))
-
-
-def _own(leaf: object, dtype: DType) -> object:
-    """Return a copy that the function may write into, in the dtype that it was prepared for."""
-    array = cast(np.ndarray, leaf)
-    is_python = isinstance(leaf, int | float) and not isinstance(leaf, np.generic)
-    return copy.copy(leaf) if is_python or array.dtype == dtype else array.astype(dtype)
-
-
-def _narrowed(result: np.ndarray) -> np.ndarray:
-    return result.astype(FLOAT32) if getattr(result, "dtype", None) == FLOAT64 else result

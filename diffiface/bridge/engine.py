@@ -51,9 +51,10 @@ class Order(NamedTuple):
 
     def places(self, n_leaves: int) -> tuple[Places, list[Places]]:
         """Return the places of the cotangents, and of the tangents of each direction."""
-        found = []
+        found, start = [], n_leaves
         for keys in self.outputs if self.wrt else (), *self.directions:
-            found.append(dict(zip(keys, range(n_leaves, n_leaves := n_leaves + len(keys)))))
+            found.append({k: start + n for n, k in enumerate(keys)})
+            start += len(keys)
         return found[0], found[1:]
 
 
@@ -105,19 +106,16 @@ class Engine:
         backend = function.request.backend
         if backend and not (backend.records or backend.wraps_library) and order.degree > 2:
             raise BackendError(
-                f"The backend {backend.name!r} has no derivatives beyond the second, since differences of "
-                "differences would keep no digits. Prepare the function on the tape for those."
+                f"The backend {backend.name!r} has no derivatives beyond the second, since it only calls "
+                "the function. Prepare it on the tape for those."
             )
         self._convert, n_leaves = convert, len(function.forms)
         cotangents, directions = order.places(n_leaves)
         seed = directions.pop() if directions else {}
         self.operator = ("hvp" if seed else "gradient") if order.wrt else "jvp" if seed else "value"
         self._active = sorted({*order.wrt, *seed}) or list(range(function.signature.n_x))
-        given = [
-            *range(n_leaves),
-            *cotangents.values(),
-            *[k for places in directions for k in places.values()],
-        ]
+        tangents = [k for places in directions for k in places.values()]
+        given = [*range(n_leaves), *cotangents.values(), *tangents]
         self._passive = [k for k in given if k not in self._active]
         self._seed = {k: seed.get(k) for k in self._active} if seed else {}
         #: For each input of the operator's program, its place among the operands, or `None` for zeros.
@@ -199,12 +197,8 @@ class PreparedGradient(Engine):
     """The gradient that `prepare` has compiled already."""
 
     def __init__(self, function: FlatFunction, order: Order, prepared: Specialization) -> None:
-        self._signature, self._order, self._convert, self.operator = (
-            function.signature,
-            order,
-            None,
-            "gradient",
-        )
+        self.operator, self._order, self._convert = "gradient", order, None
+        self._signature = function.signature
         self._active, self.inputs = list(range(function.signature.n_x)), list(range(len(function.forms)))
         self._start(function.request)
         self.calls._specializations, self.calls._first = [prepared], prepared.signature

@@ -95,6 +95,11 @@ class FlatFunction:
         #: The places of the leaves that are Python's own floats.
         self.floats = {k for k, leaf in enumerate(leaves) if type(leaf) is float}
 
+    def takes(self, x: object, args: tuple[object, ...], settings: Mapping[str, type]) -> bool:
+        return (
+            self.signature.x.read(x, []) and self.signature.args.read(args, []) and settings == self.settings
+        )
+
     def __call__(self, leaves: Sequence[object]) -> tuple[list[np.ndarray], Layout]:
         """Call the function so that a recording follows it."""
         leaves = [invoke(kind, leaf) if kind else leaf for kind, leaf in zip(self._types, leaves)]

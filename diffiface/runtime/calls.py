@@ -36,7 +36,7 @@ class Calls:
         #: Whether it has been unpickled, and has not been prepared since.
         self._asleep = False
         self._reported: set[str] = set()
-        #: Whether it has been given tensors, and has not yet warned that a value is detached from them.
+        #: `True` once it has been given tensors, and `False` once it has warned that a value is detached.
         self._may_cut_graphs: bool | None = None
 
     def _prepare(self, x: Any, args: tuple[Any, ...]) -> Self:
@@ -205,11 +205,7 @@ class Calls:
         first, self._first = self._first, self._first or signature
         if first and self._strict:
             first.require_same_form(signature)
-        if (
-            self._may_cut_graphs is None
-            and self._effort != "once"
-            and "torch" in [a.library for a in signature.arrays]
-        ):
+        if self._may_cut_graphs is None and self._effort != "once" and signature.has_tensors:
             self._may_cut_graphs = True
         is_numpy = any(spec.is_native is False for spec in self._specializations)
         return (

@@ -250,6 +250,10 @@ class Signature:
         #: The leaf of x that decides which library's arrays the results are, if they are not NumPy's.
         self.foreign = next((leaf for leaf in self.arrays[: self.n_x] if leaf.library), None)
 
+    @property
+    def has_tensors(self) -> bool:
+        return any(leaf.library == "torch" for leaf in self.arrays)
+
     def leaf_paths(self) -> list[str]:
         """Return the path of each leaf. One of Python's complex numbers in args is two leaves."""
         return [leaf.path for leaf in self.arrays for _ in range(1 + isinstance(leaf, _PythonComplex))]

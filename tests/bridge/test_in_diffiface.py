@@ -136,6 +136,12 @@ def test_autograd_may_pass_a_nest():
     assert_allclose([*found["a"], *found["b"]], [*6 * X, 3 * W @ X, 2 * W @ X])
 
 
+def test_keys_that_are_printed_alike_are_refused():
+    x = {float("nan"): X, float("nan"): W}
+    with pytest.raises(di.InputError, match="printed alike"):
+        autograd.grad(di.prepare(lambda p: np.dot(*p.values()), x))(x)
+
+
 def test_a_preparation_that_has_been_called_is_pickled_as_any_other():
     prep = di.prepare(energy, X, W)
     expected = autograd.grad(prep)(X, W)
