@@ -89,14 +89,17 @@ def _differentiated(
         arrays, layout = function([operands[k] for k in range(len(function.forms))])
         return (arrays[0], (layout, arrays[1:])) if order.wrt else (None, (layout, arrays))
     y, layout = _pushed(function, order.outputs, inside, operands)
+    if not (order.wrt and order.directions):
+        return y, (layout, [])
     cotangents, _ = order.places(len(function.forms))
-    return inner(list(y.values()), [operands[cotangents[k]] for k in y]) if order.wrt else y, (layout, [])
+    return inner(list(y.values()), [operands[cotangents[k]] for k in y]), (layout, [])
 
 
 class Engine:
-    """One of the operators `value`, `gradient`, `jvp` and `hvp`, on a function of a derivative's operands.
+    """One of the operators `value`, `gradient`, `jvp`, `vjp` and `hvp`, on a function of the operands.
 
-    Those are all that a backend has to know. Any further directions are JVPs inside that function.
+    Those are all that a backend has to know. An HVP is that of the inner product with the cotangents, and any
+    further directions are JVPs inside the function.
     """
 
     def __init__(
@@ -112,12 +115,18 @@ class Engine:
         self._convert, n_leaves = convert, len(function.forms)
         cotangents, directions = order.places(n_leaves)
         seed = directions.pop() if directions else {}
-        self.operator = ("hvp" if seed else "gradient") if order.wrt else "jvp" if seed else "value"
         self._active = sorted({*order.wrt, *seed}) or list(range(function.signature.n_x))
-        tangents = [k for places in directions for k in places.values()]
-        given = [*range(n_leaves), *cotangents.values(), *tangents]
-        self._passive = [k for k in given if k not in self._active]
         self._seed = {k: seed.get(k) for k in self._active} if seed else {}
+        if seed:
+            self.operator = "hvp" if order.wrt else "jvp"
+        elif cotangents:
+            self.operator, self._seed, cotangents = "vjp", dict(cotangents), {}
+        else:
+            self.operator = "gradient" if order.wrt else "value"
+        tangents = [k for places in directions for k in places.values()]
+        self._passive = [
+            k for k in (*range(n_leaves), *cotangents.values(), *tangents) if k not in self._active
+        ]
         #: For each input of the operator's program, its place among the operands, or `None` for zeros.
         self.inputs = [*self._active, *self._passive, *self._seed.values()]
         self._order = order

@@ -22,6 +22,10 @@ def every_rule(x):
 
 check_derivatives(every_rule, [0.5, 1.5, 3.0], backend="dual")
 
+import autograd
+layer = di.prepare(np.sin, np.ones(2), backend="dual", ops="value")
+np.testing.assert_allclose(autograd.jacobian(layer)(np.zeros(2)), np.eye(2))
+
 def aliased(x):
     y = x * 2
     z = y
