@@ -34,6 +34,7 @@ from .values import (
     tracers_in,
     values_of,
 )
+from .windows import part_in, window_of
 
 _FEW = 64  # entries
 
@@ -60,7 +61,7 @@ def write(x: ArrayTracer, key: Any, source: Any, shift: Node | None = None) -> N
             if shift:
                 (changed := x.copy())[key] = source
                 return write(x, ..., changed)
-        elif found := x.window_of(view, shift):
+        elif found := window_of(x.recording, memory, view, shift):
             return _write_window(x, view, *found, source.value, node, active)
     save_entries(x, key)
     if memory.old:
@@ -80,7 +81,7 @@ def _write_window(
     part = conform(reshape(node, node.shape[max(node.ndim - view.ndim, 0) :]), view.shape, node.dtype)
     whole, was_active = _before_change(x)
     view[...] = value
-    if (own := x.part_in(view)) is None:
+    if (own := part_in(memory, view)) is None:
         new = update(whole, start, part, strides)
     else:
         halves = {real: real(whole), imag: imag(whole)}

@@ -5,11 +5,28 @@ from __future__ import annotations
 import dis
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, Protocol
+
+from .recording import Recording
 
 _PRINTS = {"print", "debug", "info", "warn", "warning"}
+
+
+class Printed(Protocol):
+    """What text needs of a value that it shows. `tracer.py` has the class."""
+
+    @property
+    def recording(self) -> Recording: ...
+
+    @property
+    def active(self) -> bool: ...
+
+    @property
+    def value(self) -> object: ...
+
+    def plain(self, what: str) -> object: ...
 
 
 class Text(str):
@@ -26,6 +43,28 @@ class Text(str):
 
     def __reduce__(self) -> Any:
         return str, (self.encode().decode(),)
+
+
+def text_of(tracers: Sequence[Printed], printed: str, spec: str | None) -> Text:
+    """Return the text that these values were put into. `spec` is the format if it shows only one.
+
+    Text that is made of args may name a file or an entry of a table, so they are guarded unless it is only
+    for people. Reading a rounded number back from it is guarded or refused.
+    """
+
+    def guard(which: Sequence[Printed]) -> None:
+        for tracer in which:
+            if tracer.recording.open:
+                tracer.plain("reads a traced value back from text")
+
+    caller = tracers[0].recording.caller()
+    if caller.f_lineno not in printing_lines(caller.f_code):
+        guard([tracer for tracer in tracers if not tracer.active])
+    text = Text(printed)
+    text.on_read = functools.partial(guard, tracers)
+    if spec is not None and isinstance(tracers[0].value, float) and keeps_all_digits(spec):
+        text.number = tracers[0]
+    return text
 
 
 def keeps_all_digits(spec: str) -> bool:

@@ -11,18 +11,18 @@ import math
 import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from ..ir.core import INT, DType, Node, Shape, Site, constant, full
-from ..ir.primitives.elementwise import Elementwise, imag, real
+from ..ir.core import DType, Node, Shape, Site, constant
 from ..ir.primitives.structure import slice_
-from ..ir.primitives.windows import is_distinct, window
-from .memory import Memory, address_of
+from ..ir.primitives.windows import window
+from .memory import Memory
 from .recording import Recording
-from .text import Text, keeps_all_digits, printing_lines, prints_with_percent
+from .text import prints_with_percent, text_of
+from .windows import part_in, window_of
 
 #: How operations reach their definitions. The modules above fill it, so that this one needs none of them.
 HANDLERS: dict[str, Callable[..., Any]] = {}
@@ -32,7 +32,6 @@ TYPE_MATTERS = "leaves a number whose type depends on the path, and that type ma
 COPIED = "chooses between objects whose identity matters later"
 
 _MOST_OBJECTS = 200_000
-_SMALL_PART = 4  # of a buffer, up to which reading or writing it by itself beats doing so for the whole
 
 
 class ForeignAttribute(AttributeError):
@@ -317,41 +316,12 @@ class ArrayTracer(Tracer):
         view.memory, view.base, view._origins, view.shift = self.memory, self.owner(), origins, self.shift
         return view
 
-    def window_of(self, view: np.ndarray, shift: Node | None) -> tuple[Node, tuple[int, ...]] | None:
-        """Return the start and the strides of a view of written memory, if it is to be taken as a window.
-
-        They count the entries of the memory, also for a view of only their real or their imaginary parts.
-        """
-        memory = self.shared()
-        if not (shift or (memory.is_buffer and 0 < _SMALL_PART * view.size <= memory.values.size)):
-            return None
-        size = memory.values.itemsize
-        strides = tuple([stride // size for stride in view.strides])
-        is_regular = view.itemsize <= size and not any([stride % size for stride in view.strides])
-        if not (view.size and is_regular and is_distinct(view.shape, strides) and self._is_aligned(view)):
-            if shift:
-                self.recording.pin(shift, 0)
-            return None
-        self.recording.flow.has_control_flow = True
-        start = full((), (address_of(view, lowest=True) - address_of(memory.values)) // size, INT)
-        return start + shift if shift else start, strides
-
-    def _is_aligned(self, view: np.ndarray) -> bool:
-        return not (address_of(view) - address_of(self.shared().values)) % view.itemsize
-
-    def part_in(self, view: np.ndarray) -> Elementwise | None:
-        """Return which part of the entries a window shows, if it is a real view of complex memory."""
-        values = self.shared().values
-        if view.dtype == values.dtype:
-            return None
-        return imag if (address_of(view) - address_of(values)) % values.itemsize else real
-
     def read(self, view: np.ndarray, origins: np.ndarray, shift: Node | None) -> tuple[Node, bool]:
         """Return the node for a view of the memory, which has been written to, and whether it is active."""
         memory = self.fresh_memory()
-        if (shift or memory.is_buffer) and (found := self.window_of(view, shift)):
+        if (shift or memory.is_buffer) and (found := window_of(self.recording, memory, view, shift)):
             whole, active = memory.whole()
-            node, part = window(whole, found[0], view.shape, found[1]), self.part_in(view)
+            node, part = window(whole, found[0], view.shape, found[1]), part_in(memory, view)
             return part(node) if part else node, active
         return memory.read(view, origins)
 
@@ -431,25 +401,3 @@ def lend(recording: Recording, value: np.ndarray, site: Site | None) -> np.ndarr
     if recording.open:
         recording.lent.append((memory, memory.copy(), site))
     return np.ndarray(copy.shape, copy.dtype, memory, 0, copy.strides)
-
-
-def text_of(tracers: Sequence[Tracer], printed: str, spec: str | None) -> Text:
-    """Return the text that these values were put into. `spec` is the format if it shows only one.
-
-    Text that is made of args may name a file or an entry of a table, so they are guarded unless it is only
-    for people. Reading a rounded number back from it is guarded or refused.
-    """
-
-    def guard(which: Sequence[Tracer]) -> None:
-        for tracer in which:
-            if tracer.recording.open:
-                tracer.plain("reads a traced value back from text")
-
-    caller = tracers[0].recording.caller()
-    if caller.f_lineno not in printing_lines(caller.f_code):
-        guard([tracer for tracer in tracers if not tracer.active])
-    text = Text(printed)
-    text.on_read = functools.partial(guard, tracers)
-    if spec is not None and isinstance(tracers[0].value, float) and keeps_all_digits(spec):
-        text.number = tracers[0]
-    return text

@@ -19,7 +19,8 @@ from ..python_numbers import require_floats, require_one_answer
 from ..recording import CURRENT, Recording
 from ..shadows import as_base_class, existing_array, is_shadowed
 from ..slots import changing, owners_of, require_original, save_contents, save_plain, save_tail
-from ..tracer import COPIED, HANDLERS, ArrayTracer, Tracer, text_of
+from ..text import text_of
+from ..tracer import COPIED, HANDLERS, ArrayTracer, Tracer
 from ..values import PYTHON_NUMBERS, TRACERS, is_traced, tracers_in, values_of
 from .calls import bound, invoke, is_python
 from .elementwise import has_own_arithmetic
