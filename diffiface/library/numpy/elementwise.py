@@ -97,7 +97,7 @@ def as_doubles(x: np.ndarray) -> np.ndarray:
     return x.astype(float, copy=False)
 
 
-def as_complex(real: np.ndarray | float, imag: np.ndarray | float) -> np.ndarray:
+def from_parts(real: np.ndarray | float, imag: np.ndarray | float) -> np.ndarray:
     """Return `real + 1j * imag` without the arithmetic, which loses infinities and the sign of a zero."""
     value = e.complex_of(*np.broadcast_arrays(*values_of(lift_all(real, imag))))
     form = value.shape, value.real.dtype
@@ -107,7 +107,7 @@ def as_complex(real: np.ndarray | float, imag: np.ndarray | float) -> np.ndarray
 
 def by_parts(function: Callable[[np.ndarray], np.ndarray], z: np.ndarray) -> np.ndarray:
     """Apply a real function, such as a linear one, to an array or else to each part of a complex one."""
-    return as_complex(function(z.real), function(z.imag)) if z.dtype.kind == "c" else function(z)
+    return from_parts(function(z.real), function(z.imag)) if z.dtype.kind == "c" else function(z)
 
 
 @implements(np.invert)
@@ -120,7 +120,7 @@ def invert(x: Any) -> Any:
 @implements(np.round, np.around)
 def round_(a: Any, decimals: int = 0) -> Any:
     if a.dtype.kind == "c":
-        return as_complex(round_(a.real, decimals), round_(a.imag, decimals))
+        return from_parts(round_(a.real, decimals), round_(a.imag, decimals))
     scale = 10.0 ** abs(decimals)
     return np.rint(a * scale) / scale if decimals >= 0 else np.rint(a / scale) * scale
 

@@ -12,7 +12,7 @@ from typing import Any, cast
 from ..._util.libraries import np
 from ...trace.dispatch import implements
 from ...trace.values import as_flag, lift_all
-from .elementwise import as_complex
+from .elementwise import from_parts
 
 implements(float)(lambda x: x.reshape(()))
 implements(np.float64, np.float32, np.complex128, np.complex64)(lambda x: x)
@@ -23,7 +23,7 @@ def _complex(real: np.ndarray | float = 0.0, imag: np.ndarray | float | None = N
     a, b = (x.reshape(()) for x in lift_all(real, 0.0 if imag is None else imag))
     if imag is not None and "c" in (a.dtype.kind, b.dtype.kind):
         return cast(np.ndarray, a + 1j * b)
-    return a if a.dtype.kind == "c" else as_complex(a.astype(float), b.astype(float))
+    return a if a.dtype.kind == "c" else from_parts(a.astype(float), b.astype(float))
 
 
 def _floats(*args: Any, dtype: type = float) -> list[Any]:
@@ -76,7 +76,7 @@ for _name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]:
 _like("log", _log, True, cmath)
 _like("phase", np.angle, module=cmath)
 _like("polar", lambda z: (abs(z), np.angle(z)), module=cmath)
-_like("rect", lambda r, phi: as_complex(r.real * np.cos(phi.real), r.real * np.sin(phi.real)), module=cmath)
+_like("rect", lambda r, phi: from_parts(r.real * np.cos(phi.real), r.real * np.sin(phi.real)), module=cmath)
 
 implements(math.fsum)(lambda terms: np.sum(lift_all(terms)[0].astype(float)))
 implements(math.dist)(lambda p, q: np.linalg.norm(np.subtract(*lift_all(p, q))))

@@ -9,7 +9,7 @@ from ..._util.libraries import np, tolerant
 from ...ir.primitives.fourier import inverse_type
 from ...trace.dispatch import implements
 from ...trace.values import lift_all, static
-from ..numpy.elementwise import as_complex
+from ..numpy.elementwise import from_parts
 from ..numpy.fourier import Integers, resized, transform
 from .fft import trigonometric
 
@@ -48,7 +48,7 @@ def irfft(x: np.ndarray, n: int | None = None, axis: int = -1) -> np.ndarray:
     length, zero = x.shape[-1], np.zeros_like(x[..., :1])
     parts = np.concatenate([x[..., :1], zero, x[..., 1:], *[zero] * (1 - length % 2)], -1)
     return np.moveaxis(
-        transform("irfft", as_complex(parts[..., ::2], parts[..., 1::2]), length, -1, None), -1, axis
+        transform("irfft", from_parts(parts[..., ::2], parts[..., 1::2]), length, -1, None), -1, axis
     )
 
 

@@ -14,7 +14,7 @@ from ...ir.primitives.elementwise import Elementwise
 from ...trace.dispatch import implements
 from ...trace.recording import Unsupported
 from ...trace.values import apply, static
-from ..numpy.elementwise import as_complex
+from ..numpy.elementwise import from_parts
 from .special import broadcasting, fixed_order, floats, named, special, with_order
 
 
@@ -30,7 +30,7 @@ implements(*named("wofz"))(lambda z: broadcasting(of_complex.wofz)(_made_complex
 def voigt_profile(x: np.ndarray, sigma: np.ndarray, gamma: np.ndarray) -> np.ndarray:
     """In the wings it is a series in sigma, which holds down to a sigma of zero."""
     x, sigma, gamma = floats(x, sigma, gamma)
-    u, width = as_complex(x, gamma), math.sqrt(2) * sigma
+    u, width = from_parts(x, gamma), math.sqrt(2) * sigma
     is_far = (abs(u) > of_complex.FAR * abs(width)) & (sigma * gamma >= 0)
     width, inverse = np.where(is_far, 1, width), 1 / np.where(is_far, u, 1)
     near = broadcasting(of_complex.wofz)(np.where(is_far, 0, u) / width).real / (math.sqrt(math.pi) * width)
