@@ -81,6 +81,11 @@ def is_arm(triple: str) -> bool:
     return triple.startswith(("aarch64", "arm64"))
 
 
+def for_processor(triple: str, *, arm: T, x86: T, other: T) -> T:
+    """Choose by the family of the processor."""
+    return arm if is_arm(triple) else x86 if triple.startswith("x86_64") else other
+
+
 @functools.cache
 @in_turn
 def target(cpu: str = "host") -> Target:

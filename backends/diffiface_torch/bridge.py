@@ -138,16 +138,18 @@ def _dtype(dtype: DType) -> torch.dtype:
     return found
 
 
+def _as_tensor(value: object) -> Tensor:
+    """Return a tensor as it is, and a copy of anything else."""
+    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, order="C"))
+
+
 class Bridge(library.Bridge[Tensor]):
     follows_jvp_rules = False  # torch turns forward mode off in them, and on again only in a `Function`
 
     def call(self, value: Derivative, leaves: Sequence[object]) -> Sequence[Tensor]:
         # NumPy's arrays are copied, since the backward pass reads them later and torch would not see a write.
         device = next(leaf.device for leaf in leaves if isinstance(leaf, Tensor))
-        operands = [
-            leaf if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf, order="C"))
-            for leaf in leaves
-        ]
+        operands = [_as_tensor(leaf) for leaf in leaves]
         wanted = [k for k, operand in enumerate(operands) if _is_in_graph(operand)]
         fused = with_gradient(value, wanted)
         results = self.apply(fused, operands)
@@ -176,7 +178,7 @@ class Bridge(library.Bridge[Tensor]):
         )
 
     def converted(self, array: Tensor | np.ndarray, dtype: DType, like: Tensor | None = None) -> Tensor:
-        tensor = array if isinstance(array, Tensor) else torch.from_numpy(np.array(array, order="C"))
+        tensor = _as_tensor(array)
         return tensor.to(tensor.device if like is None else like.device, _dtype(dtype))
 
     def for_native_code(self, array: Tensor | np.ndarray, dtype: DType, device: object) -> Tensor:

@@ -64,7 +64,7 @@ define internal void @restore_mode(i64 %mode) { ret void }
 
 def mode_functions(triple: str) -> str:
     """Return the LLVM IR of `use_ieee`, which returns the floating-point mode, and of `restore_mode`."""
-    return _ARM_MODE if host.is_arm(triple) else _X86_MODE if triple.startswith("x86_64") else _OTHER_MODE
+    return host.for_processor(triple, arm=_ARM_MODE, x86=_X86_MODE, other=_OTHER_MODE)
 
 
 def assembled(text: str, name: str) -> MachineCode:

@@ -258,7 +258,7 @@ def default_count() -> int:
 
 def source(system: str, triple: str, start: int) -> str:
     """Return the pool's LLVM IR for an operating system and a processor, with its fields at `start`."""
-    processor = _ARM if host.is_arm(triple) else _X86 if triple.startswith("x86_64") else _OTHER
+    processor = host.for_processor(triple, arm=_ARM, x86=_X86, other=_OTHER)
     places = {name: f"inttoptr (i64 {start + _LINE * k} to ptr)" for k, name in enumerate(_FIELDS)}
     return string.Template(_SYSTEMS[system] + processor + _POOL).substitute(places, spins=_SPINS)
 
