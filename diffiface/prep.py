@@ -66,9 +66,7 @@ class Prep(Calls, Generic[Y_co]):
         if is_followed() or self._backend_name() == "jax":
             return False
         try:
-            return any(
-                s.is_plain and s.x.read(x, []) and s.args.read(args, []) for s in self._specializations[:1]
-            )
+            return any(s.is_plain and s.signature.fits(x, args) for s in self._specializations[:1])
         except TypeError:  # x has integers that JAX is tracing
             return False
 

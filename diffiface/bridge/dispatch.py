@@ -15,13 +15,11 @@ from functools import partial
 import numpy as np
 
 from ..backend_kit.deriving import RAISED, DerivingBackend, MachineCode
-from ..ir import derivatives
 from ..ir.core import INT, DType, Node, Program, constant, full, placeholder, zeros_like
 from ..ir.primitives import elementwise as e
 from ..ir.primitives.reductions import sum_
-from ..ir.transforms import directions
 from ..runtime.audit.auditor import Auditor
-from ..runtime.operations import SEEDS
+from ..runtime.derived import derived
 from ..runtime.path import Path
 from ..runtime.trace_cache import KEPT
 from .derivative import Derivative
@@ -38,12 +36,6 @@ _in_use: weakref.WeakValueDictionary[Hashable, Dispatch] = weakref.WeakValueDict
 def _weights(path: Path) -> np.ndarray:
     """Return the factors of a hash: one for the path, one for the zeros, and one for each count of a hint."""
     return np.random.default_rng(abs(path.form)).integers(2**32, 2**36, 2 + len(path.hints)) | 1
-
-
-def _derived(operator: str, n_x: int, n_y: int, program: Program) -> Program:
-    if operator in SEEDS:
-        return directions.product(program, operator, n_x, n_y)[0]
-    return derivatives.gradient(program, n_x) if operator == "gradient" else program
 
 
 def _status(path: Path, program: Program) -> Node:
@@ -145,7 +137,7 @@ class Dispatch:
             return None
         if path.traits.calls_steps:  # the user's own code has to be entered as the caller's library needs it
             return None
-        derive = partial(_derived, engine.operator, path.target.n_x, path.n_y)
+        derive = partial(derived, engine.operator, path.target.n_x, path.n_y)
         program = backend.derived_program(path.function(()), derive)
         inputs = tuple([placeholder(shape, dtype) for shape, dtype in self.operands])
         given = {

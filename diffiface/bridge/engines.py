@@ -19,10 +19,6 @@ def _snapshot(watch: Watch | None) -> Watch:
     return new
 
 
-def _is_stale(spec: Specialization | None) -> bool:
-    return bool(spec and spec.watch and spec.watch.changed())
-
-
 class Engines:
     """The engines of one flat function, each of which is made when it is first needed."""
 
@@ -42,19 +38,18 @@ class Engines:
         self._engines: dict[Order, Engine] = {}
         #: The derivatives that a library's graph knows only by a number, so that they last as this does.
         self.named: dict[Hashable, int] = {}
-        is_same = prepared is not None and self._has_signature(prepared)
-        is_ready = is_scalar and prepared and prepared.is_plain and "gradient" in prepared.engines
-        self._gradient = prepared if is_same and is_ready else None
+        same = prepared if prepared and self._has_signature(prepared) and is_scalar else None
+        self._gradient = same if same and same.is_plain and "gradient" in same.engines else None
         self._draws = False
         #: The versions of the captured data that have lasted from a call until its compilation.
         self.compiled_for: weakref.WeakSet[Watch] = weakref.WeakSet()
         self._captured = _snapshot(prepared.watch if prepared else None)
         #: The version with which the function is known to give `layout` at `point`.
-        self.examined = self._captured if is_same and is_scalar and not _is_stale(prepared) else None
+        self.examined = self._captured if same and not same.is_stale() else None
 
     def _has_signature(self, spec: Specialization) -> bool:
         x, *args = self.function.signature.build(self.point)
-        return spec.x.read(x, []) and spec.args.read(tuple(args), [])
+        return spec.signature.fits(x, tuple(args))
 
     def engine(self, order: Order) -> Engine:
         if order not in self._engines:

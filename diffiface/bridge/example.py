@@ -30,7 +30,7 @@ def prepared_signature(prep: Calls) -> Signature | None:
 
 
 def specialization_for(prep: Calls, x: object, args: tuple[object, ...]) -> Specialization | None:
-    return next((s for s in prep._specializations if s.x.read(x, []) and s.args.read(args, [])), None)
+    return next((s for s in prep._specializations if s.signature.fits(x, args)), None)
 
 
 @isolated
@@ -58,11 +58,6 @@ def backend_of(prep: Calls) -> Backend | None:
     if backend.wraps_library:
         backend.native = spec.is_native
     return backend
-
-
-def is_native(backend: Backend | None) -> bool:
-    """Tell whether such a backend calls the function itself, which therefore cannot be recorded."""
-    return bool(backend and (backend.native or not backend.records))
 
 
 def point_for(

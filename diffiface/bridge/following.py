@@ -9,11 +9,10 @@ import numpy as np
 
 from ..custom.rules import differentiate_with, stop_gradient
 from ..ir.core import DType
-from ..protocol import Backend
 from ..runtime import anchor
+from ..runtime.specialization import runs_natively
 from ..trace.recording import CURRENT
 from .arguments import Arguments
-from .example import is_native
 from .function import FlatFunction
 
 
@@ -26,8 +25,8 @@ def followed(function: FlatFunction, given: Arguments) -> object:
     """Call the function as a part of the caller, or as one step of it if it cannot be recorded."""
     leaves = [_own(leaf, dtype) for leaf, (_, dtype) in zip(given.leaves, function.forms)]
     backend = function.request.backend
-    if is_native(backend):
-        step = differentiate_with(function.request.f, cast(Backend, backend))
+    if backend and runs_natively(backend):
+        step = differentiate_with(function.request.f, backend)
         arrays, layout = function.flattened(step(*given.signature.build(leaves)))
     else:
         arrays, layout = function(leaves)

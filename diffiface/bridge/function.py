@@ -96,9 +96,7 @@ class FlatFunction:
         self.floats = {k for k, leaf in enumerate(leaves) if type(leaf) is float}
 
     def takes(self, x: object, args: tuple[object, ...], settings: Mapping[str, type]) -> bool:
-        return (
-            self.signature.x.read(x, []) and self.signature.args.read(args, []) and settings == self.settings
-        )
+        return self.signature.fits(x, args) and settings == self.settings
 
     def __call__(self, leaves: Sequence[object]) -> tuple[list[np.ndarray], Layout]:
         """Call the function so that a recording follows it."""

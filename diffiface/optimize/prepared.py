@@ -10,10 +10,11 @@ import functools
 from collections.abc import Sequence
 from typing import cast
 
-from ..bridge.example import backend_of, is_native
+from ..bridge.example import backend_of
 from ..custom.rules import differentiate_with
 from ..prep import Prep
 from ..protocol import Backend
+from ..runtime.specialization import runs_natively
 from ..trace.callers import adapter
 from ..trace.hooks.compiled import Function
 
@@ -45,4 +46,8 @@ def recordable(f: Function) -> Function:
     if not isinstance(f, Prep):
         return f
     backend = backend_of(f)
-    return differentiate_with(_function_of(f), backend) if backend and is_native(backend) else _function_of(f)
+    return (
+        differentiate_with(_function_of(f), backend)
+        if backend and runs_natively(backend)
+        else _function_of(f)
+    )

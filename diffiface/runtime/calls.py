@@ -63,7 +63,7 @@ class Calls:
 
     def _is_stale(self) -> bool:
         specs = self._specializations
-        return not specs or bool((watch := specs[0].watch) and watch.changed())
+        return not specs or specs[0].is_stale()
 
     def _expire_watches(self) -> None:
         for spec in self._specializations:

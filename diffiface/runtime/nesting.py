@@ -8,19 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import derivatives
-from ..ir.core import FLOAT64, INT, Program, constant, full
+from ..ir.core import FLOAT64, Program, constant
 from ..ir.interpret import evaluate
 from ..ir.pairs import split_after
 from ..ir.primitives.elementwise import alias, cast
-from ..ir.transforms import directions
 from ..trace import as_array, invoke
 from ..trace.recording import Recording
 from ..trace.values import holds_tracers, is_traced, lift, replace_tracers, trace
 from ..trees.pairs import as_pairs, is_complex
 from ..trees.signature import classify_x, is_number
 from ..trees.tree import Tree, branch_of, flatten
-from .operations import LINEAR_OPERATORS, SEEDS, product_for, require_scalar_x
+from .derived import derived
+from .operations import LINEAR_OPERATORS, SEEDS, require_scalar_x
 from .request import Request
 from .results import Returns, count, flatten_result, seeds_in, y_of
 
@@ -54,26 +53,6 @@ def _variables(recording: Recording, x: Any) -> tuple[Tree, list[Any]]:
     return flatten(x, "x", classify, leaves), leaves
 
 
-def _derived(operator: str, program: Program, n_y: int, mode: str | None) -> Program:
-    """As `Operation.build`, but as a program. Only the seed, if there is one, is left as an input."""
-    n_x = len(program.inputs)
-    if operator in ("jacobian", "hessian"):
-        rows, columns = (sum(node.size for node in part) for part in (program.outputs[:n_y], program.inputs))
-        product = product_for(operator, mode, rows, columns)
-        total = rows if product == "vjp" else columns
-        block = directions.block(program, product, n_x, n_y, total, product == "jvp")
-        colours, first = block.inputs[n_x:]
-        return block.replacing({colours: constant(np.arange(total, dtype=INT)), first: full((), 0, INT)})
-    if operator == "derivative":
-        pushed = derivatives.jvp(program, 1, n_y)
-        return pushed.replacing({pushed.inputs[1]: full((), 1, pushed.inputs[1].dtype)})
-    if operator in SEEDS:
-        return directions.product(program, operator, n_x, n_y)[0]
-    if operator == "second_derivative":
-        return derivatives.second(program, n_y)
-    return derivatives.gradient(program, n_x) if operator == "gradient" else program
-
-
 def inline(
     recording: Recording,
     request: Request,
@@ -101,7 +80,7 @@ def inline(
     y, outputs = y_of(form, request.has_aux), [lift(recording, array).node for array in arrays]
     n_y = count(y) if operator != "value" else 0
     outputs[:n_y] = [node if node.dtype.kind == "f" else cast(node, FLOAT64) for node in outputs[:n_y]]
-    program = _derived(operator, split_after(Program(inputs, tuple(outputs))), n_y, request.mode)
+    program = derived(operator, len(inputs), n_y, split_after(Program(inputs, tuple(outputs))), request.mode)
     if operator in SEEDS:
         name, like = SEEDS[operator]
         places = program.inputs[len(inputs) :]

@@ -42,11 +42,15 @@ class Specialization:
         #: On what the engines have captured, if they have.
         self.watch: Watch | None = None
 
+    def is_stale(self) -> bool:
+        """Tell whether data that the engines have captured has changed."""
+        return bool(self.watch and self.watch.changed())
+
     def start(self, operator: str, leaves: list[Any], effort: Effort, seed: Sequence[Any]) -> Answer:
         """Set an operator up, and return its answer at `leaves`."""
         self._require_fitting_x(operator, leaves[: self.signature.n_x])
         chosen, call = self.request.backend, (self.operation(operator), leaves, effort, seed)
-        if self.backend and (self.is_native or self.backend.native or not self.backend.records):
+        if self.backend and (self.is_native or runs_natively(self.backend)):
             return self._keep(operator, self.backend, True, self.native.start(self.backend, *call))
         if (answer := self._try_library_of_x(*call)) is not None:
             return answer
@@ -105,6 +109,11 @@ class Specialization:
         """Return how the backend runs a recording and, if it can time that, the call that does."""
         assert self.backend is not None
         return self.recorded.stages(self.backend, self.operation(operator), trace, leaves)
+
+
+def runs_natively(backend: Backend) -> bool:
+    """Tell whether such a backend calls the function itself, which therefore cannot be recorded."""
+    return bool(backend.native or not backend.records)
 
 
 def _backend_for(code: NativeCode, chosen: Backend | None) -> Backend:

@@ -254,6 +254,10 @@ class Signature:
     def has_tensors(self) -> bool:
         return any(leaf.library == "torch" for leaf in self.arrays)
 
+    def fits(self, x: object, args: tuple[object, ...]) -> bool:
+        """Tell whether a call has this form."""
+        return self.x.read(x, []) and self.args.read(args, [])
+
     def leaf_paths(self) -> list[str]:
         """Return the path of each leaf. One of Python's complex numbers in args is two leaves."""
         return [leaf.path for leaf in self.arrays for _ in range(1 + isinstance(leaf, _PythonComplex))]
