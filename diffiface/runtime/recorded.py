@@ -48,6 +48,7 @@ class RecordedFunction:
             lambda out_tree: count(y_of(out_tree, has_aux)) if returns != "anything" else 0,
             request.limit,
             registry.compiler(request.backend),
+            request.tally,
         )
         self.record_cold, self.verify = ColdRecorder(self.record), Verifier(self.record, self.watch)
 

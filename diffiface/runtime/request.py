@@ -12,6 +12,7 @@ from ..errors import BackendError
 from ..protocol import Backend, Run
 from ..trace.limit import LIMIT
 from ..trace.recording import WITHIN
+from ..trace.run import Tally
 from ..trees import foreign
 from ..trees.signature import Signature
 from ..trees.tree import Tree
@@ -41,6 +42,7 @@ class Request:
     findings: Findings = field(default_factory=Findings)
     #: If `f` is one of ours, the user's function and its settings by their names.
     wrapped: Sequence[tuple[str, object]] = ()
+    tally: Tally = field(default_factory=Tally)
 
     def roots(self, signature: Signature) -> list[tuple[str, object]]:
         """Return the values from which all that the function captures is reached, each with a name."""

@@ -147,6 +147,13 @@ def quietly(work: Callable[[], T]) -> T:
 
 
 @dataclass
+class Tally:
+    """Counts how often a function has been recorded."""
+
+    recordings: int = 0
+
+
+@dataclass
 class Recorder:
     """Records `call`, which returns arrays and then their tree. The first `n_y` arrays become floats."""
 
@@ -158,6 +165,7 @@ class Recorder:
     n_y: int | Callable[[Any], int]
     limit: int = field(default_factory=LIMIT.get)
     compiler: Compiler | None = None
+    tally: Tally = field(default_factory=Tally)
 
     #: The branches and loops that have turned out to need guards, with the reasons. `None` stands for all.
     avoided: dict[Key | None, str] = field(default_factory=dict)
@@ -166,6 +174,7 @@ class Recorder:
         """Record the function. It runs once, unless a merged branch or loop turns out to need a guard."""
         if isinstance(outer := WITHIN.get(), Recording):
             outer.irreversible("takes a derivative of plain values")
+        self.tally.recordings += 1
         avoided = self.avoided if with_flow else {**self.avoided, None: _DISAGREES}
         while True:
             try:
