@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .errors import InputError
 from .prep import Prep, request_for
 from .protocol import Backend
+from .unprepared import OneOff
 
 X = TypeVar("X")
 Y = TypeVar("Y")
@@ -22,7 +23,7 @@ def _prep(
     f: Subject[Y], operator: str, backend: Choice, has_aux: bool, mode: str | None = None, sparse: Any = False
 ) -> Prep[Y]:
     if not isinstance(f, Prep):
-        return Prep(request_for(f, backend, has_aux, mode, sparse), (operator,), True, "once")
+        return OneOff(request_for(f, backend, has_aux, mode, sparse), operator)
     if backend is not None or has_aux or mode or sparse is not False:
         raise InputError("A preparation has its backend and options already. Pass them to prepare, not here.")
     return f

@@ -20,6 +20,7 @@ from diffiface.protocol import Function, Run
 from diffiface.protocol.stages import Stage
 
 from .on_numpy import interpreted, once
+from .plans import planned
 
 
 class Backend(DerivingBackend):
@@ -50,11 +51,20 @@ class Backend(DerivingBackend):
         self.memory = memory
 
     def derived(self, function: Function, derive: Derive, *options: Hashable) -> Run:
-        if function.reused:
+        program, flags_nan = function.program, function.flags_nan
+        assert program is not None
+        if not function.reused:
+            key = derive, options, self.memory
+            return once(program, function.known, key, lambda p: derive(self.within_budget(p), *options))
+        if function.expected_calls is None or not self.compile:
             return super().derived(function, derive, *options)
-        assert function.program is not None
-        key = derive, options
-        return once(function.program, function.known, key, lambda p: derive(self.within_budget(p), *options))
+        return planned(
+            program,
+            (derive, options, flags_nan, self.memory, self.cpu, self.threads),
+            function.expected_calls,
+            lambda program: self._derivative(program, flags_nan, derive, options),
+            functools.partial(self.compiled, reused=True),
+        )
 
     def compiled(self, program: Program, reused: bool) -> Run:
         if not (reused and self.compile) or _obstacle():

@@ -64,10 +64,13 @@ class DerivingBackend(Backend):
 
     def derived_program(self, function: Function, derive: Derive, *options: Hashable) -> Program:
         assert function.program is not None
-        program = derive(self.within_budget(simplify(function.program)), *options)
-        if function.flags_nan:
-            program = _with_nan_flag(program, len(program.outputs) - len(function.program.outputs))
-        return program
+        return self._derivative(function.program, function.flags_nan, derive, options)
+
+    def _derivative(
+        self, program: Program, flags_nan: bool, derive: Derive, options: tuple[Hashable, ...]
+    ) -> Program:
+        derived = derive(self.within_budget(simplify(program)), *options)
+        return _with_nan_flag(derived, len(derived.outputs) - len(program.outputs)) if flags_nan else derived
 
     def derived(self, function: Function, derive: Derive, *options: Hashable) -> Run:
         return self.compiled(self.derived_program(function, derive, *options), function.reused)

@@ -76,6 +76,7 @@ def least_squares(
     fun = fun if isinstance(jac, str) and jac == "cs" else with_real_residuals(fun)
     residuals, model_args = functools.partial(_with_keywords, fun), (args, kwargs)
     model = jacobian_model(residuals, variables, backend, sparse, jac_sparsity, bounds=limits)
+    model.is_alone = callback is None and not callable(loss)
     if jac is None:
         takes_sparse = method != "lm" and tr_solver != "exact"
         fun, jac = model.shared_value, model.derivative if takes_sparse else dense(model.derivative)
@@ -190,6 +191,7 @@ def root(
         if differs and _prefers_scipys_start(fun, jac, args, variables, theirs.shape):
             variables = Variables(theirs, as_scipy=False, wide=minpack, allow_complex=as_given)
     model = Model(fun, variables, backend, ops, scalar=False, sparse=sparse, for_scipy=True)
+    model.is_alone = callback is None and not jac
     options = flat_options(variables, options, diag=1.0)
     if method.lower() == "hybr" and tol is None and variables.is_float32:
         options.setdefault("xtol", _FLOAT32_XTOL)

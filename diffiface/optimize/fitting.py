@@ -22,9 +22,13 @@ from .bounds import flat_bounds, flat_options
 from .complex_parts import real_data, real_rows
 from .equations import PER_ENTRY
 from .model import dense, jacobian_model
-from .numbers import Vector, as_array, as_numbers
+from .numbers import Vector, as_array, as_float_vector, as_numbers
 from .prepared import unprepared
 from .variables import Variables
+
+_UNBOUNDED = -math.inf, math.inf
+#: The same in the form that SciPy takes most quickly.
+_NO_BOUNDS = optimize.Bounds()
 
 
 @adapter
@@ -86,7 +90,7 @@ def calling(f: Callable[..., Any], variables: Variables) -> Callable[..., Any]:
 
 def _flattened(f: Callable[..., Any], p0: Any) -> Any:
     """Flatten a start with several axes as SciPy does, if `f` takes one argument for each of its numbers."""
-    array = as_array(p0)
+    array = as_array(p0) if as_float_vector(p0) is None else None
     if array is None or array.ndim < 2 or not _binds(f, *[None] * array.size):
         return p0
     one_array_each = type(p0) in (list, tuple) and all(isinstance(part, np.ndarray) for part in p0)
@@ -97,6 +101,8 @@ def start_for(f: Callable[..., Any], bounds: Any) -> Any:
     """Return the start that SciPy chooses if it is given none."""
     if (n := count_parameters(f)) < 1:
         raise InputError("The number of parameters cannot be told from the function. Pass p0.")
+    if bounds is _UNBOUNDED:
+        return np.ones(n)
     limits = flat_bounds(Variables(np.ones(n)), bounds, pairs=False)
     return default_start(limits.lb, limits.ub)
 
@@ -109,7 +115,7 @@ def curve_fit(
     sigma: Any = None,
     absolute_sigma: bool = False,
     check_finite: bool | None = None,
-    bounds: Any = (-math.inf, math.inf),
+    bounds: Any = _UNBOUNDED,
     method: str | None = None,
     jac: Any = None,
     *,
@@ -135,14 +141,17 @@ def curve_fit(
     data = real_data(xdata, ydata, sigma, nan_policy, _as_inexact)
     (xdata, ydata, sigma, nan_policy), function = data[:4], data.model(functools.partial(call, f))
     model = jacobian_model(function, variables, backend, sparse, kwargs.get("jac_sparsity"), bounds=limits)
+    model.is_alone = not any(map(callable, kwargs.values()))
     value: Callable[..., Any]
     if jac is None:
         kwargs.pop("jac_sparsity", None)
         kwargs.pop("col_deriv", None)
         value, model.residuals = model.shared_value, functools.partial(_misfit, xdata, ydata, sigma)
 
+        derivative = model.derivative if model.sparse is False else dense(model.derivative)
+
         def jac(xdata: Any, *p: float) -> Any:
-            matrix = dense(model.derivative)(np.array(p), xdata)
+            matrix = derivative(np.array(p), xdata)
             if len(matrix) > 1:
                 return matrix
             # A constant model has one row for all points, of which SciPy may have dropped some.
@@ -177,10 +186,14 @@ def curve_fit(
             _weighted(jac, weight),
             weight * np.asarray(ydata, float),
         )
+    if not variables.plain:
+        bounds = limits()
+    elif bounds is _UNBOUNDED and method is None:
+        bounds = _NO_BOUNDS
     solve: Any = optimize.curve_fit
     found, *rest = solve(
         *(fitted, xdata, ydata, variables.x0, sigma, absolute_sigma, check_finite),
-        *(bounds if variables.plain else limits(), method, jac),
+        *(bounds, method, jac),
         full_output=full_output,
         nan_policy=nan_policy,
         **kwargs,

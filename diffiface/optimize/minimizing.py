@@ -121,6 +121,9 @@ def minimize(
         ops.append(SECOND[name][is_sparse])
     value = functools.partial(first_result, fun) if jac is True else fun
     model = Model(value, variables, backend, ops, sparse=sparse, for_scipy=True, bounds=limits)
+    model.is_alone = not (
+        constraints or jac is True or any(map(callable, [method, jac, hess, hessp, callback]))
+    )
     # A function may have its own gradient because it cannot be recorded. These methods need no more.
     if ops == ["hvp"] and name in ("newton-cg", "trust-constr") and not model.can_prepare("hvp", args):
         ops = []

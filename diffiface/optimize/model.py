@@ -7,7 +7,6 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from ..trace.callers import adapter
 from ..trees import foreign
 from ..trees.signature import signature_of
 from ..trees.tree import branch_of
+from ..unprepared import ForFit
 from .false_slopes import Box, difference, differences, off_the_kink
 from .numbers import Vector, as_float64, as_vector
 from .singular import Differences
@@ -31,6 +31,7 @@ from .variables import Variables
 
 Args = tuple[Any, ...]
 
+_CALLS_IN_A_FIT = 20
 _FILLED = "The solver gets finite differences for such entries"
 
 
@@ -73,6 +74,10 @@ class Model:
     _left: tuple[bytes, Vector] | None = None
     #: A model of the same function, with which this one warns only once.
     sibling: Model | None = None
+    #: Whether the solver runs no other code of the user's, which might change captured data.
+    is_alone = False
+    #: Gives the first derivative and the value from a kept recording, for as long as that holds.
+    _shortcut: Callable[[Vector], Sequence[Any] | None] | None = None
 
     def __init__(
         self,
@@ -113,10 +118,7 @@ class Model:
             sparse = self.sparse if "jacobian" in ops or "hessian" in ops else False
 
             def prepare(sparse: Any) -> Prep[Any]:
-                request = replace(request_for(self.f, self.backend, False, None, sparse), sees_kinks=True)
-                if others := [*self._preps.values(), *(self.sibling._preps.values() if self.sibling else ())]:
-                    request = replace(request, findings=others[0]._request.findings)
-                return preparer(request, self.backend, ops, True)(self.variables.converted(x), args)
+                return self._prepared(ops, sparse, self.variables.converted(x), args)
 
             try:
                 prep = prepare(sparse)
@@ -136,6 +138,21 @@ class Model:
             self._preps.update(dict.fromkeys(ops, prep))
         return self._preps[op]
 
+    def _prepared(self, ops: tuple[str, ...], sparse: object, x: object, args: Args) -> Prep[Any]:
+        request = request_for(self.f, self.backend, False, None, sparse)
+        request.sees_kinks, request.expected_calls = True, _CALLS_IN_A_FIT if self._for_scipy else math.inf
+        if others := [*self._preps.values(), *(self.sibling._preps.values() if self.sibling else ())]:
+            request.findings = others[0]._request.findings
+        is_chosen = self.backend is None or request.backend is not None
+        if self._for_scipy and is_chosen:
+            prep = ForFit(request, ops, self.is_alone)._prepare(x, args)
+            if self.first in ops and sparse is False and getattr(x, "dtype", None) is FLOAT64:
+                self._shortcut = prep.shortcut(self.first)
+            return prep
+        if not is_chosen:  # the backends can be compared only once they have compiled
+            request.expected_calls = None
+        return preparer(request, self.backend, ops, True)(x, args)
+
     def can_prepare(self, op: str, args: Args) -> bool:
         """Prepare an operator that the solver can do without, and tell whether the function allows it."""
         try:
@@ -148,7 +165,12 @@ class Model:
 
     def evaluate(self, op: str, x: Vector, args: Args, *seed: Vector) -> tuple[Any, Any]:
         """The value and the derivative for a first derivative, and else `None` and the derivative."""
-        prep, convert = self._preps.get(op) or self.prep(op, x, args), self.variables.converted
+        prep = self._preps.get(op) or self.prep(op, x, args)
+        if self._shortcut and op == self.first:
+            if results := self._shortcut(x):
+                return self._as_value(results[1]), results[0]
+            self._shortcut = None
+        convert = self.variables.converted
         prep._request.findings.latest = None
         if op == "gradient":
             y, found = prep.value_and_gradient(convert(x), *args)
@@ -235,6 +257,10 @@ class Model:
 
         The solver did not ask for this call, so a failure of it must not cost the user the result.
         """
+        if self._preps and all(
+            [type(prep) is ForFit and prep.has_no_effects for prep in self._preps.values()]
+        ):
+            return
         variables, library = self.variables, self._native_library()
         with suppress(Exception), np.errstate(all="ignore"):
             if variables.is_complex or not self._preps:
@@ -263,7 +289,7 @@ class Model:
 
     def _half(self, wanted: int, x: Vector, args: Args) -> Any:
         """The other half is kept for one call, and only while x, args and captures stay the same."""
-        key = [x.tobytes(), *map(self._stamp, args)] if args else x.tobytes()
+        key = [x.tobytes(), *map(self._stamp, args)] if args and not self.is_alone else x.tobytes()
         spare, self._spare = self._spare, []
         if spare and spare[0] == wanted and spare[1] == key:
             prep = None if self._for_scipy else self._preps.get(self.first)

@@ -44,6 +44,16 @@ def as_array(start: Any) -> NDArray[Any] | None:
     return array.astype(complex if array.dtype.kind == "c" else "f4" if array.dtype == "f4" else float)
 
 
+def as_float_vector(start: object) -> Vector | None:
+    """Return a new vector of a start in one of the commonest forms, which are quick to tell, or `None`."""
+    if type(start) is np.ndarray:
+        return start.copy() if start.dtype is FLOAT64 and start.ndim == 1 and start.size else None
+    is_listed = (
+        (type(start) is list or type(start) is tuple) and start and {float, int} >= set(map(type, start))
+    )
+    return np.array(start, float) if is_listed else None
+
+
 def split_complex(start: Any) -> tuple[Any, NDArray[Any] | None]:
     """Return a start's real part, and all its numbers as a vector if some of them are complex."""
 

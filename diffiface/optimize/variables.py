@@ -6,7 +6,7 @@ import copy
 import functools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,13 @@ from .._util.libraries import signature as signature_of
 from ..errors import InputError, warn
 from ..ir.core import FLOAT64
 from ..runtime.results import matching
+from ..trace.places import is_plain
 from ..trees import foreign
 from ..trees.flat import ravel
 from ..trees.pairs import ComplexLeaf, interleaved
 from ..trees.signature import Array, Signature, is_number, name_of
-from ..trees.tree import Branch, Setting, branch_of
-from .numbers import Vector, as_array, as_numbers, as_vector, split_complex
+from ..trees.tree import Branch, Setting, Subclass, branch_of
+from .numbers import Vector, as_array, as_float_vector, as_numbers, as_vector, split_complex
 
 # Pickles of an `Objective` name `as_vector` as a member of this module.
 __all__ = ["Variables", "Vector", "as_vector"]
@@ -70,6 +71,12 @@ class Variables:
         allow_complex: bool = False,
     ) -> None:
         self.name, self._module = name, None
+        if (numbers := as_float_vector(x0)) is not None and not allow_complex:
+            vars(self).update(vars(_for_vector(numbers.size)), name=name, x0=numbers)
+        else:
+            self._describe(x0, as_scipy, wide, allow_complex)
+
+    def _describe(self, x0: Any, as_scipy: bool, wide: bool, allow_complex: bool) -> None:
         if getattr(sys.modules.get("torch.nn"), "Module", None) in type(x0).__mro__:
             self._module, x0 = x0, {key: p for key, p in x0.named_parameters() if p.requires_grad}
         elif (array := as_array(x0)) is not None and (array.ndim < 2 or hasattr(x0, "__array__")):
@@ -85,7 +92,7 @@ class Variables:
         #: Whether the function takes the solver's vector as it is.
         self.plain = isinstance(self.tree, Array) and self.tree.shape == flat.shape and not self._foreign
         self._as_it_is = self._dtype == np.float64 and not self._foreign
-        for path, part in self.tree.walk(name):
+        for path, part in self.tree.walk(self.name):
             if isinstance(part, Setting) and is_number(part.value):
                 remedy = f"Write {float(part.value)} to fit it, or move it to args."
                 warn(f"{path} is an int, so it stays fixed at {part.value}. {remedy}", UserWarning)
@@ -94,6 +101,20 @@ class Variables:
     def is_float32(self) -> bool:
         """Whether any part of the start is, so that the function rounds away a step meant for float64."""
         return any(str(leaf.dtype).endswith(("float32", "complex64")) for _, leaf in self.leaves())
+
+    @property
+    def fingerprint(self) -> Hashable:
+        """What is equal for two starts that give the function the same argument, if that is known."""
+        if self._module is not None or self._foreign:
+            return None
+        if self.plain:
+            return self._dtype, self.x0.size
+        parts = list(self.tree.walk(""))
+        if any(type(tree) is Subclass or not is_plain(getattr(tree, "value", None)) for _, tree in parts):
+            return None
+        return tuple(
+            [(path, str(t), getattr(t, "kind", None), repr(getattr(t, "value", None))) for path, t in parts]
+        )
 
     @functools.cached_property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -241,6 +262,14 @@ class Variables:
         if not self.plain:
             result.x = self.unravel(result.x)
         return result
+
+
+@functools.lru_cache(64)
+def _for_vector(size: int) -> Variables:
+    """Return what all vectors of one size share. To describe a start takes half as long as a small fit."""
+    variables = Variables(np.zeros(size), allow_complex=True)
+    del variables.x0
+    return variables
 
 
 def _narrowed(result: Callable[[Any], Any], y: Any) -> Any:

@@ -50,6 +50,9 @@ class Function:
     derived: bool = False
     #: Whether a `DerivingBackend` is to put a flag before the last result: whether a derivative may hold NaN.
     flags_nan: bool = False
+    #: For a function that is reused although nobody has prepared it, as in a fit: the least number of calls
+    #: to expect. A backend may then put off compiling, and share code between functions.
+    expected_calls: float | None = None
 
     @property
     def x_forms(self) -> list[Form]:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from .._util import collector
 from .._util.cleanup import interruptible, isolated
@@ -23,6 +25,10 @@ from .traits import Traits, hints_in_guards, may_make_nan, traits_of
 _SHORT = 200  # operations that one call runs sooner than it finds loops in them
 
 
+def _stand_in(leaf: object) -> object:
+    return np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape) if type(leaf) is np.ndarray else leaf
+
+
 @dataclass(frozen=True)
 class Target:
     """What is to be made of each recording of a function."""
@@ -33,6 +39,8 @@ class Target:
     has_aux: bool
     #: Whether first derivatives, too, are to tell when they lie on a kink.
     sees_kinks: bool
+    #: As in `Function`.
+    expected_calls: float | None = None
 
     @property
     def can_flag_nan(self) -> bool:
@@ -100,10 +108,11 @@ class Path:
         """Return the flat function that the backend gets."""
         forms = [(node.shape, node.dtype) for node in self.program.outputs[: self.n_y]]
         return Function(
-            *(leaves, self.target.n_x, self.n_y, self.reused, self.program, self.trace.values),
+            *(list(leaves), self.target.n_x, self.n_y, self.reused, self.program, self.trace.values),
             y_forms=forms,
             has_control_flow=self.trace.has_control_flow,
             flags_nan=self.flags_nan,
+            expected_calls=self.target.expected_calls,
         )
 
     @isolated
@@ -112,7 +121,10 @@ class Path:
             return operation.build(backend, function, self.y)
 
         is_long = self.trace.length > collector.LONG
-        return interruptible(lambda: collector.paused(build) if is_long else build())
+        run = interruptible(lambda: collector.paused(build) if is_long else build())
+        if function.reused:  # a backend may hold on to the function, which must not keep the user's arrays
+            cast(list[object], function.examples)[:] = map(_stand_in, function.examples)
+        return run
 
     def build(self, leaves: Sequence[Any]) -> Run:
         """Have the backend set `run` up. Unless the path is reused, that holds only at these leaves."""
@@ -141,6 +153,10 @@ class Path:
 
     def parts(self, name: str) -> list[tuple[str, slice]]:
         return parts_of(name, self.target.n_x, self.n_y)
+
+    def y_in(self, results: Sequence[Any]) -> Sequence[Any]:
+        start = max([part.stop for _, part in self.parts(self.name)], default=0)
+        return results[start : start + self.n_y]
 
     def counts(self, results: Sequence[Any]) -> dict[Hint, int]:
         """Return how often a run has met each hint, for those that it has met."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..ir.hints import Hint
@@ -49,11 +50,13 @@ class RecordedFunction:
             request.limit,
             registry.compiler(request.backend),
             request.tally,
+            request.keep is not None,
         )
         self.record_cold, self.verify = ColdRecorder(self.record), Verifier(self.record, self.watch)
 
     def target(self, backend: Backend, operation: Operation) -> Target:
-        return Target(backend, operation, self.signature.n_x, self.request.has_aux, self.request.sees_kinks)
+        request, n_x = self.request, self.signature.n_x
+        return Target(backend, operation, n_x, request.has_aux, request.sees_kinks, request.expected_calls)
 
     def start(
         self, backend: Backend, operation: Operation, leaves: list[Any], effort: Effort, seed: Sequence[Any]
@@ -61,8 +64,9 @@ class RecordedFunction:
         """Record the function if need be, and set an operator up."""
         require_same_library(self.signature, operation.name)
         leaves = list(map(foreign.to_numpy, leaves))
+        keep = self.request.keep and partial(self.request.keep, self.signature, operation.name)
         cache = TraceCache(
-            self.target(backend, operation), self.record_cold, self.verify, self.request.findings
+            self.target(backend, operation), self.record_cold, self.verify, self.request.findings, keep
         )
         if (trace := self.trace) is None:
             trace = self.verify(self.record_cold(leaves), leaves, effort == "prepare")
@@ -73,6 +77,8 @@ class RecordedFunction:
         else:
             cache.seen = [] if trace.path is None else [trace.path]
             answer = like_x(cache.answer(trace, leaves, seed), self.signature)
+            if effort == "once":
+                cache.offer(trace, leaves)
         return Started(answer, converting(cache, self.signature), cache.latest)
 
     def takes_plain_numbers(self, leaves: list[Any]) -> bool:
@@ -95,7 +101,7 @@ class RecordedFunction:
         self, backend: Backend, operation: Operation, trace: Trace, leaves: Sequence[Any]
     ) -> tuple[list[Stage], Callable[[], object] | None]:
         """Return how the backend runs a recording and, if it can time that, the call that does."""
-        path = Path(self.target(backend, operation), trace, reused=True)
+        path = Path(replace(self.target(backend, operation), expected_calls=None), trace, reused=True)
         function = path.function(leaves)
         stages, run = backend._stages(function, lambda backend: operation.build(backend, function, path.y))
         return stages, run and (lambda: warm_up(run(*leaves, *any_seed(operation.name))))

@@ -12,11 +12,12 @@ from ..errors import BackendError
 from ..protocol import Backend, Run
 from ..trace.limit import LIMIT
 from ..trace.recording import WITHIN
-from ..trace.run import Tally
+from ..trace.run import Tally, Trace
 from ..trees import foreign
 from ..trees.signature import Signature
 from ..trees.tree import Tree
 from .audit.findings import Findings
+from .path import Path
 
 #: The leaves of the derivatives and then those of the function's result, with the tree of that result.
 Answer: TypeAlias = tuple[Sequence[Any], Tree]
@@ -24,9 +25,11 @@ Answer: TypeAlias = tuple[Sequence[Any], Tree]
 Engine: TypeAlias = Callable[..., Answer]
 #: Compile at once, compile what recurs, or never compile.
 Effort: TypeAlias = Literal["prepare", "lazy", "once"]
+#: Is offered a recording with its signature and its operator, and with what builds its path for reuse.
+Keeper: TypeAlias = Callable[[Signature, str, Trace, Callable[[], Path]], None]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
     """A function with the options of `prepare`."""
 
@@ -43,6 +46,9 @@ class Request:
     #: If `f` is one of ours, the user's function and its settings by their names.
     wrapped: Sequence[tuple[str, object]] = ()
     tally: Tally = field(default_factory=Tally)
+    #: As in `Function`, if nobody has asked for a preparation.
+    expected_calls: float | None = None
+    keep: Keeper | None = None
 
     def roots(self, signature: Signature) -> list[tuple[str, object]]:
         """Return the values from which all that the function captures is reached, each with a name."""
@@ -70,7 +76,7 @@ def require_same_library(signature: Signature, operator: str) -> None:
 
 def converting(engine: Engine, signature: Signature, takes_own: bool = False) -> Engine:
     """Make an engine that gives NumPy's arrays serve those of other libraries."""
-    if not any(leaf.library for leaf in signature.arrays):
+    if signature.is_plain:
         return engine
 
     def converted(leaves: Sequence[Any], out: object = None, seed: Sequence[Any] = ()) -> Answer:

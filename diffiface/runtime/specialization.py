@@ -29,8 +29,7 @@ class Specialization:
         self.request, self.signature, self._is_numpy = request, signature, is_numpy
         self.x, self.args, self.gradient = signature.x, signature.args, signature.gradient
         self.no_args = signature.args.read((), [])
-        #: Whether all its arrays are NumPy's.
-        self.is_plain = not any(leaf.library for leaf in signature.arrays)
+        self.is_plain = signature.is_plain
         self.recorded = RecordedFunction(request, signature, returns)
         self.native = NativeFunction(request, signature, returns)
         self.engines: dict[str, Engine] = {}

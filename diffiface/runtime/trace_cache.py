@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .._util.cleanup import isolated
@@ -26,21 +27,45 @@ _REMEMBERED = 64  # paths seen once
 class TraceCache:
     """One operator on one signature of a recorded function. Lists are replaced whole, for threads' sake."""
 
-    def __init__(self, target: Target, record: ColdRecorder, verify: Verifier, findings: Findings) -> None:
-        self.target, self.record, self.verify = target, record, verify
+    def __init__(
+        self,
+        target: Target,
+        record: ColdRecorder,
+        verify: Verifier,
+        findings: Findings,
+        keep: Callable[[Trace, Callable[[], Path]], None] | None,
+    ) -> None:
+        """`keep` is offered the recordings that may serve other preparations."""
+        self.target, self.record, self.verify, self.keep = target, record, verify, keep
         self.audit = Auditor(verify, findings)
         self.compiled: list[Path] = []
         self.seen: list[int | None] = []
         self.misses = 0
 
-    def compile(self, trace: Trace, leaves: Sequence[Any]) -> None:
+    def compile(self, trace: Trace, leaves: Sequence[Any], target: Target | None = None) -> None:
         """Keep a path, and make its warm-up call."""
         if trace.path is not None:
-            self._keep(Path(self.target, trace, reused=True), leaves)
+            self._keep(path := Path(target or self.target, trace, reused=True), leaves)
+            if self.keep and not path.always:
+                self.keep(trace, lambda: path)
+
+    def offer(self, trace: Trace, leaves: Sequence[Any]) -> None:
+        """Offer a recording that has served its one call to be kept."""
+
+        def built() -> Path:
+            (path := Path(self._when_it_pays, trace, reused=True)).build(leaves)
+            return path
+
+        if self.keep and self.audit.findings.latest is None:
+            self.keep(trace, built)
+
+    @property
+    def _when_it_pays(self) -> Target:
+        return replace(self.target, expected_calls=1)
 
     @isolated
     def _keep(self, path: Path, leaves: Sequence[Any]) -> None:
-        WARMING_UP.set(True)
+        WARMING_UP.set(path.target.expected_calls is None)
         seed = any_seed(self.target.operation.name)
         results = path.build(leaves)(*leaves, *seed)
         others = [other for other in self.compiled if other.identity != path.identity]
@@ -110,7 +135,7 @@ class TraceCache:
         if not self.verify.impure:  # which has had its own warning
             self.verify.recurring.note(trace, is_new=not (is_compiled or recurs))
         if recurs:
-            self.compile(trace, leaves)
+            self.compile(trace, leaves, self._when_it_pays)
         elif is_new:
             self.seen = [trace.path, *self.seen[: _REMEMBERED - 1]]
         self.misses = 0 if is_compiled or recurs else self.misses

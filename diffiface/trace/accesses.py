@@ -77,6 +77,8 @@ class Accesses:
         self.bypassed: list[tuple[str, Callable[[], bool]]] = []
         #: Whether it asked the system for entropy or for the time.
         self.is_unsteady = False
+        #: Whether it is known to have read nothing and done nothing else, such as opening a file or printing.
+        self.is_complete = False
 
     def owner(self, namespace: Namespace) -> Owner:
         """Note a module's globals, and return whose they are."""

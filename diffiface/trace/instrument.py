@@ -30,6 +30,8 @@ _LAST_KNOWN_BYTECODE = 3, 15
 #: By the `id` of a code object, and by whether its control flow is rewritten too: its copy, or `None` if it
 #: runs as it is.
 _copies: dict[tuple[int, bool], CodeType | None] = {}
+#: The code objects whose source has not been found.
+_sourceless: weakref.WeakSet[CodeType] = weakref.WeakSet()
 
 
 def hook(function: F) -> F:
@@ -68,7 +70,13 @@ def _copy_of(code: CodeType, namespace: Namespace, with_flow: bool) -> CodeType 
     except (RecursionError, SyntaxError):  # expressions or blocks nest more deeply than Python allows
         if with_flow:
             return instrumented_code(code, namespace)
+    _sourceless.add(code)
     return _from_bytecode(code)
+
+
+def has_source(code: CodeType) -> bool:
+    """Tell whether code that has been instrumented has its source, or is a method that Python has written."""
+    return code not in _sourceless or code.co_name.startswith("__")
 
 
 def _from_bytecode(code: CodeType) -> CodeType | None:

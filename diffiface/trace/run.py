@@ -166,6 +166,8 @@ class Recorder:
     limit: int = field(default_factory=LIMIT.get)
     compiler: Compiler | None = None
     tally: Tally = field(default_factory=Tally)
+    #: Whether to find out if the log of accesses is complete, which takes time.
+    judges_log: bool = False
 
     #: The branches and loops that have turned out to need guards, with the reasons. `None` stands for all.
     avoided: dict[Key | None, str] = field(default_factory=dict)
@@ -191,6 +193,7 @@ class Recorder:
         inherited, stale = recording.flow.inherited, recording.journal.stale
         accesses, shadows, alive = recording.accesses, recording.released, weakref.ref(recording)
         failure = walk = None
+        accesses.is_complete = self.judges_log
         try:
             found = copy_context().run(self._run, recording, leaves)
         except Exception as error:

@@ -75,6 +75,10 @@ class Visits:
         self._seen: set[tuple[int, int]] = set()
         self._unlogged = 0
 
+    @property
+    def is_complete(self) -> bool:
+        return self._unlogged <= _MOST_UNLOGGED
+
     def follow(self, value: object, name: str, via: int) -> None:
         """Have a value looked into, unless it holds nothing or has been reached in this way before."""
         if type(value) in TRACERS or value is ABSENT or is_plain(value):

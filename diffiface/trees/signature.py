@@ -110,6 +110,8 @@ class ComplexArray(Array, ComplexLeaf):
 class _PythonComplex(Array):
     """In args it is two Python floats, so that it does not widen the arrays that it meets."""
 
+    n_leaves = 2
+
     def read(self, value: object, leaves: list[object]) -> bool:
         leaves += [value.real, value.imag] if type(value) is complex else []
         return type(value) is complex
@@ -251,6 +253,11 @@ class Signature:
         self.foreign = next((leaf for leaf in self.arrays[: self.n_x] if leaf.library), None)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether all its arrays are NumPy's."""
+        return not any([leaf.library for leaf in self.arrays])
+
+    @property
     def has_tensors(self) -> bool:
         return any(leaf.library == "torch" for leaf in self.arrays)
 
@@ -260,7 +267,7 @@ class Signature:
 
     def leaf_paths(self) -> list[str]:
         """Return the path of each leaf. One of Python's complex numbers in args is two leaves."""
-        return [leaf.path for leaf in self.arrays for _ in range(1 + isinstance(leaf, _PythonComplex))]
+        return [leaf.path for leaf in self.arrays for _ in range(leaf.n_leaves)]
 
     def named_settings(self) -> list[tuple[str, Any]]:
         """Those that are known by their identity, so that what they hold counts as captured."""

@@ -18,6 +18,9 @@ _MAX_DEPTH = 100
 class Tree:
     """The form of a value: all about it but the numbers in its leaves."""
 
+    #: How many leaves it reads, unless it is a container or a setting.
+    n_leaves = 1
+
     def read(self, value: Any, leaves: list[Any]) -> bool:
         """Append the leaves of `value`, and tell whether it has this form."""
         raise NotImplementedError

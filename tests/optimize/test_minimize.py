@@ -40,13 +40,13 @@ def bowl_hess(x, centre):
 @pytest.fixture
 def prepared(monkeypatch):
     """The operators of each preparation that an adapter makes."""
-    seen, preparer = [], model.preparer
+    seen, make = [], model.Model._prepared
 
-    def watched(request, backend, ops, strict):
+    def watched(self, ops, *rest):
         seen.append(ops)
-        return preparer(request, backend, ops, strict)
+        return make(self, ops, *rest)
 
-    monkeypatch.setattr(model, "preparer", watched)
+    monkeypatch.setattr(model.Model, "_prepared", watched)
     return seen
 
 

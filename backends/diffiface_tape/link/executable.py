@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,12 +47,13 @@ class _Entry:
         self.scratch_bytes = plan_scratch(self.steps, [b for b in self.outputs if b and b.home == "scratch"])
         self.addresses: dict[Buffer, str] = {}
         self.held: list[str] = []  # references to drop on the way out
+        #: Spare scratch memory. A call has its own, so threads can share the function.
+        self.pool: list[np.ndarray] = []
 
     def write(self, restage: Callable[..., Any], clock: Clock | None) -> str:
         builder, objects = self.builder, self.objects
         self._take_inputs(restage)
-        pool: list[Any] = []  # a call has its scratch memory to itself, so threads can share the function
-        self.scratch = self._take_scratch(pool)
+        self.scratch = self._take_scratch(pool := self.pool)
         base = objects.field(self.scratch, cpython.DATA)
         self.results = self._hold(builder.call("ptr", "PyList_New", f"i64 {len(self.outputs)}"))
         self._make_arrays()
@@ -199,6 +200,11 @@ class _Restage:
         return results
 
 
+def _clear(*pools: MutableSequence[Any]) -> None:
+    for pool in pools:
+        pool.clear()
+
+
 def compile_program(program: Program, cpu: str, threads: int, timed: list[Stage] | None) -> Run:
     """For a program that has been lowered. With `timed`, each call adds its times to stages that go there."""
     target, restage = host.target(cpu), _Restage(program.inputs)
@@ -213,4 +219,5 @@ def compile_program(program: Program, cpu: str, threads: int, timed: list[Stage]
         return clock.timing(function)
     run: Any = functools.partial(function)  # unlike a built-in function, it can have an attribute
     run.into = lambda arrays, *inputs: function(*inputs, *arrays)
+    run.free_memory = functools.partial(_clear, entry.pool, restage.pool)
     return run  # type: ignore[no-any-return]

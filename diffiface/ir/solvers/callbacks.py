@@ -83,7 +83,7 @@ class Origin:
     n_calls: int = 0
     _shared: dict[Hashable, object] = field(default_factory=dict)
     _latest: dict[Hashable, tuple[bytes, object]] = field(default_factory=dict)
-    _has_warned: bool = False
+    has_warned: bool = False
 
     def allow(self, *tolerances: float) -> None:
         self.tolerance = max(self.tolerance, *tolerances)
@@ -118,10 +118,10 @@ class Origin:
 
     def report(self, text: str) -> None:
         """Warn once. The text continues a sentence about the line."""
-        if not (self._has_warned or REPEATING.get()):
+        if not (self.has_warned or REPEATING.get()):
             line = self.site or "The function"
             warn(f"{line} calls {self.name}, {text}. This is reported once.", DerivativeWarning)
-            self._has_warned = True
+            self.has_warned = True
 
     def flagged(self, condition: Node, text: str, usual: float, otherwise: float) -> Node:
         """Return a factor for a derivative. Where a condition holds, it is another, and that is reported."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import cast
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -24,7 +23,6 @@ from ..derivatives import pull_back, push_forward, with_residuals
 from ..primitives import elementwise as e
 from ..primitives import reductions as r
 from ..primitives import structure as s
-from ..scan import scan
 from ..transforms.directions import vmap
 from ..transforms.simplify import simplify
 from ..transforms.trim import trim
@@ -71,21 +69,6 @@ def program_of(forms: Sequence[Node], build: Callable[..., Sequence[Node]]) -> P
     """Return the program that `build` makes of inputs with the forms of some nodes."""
     inputs = tuple(map(like, forms))
     return trim(simplify(Program(inputs, tuple(build(*inputs)))))
-
-
-def fingerprint(program: Program) -> Hashable:
-    """Return what is equal for two programs that compute the same in the same way."""
-
-    def params(node: Node) -> Hashable:
-        if node.prim is scan:
-            loop = node.params
-            heading = loop.n_consts, loop.n_carry, loop.length, loop.reverse, loop.counted, loop.stops
-            return heading, loop.extent and (loop.extent.limit,), fingerprint(loop.body)
-        return cast(Hashable, node.params.tobytes() if node.prim is constant else node.params)
-
-    numbers = {node: k for k, node in enumerate(dict.fromkeys([*program.inputs, *program.nodes]))}
-    nodes = [(n.prim, n.shape, n.dtype, params(n), *map(numbers.get, n.args)) for n in numbers]
-    return len(program.inputs), *nodes, *map(numbers.get, program.outputs)
 
 
 def floats_read_by(program: Program, start: int) -> set[int]:

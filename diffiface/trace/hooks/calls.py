@@ -34,7 +34,7 @@ from .caches import cache_clear, wrapper
 from .callbacks import with_callbacks
 from .compiled import Args, Flat, Function, Options, Route, Thunk, as_it_is, compiled, unfollowed
 from .operands import ATOMS, Scan, Search, use
-from .purity import tried
+from .purity import note_unlogged, tried
 
 #: Routes a call of a compiled method, given the bound method and the object that it belongs to.
 MethodRoute: TypeAlias = Callable[[Recording, Function, object, Args, Options], Thunk]
@@ -94,7 +94,10 @@ def route(recording: Recording, function: Function, args: Args, options: Options
     found = SPECIAL.get(id(function)) or BY_TYPE.get(kind) or (_class if issubclass(kind, type) else _object)
     if recording.journal.regions:
         return tried(recording, found, function, args, options)
-    return found(recording, function, args, options)
+    thunk = found(recording, function, args, options)
+    if recording.accesses.is_complete:
+        note_unlogged(recording, function, thunk)
+    return thunk
 
 
 def bound(member: object, instance: object) -> Function:

@@ -26,11 +26,11 @@ import numpy as np
 
 from ..callers import Owner, owner_of_value
 from ..dispatch import ELEMENTWISE, FUNCTIONS, name_of, written_by
-from ..instrument import HOOKS, hook, is_copy
+from ..instrument import HOOKS, has_source, hook, is_copy
 from ..labels import Label, mapped
 from ..recording import CURRENT, Recording
 from ..slots import save_plain
-from .compiled import Args, Function, Options, Route, Thunk, as_it_is
+from .compiled import Args, Flat, Function, Options, Route, Thunk, as_it_is
 from .operands import ATOMS, CACHE, CONTAINERS
 
 #: These only pass a call on, which is then judged in its turn.
@@ -65,6 +65,21 @@ _READERS = re.compile(r"__(iter|int|index|invert|(?!i|set|del|call|enter|exit|ne
 _HARMLESS_MANAGERS = np.errstate, contextlib.nullcontext, contextlib.suppress
 #: Our own functions that may stand in a branch: the methods of tracers, the ways out, and the operators.
 _OUR_MODULES = tuple([f"diffiface.{name}" for name in ("trace", "library", "custom", "operators", "prep")])
+
+#: More modules that only compute, but that no branch tries, since they may take long on its nonsense.
+_OTHER_COMPUTING_MODULES = (
+    *["scipy.constants", "scipy.integrate", "scipy.spatial.distance", "scipy.stats._multivariate"],
+    *["scipy.stats._continuous_distns", "scipy.stats._discrete_distns", "inspect", "contextlib"],
+)
+#: The beginnings of the names of functions that change nothing, but read more than they are given.
+_LOOKING_AROUND = "globals", "locals", "fromregex", "datetime64", "geterr", "get_printoptions"
+#: Our own functions that do not hide a function of the user's from the log.
+_OUR_PLUMBING = tuple(
+    [
+        f"diffiface.{name}"
+        for name in ("trace", "library", "trees", "optimize.variables", "optimize.complex_parts")
+    ]
+)
 
 #: The public names of the functions whose routes see to it themselves that they have no effect.
 JUDGED_INSIDE: set[str] = set()
@@ -125,6 +140,37 @@ def _is_pure(recording: Recording, function: object) -> bool:
     if type(function) is FunctionType:
         return _is_pure_function(recording, function)
     return type(recording.accesses.member(kind, "__call__")) is FunctionType or _is_in_pure_module(function)
+
+
+def only_computes(function: object) -> bool:
+    """Tell whether a library's function or class is known to use nothing but what it is given."""
+    name = str(getattr(function, "__name__", ""))
+    if str(getattr(function, "__module__", "")).startswith(_OTHER_COMPUTING_MODULES):
+        return not name.startswith(_IMPURE_NAMES)
+    return _is_in_pure_module(function) and not name.startswith(_LOOKING_AROUND)
+
+
+def note_unlogged(recording: Recording, function: object, thunk: Thunk) -> None:
+    """Note a call that may read or do something which the log of accesses does not show."""
+    kind = type(function)
+    if kind in _FORWARDERS or kind is Flat or kind is np.ufunc:
+        return
+    owner = recording.accesses.owner(function.__globals__) if type(function) is FunctionType else None
+    if type(thunk) is partial and is_copy(thunk.func):
+        is_logged = owner is not Owner.USER or has_source(cast(FunctionType, function).__code__)
+    elif owner is Owner.US:
+        is_logged = name_of(function) in JUDGED_INSIDE or function.__module__.startswith(_OUR_PLUMBING)
+    elif kind is CACHE:  # the user may clear one of their own, so that it reads a file again
+        is_logged = owner_of_value(sys.modules.get(function.__module__)) in (Owner.COMPILED, Owner.STANDARD)
+    else:
+        is_free = kind not in _METHODS or isinstance(function.__self__, ModuleType | None)  # type: ignore[attr-defined]
+        looks = (
+            function is eval
+            or function is id
+            or (is_free and str(getattr(function, "__name__", "")).startswith(_LOOKING_AROUND))
+        )
+        is_logged = not looks and (_is_pure(recording, function) or (is_free and only_computes(function)))
+    recording.accesses.is_complete &= is_logged
 
 
 def _is_reader(function: object, args: Args) -> bool:
@@ -213,6 +259,8 @@ def tried(recording: Recording, route: Route, function: Function, args: Args, op
         for array in written_by(function, args, options):
             save_plain(recording, array)
     thunk = route(recording, function, args, options)
+    if recording.accesses.is_complete:
+        note_unlogged(recording, function, thunk)
     if type(thunk) is partial and is_copy(thunk.func):
         is_generator = thunk.func.__code__.co_flags & CO_GENERATOR
         return partial(noting_birth, recording, thunk) if is_generator else thunk

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import TypeVar, cast
 
 import numpy as np
@@ -181,6 +182,8 @@ def least_squares(
 
 def count_parameters(f: Function) -> int:
     """Return the number of parameters that `curve_fit` takes a model to have."""
+    if type(f) is FunctionType and not vars(f):  # which has no other signature than its own
+        return f.__code__.co_argcount - 1
     kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
     return sum(parameter.kind in kinds for parameter in signature(f).parameters.values()) - 1
 
