@@ -3,6 +3,7 @@
 import inspect
 import re
 import time
+import warnings
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from scipy import special
 import diffiface as di
 import diffiface_tape
 from agreement import guarded, line_of
-from diffiface.runtime import registry
+from diffiface.runtime import fastest, registry
 
 T = np.linspace(0, 1, 150)
 X = np.array([1.0, 2.0, 3.0])
@@ -200,6 +201,66 @@ def test_fastest_keeps_to_its_budget():
     assert prep.explain().count("not tried") == 3
     with pytest.raises(di.BackendError, match="positive number of seconds"):
         di.backend("fastest", budget=0)
+
+
+def slow_to_build(own_name):
+    """The time of a prepared call would choose it over a tape that pauses."""
+
+    class SlowToBuild(diffiface_tape.Backend):
+        name = own_name
+
+        def gradient(self, function):
+            time.sleep(0.02)
+            return super().gradient(function)
+
+    return SlowToBuild
+
+
+@pytest.mark.parametrize(("digits", "chosen"), [(0, "builder"), (6, "tape")])
+def test_fastest_counts_the_recordings_that_new_points_keep_needing(digits, chosen, monkeypatch):
+    """With no digits there are two paths, whose compilation is paid once."""
+
+    def f(x):
+        return cubes(x) * guarded(x[0] * 10**digits % 1000 + 1)
+
+    planted(monkeypatch, tape=variant("tape", 0.003), builder=slow_to_build("builder"))
+    monkeypatch.setattr(fastest, "_RECORDINGS", 6)
+    prep = di.prepare(f, X, backend=di.backend("fastest", budget=600))
+    assert prep.backend == chosen
+    assert ("with new recordings" in prep.explain()) == bool(digits)
+
+
+def test_fastest_leaves_no_mark_of_the_points_that_it_tried(monkeypatch):
+    class Model:
+        def loss(self, x):
+            self.x = x
+            if guarded(x[0] != X[0]):
+                warnings.warn("The first parameter has moved.", stacklevel=1)
+            if guarded(x[1] > 2.05):
+                raise ValueError("The second parameter is too large.")
+            return np.sum(x[x > 0] ** 3) * guarded(x[2] * 1e6 % 1000 + 1) + np.sqrt(3.1 - x[2])
+
+    planted(monkeypatch, twin=variant("twin"))
+    model, start = Model(), X.copy()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        prep = di.prepare(model.loss, start, backend=di.backend("fastest", budget=600))
+    assert not caught
+    assert model.x.tolist() == start.tolist() == X.tolist()
+    assert section(prep.explain(), "Choice of backend").count("us per call") == 2
+    with pytest.warns(UserWarning, match="recorded again and again"):  # which the trials have not used up
+        for k in range(10):
+            prep.gradient(X + np.array([0, 0, 1.1e-5 * k]))
+
+
+@pytest.mark.parametrize("outside", ["raises", "NaN"])
+def test_fastest_times_at_x_if_no_other_point_is_valid(outside, monkeypatch):
+    def f(x):
+        if outside == "raises" and guarded(np.sum(x) > 6 + 1e-6) + guarded(np.sum(x) < 6 - 1e-6):
+            raise ValueError("The sum is fixed.")
+        return cubes(x) + np.log(1e-12 - (np.sum(x) - 6) ** 2) * (outside == "NaN")
+
+    planted(monkeypatch, tape=variant("tape", 0.02), good=variant("good"))
+    assert di.prepare(f, X, backend=di.backend("fastest", budget=600)).backend == "good"
 
 
 def test_fastest_where_there_is_nothing_to_choose():
