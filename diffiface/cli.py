@@ -63,10 +63,14 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--quick", action="store_true", help="one short process for each row, and not three")
     text = "the limit for one process (default: %(default)g)"
     bench.add_argument("--timeout", type=float, default=runner.TIMEOUT, metavar="SECONDS", help=text)
+    text = (
+        "how far the timed points lie from x, as 0.05 or 5%%; 0 repeats x (default: the scenario's, or 5%%)"
+    )
+    bench.add_argument("--move", type=fraction, metavar="FRACTION", help=text)
     bench.add_argument("--json", metavar="F", help="write pyperf's format, which `compare` reads")
     bench.add_argument("--csv", metavar="F", help="write a line for each row")
     bench.add_argument("--plot", metavar="F", help="draw a .png, .svg or .pdf")
-    compare = command("compare", _compare, "exit with 1 if a row has become slower or wrong")
+    compare = command("compare", _compare, "exit with 1 if a row is slower, is wrong or cannot be compared")
     compare.add_argument("old", metavar="OLD.json")
     compare.add_argument("new", metavar="NEW.json")
     text = "the slowdown to tolerate, as 0.25 or 25%% (default: %(default)g)"
@@ -103,6 +107,7 @@ def _bench(options: argparse.Namespace) -> int:
         sizes=_sizes(options.sizes),
         timeout=options.timeout,
         only=options.only,
+        move=options.move,
     )
     status = _INTERRUPTED if results.interrupted else 0 if any(row.runs for row in results.rows) else 1
     writers = {"json": results.to_json, "csv": results.to_csv, "plot": results.plot}

@@ -38,7 +38,7 @@ def test_a_file_with_neighbours_locks_and_a_missing_backend(capsys):
         "def f(x, lock=lock):\n    with lock:\n        return x**2\n"
         "scenarios = [di.Scenario(f, 1.0, name=name) for name in ('other', '', 'f')]\n"
     )
-    outputs = "--json run.json --csv run.csv --plot run.svg"
+    outputs = "--move 0 --json run.json --csv run.csv --plot run.svg"
     assert main(f"bench project/model.py --only F --backends finite,autograd --quick {outputs}".split()) == 0
     assert [(row.scenario, row.status) for row in bench.load("run.json").rows] == [
         ("f", "ok"),
@@ -46,6 +46,7 @@ def test_a_file_with_neighbours_locks_and_a_missing_backend(capsys):
         ("f (2)", "ok"),
         ("f (2)", "missing"),
     ]
+    assert (bench.load("run.json").rows[0].move, bench.load("run.json").rows[0].recordings) == (0, None)
     assert "pip install autograd" in " ".join(capsys.readouterr().out.split())
     assert len(Path("run.csv").read_text().splitlines()) == 5
     assert "<svg" in Path("run.svg").read_text()
@@ -66,6 +67,7 @@ def test_a_file_with_neighbours_locks_and_a_missing_backend(capsys):
         (MODEL, "model.py --only ripple", "The names are: wave"),
         (MODEL, "model.py --sizes 10 many", "positive integer"),
         (MODEL, "model.py --timeout 0", "positive number"),
+        (MODEL, "model.py --move=-5%", "must be a fraction"),
         (MODEL, "model.py --plot nowhere/run.png", "Cannot write nowhere/run.png"),
         (MODEL, "model.py --plot run.txt", "Use .png"),
         (MODEL, "model.py --plot kept.json.png --csv model.py", "named twice"),
@@ -118,7 +120,9 @@ def test_the_exit_status_of_compare():
     slower = replace(old.rows[0], runs=tuple(tuple(1.5 * value for value in run) for run in old.rows[0].runs))
     old.to_json("old.json")
     replace(old, rows=(slower,)).to_json("new.json")
+    replace(old, rows=(replace(old.rows[0], move=0.05),)).to_json("moving.json")
     statuses = {
+        "old.json moving.json": 1,
         "old.json old.json": 0,
         "old.json new.json": 1,
         "new.json old.json": 0,

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
 
 from ..errors import InputError
 from .pages import Page, Section
 from .results import Results, load
-from .row import Row, beyond_noise, relative, title
+from .row import Row, beyond_noise, relative, title, where_timed
 from .sources import File
 from .text import duration, printable
 
@@ -23,7 +24,7 @@ class Change:
 
     old: Row | None
     new: Row | None
-    #: "slower", "broken", "faster", "same", "noisy", "mended", "untimed", "only old" or "only new".
+    #: "slower", "broken", "unlike", "faster", "same", "noisy", "mended", "untimed", "only old" or "only new".
     verdict: str
 
 
@@ -38,8 +39,8 @@ class Comparison(Page):
 
     @property
     def regressions(self) -> tuple[Change, ...]:
-        """The rows that are slower, and those that were right and no longer are."""
-        return tuple(change for change in self.changes if change.verdict in ("slower", "broken"))
+        """The rows that fail: those that are slower, no longer right, or timed at other points."""
+        return tuple(change for change in self.changes if change.verdict in ("slower", "broken", "unlike"))
 
     def _sections(self) -> list[Section]:
         tables: dict[str, list[list[str]]] = {}
@@ -49,18 +50,20 @@ class Comparison(Page):
             row = new or old
             assert row
             times = [(duration(side.time) or side.status) if side else "" for side in (old, new)]
-            percent = f"{relative(new, old) - 1:+z.0%}" if old and new and old.runs and new.runs else ""
+            percent = ""
+            if old and new and old.runs and new.runs and change.verdict != "unlike":
+                percent = f"{relative(new, old) - 1:+z.0%}"
             verdict = change.verdict.upper() if regressed else change.verdict
             tables.setdefault(title(row), []).append([row.backend, verdict, *times, percent])
-            if change.verdict == "broken":
-                reasons.setdefault(title(row), []).append(f"{row.backend}: {row.message}")
+            reasons.setdefault(title(row), []).extend(f"{row.backend}: {note}" for note in _reasons(change))
         head = ["backend", "verdict", "old", "new", "change"]
         counts = ", ".join(
             f"{n} {verdict}" for verdict, n in Counter(c.verdict for c in self.changes).items()
         )
-        outcome = "Regression" if self.regressions else "No regression"
+        failures = {change.verdict for change in self.regressions}
+        outcome = "No conclusion" if failures == {"unlike"} else "Regression" if failures else "No regression"
         return [
-            *(Section(name, [head, *lines], reasons.get(name, ())) for name, lines in tables.items()),
+            *(Section(name, [head, *lines], reasons[name]) for name, lines in tables.items()),
             Section(
                 "", notes=[*self.notes, f"{outcome} at a threshold of {100 * self.threshold:g}%: {counts}."]
             ),
@@ -71,7 +74,8 @@ def compare(old: Results | File, new: Results | File, threshold: float = THRESHO
     """Match the rows of two runs, or of their JSON files, by scenario, operator, size and backend.
 
     A row is among the `regressions` if it is slower beyond both the noise and `threshold`, where 0.1 means
-    10%, or if it was right and now is wrong or gives no answer.
+    10%, or if it was right and now is wrong or gives no answer. So is a row that the two runs timed at
+    different points, such as at x alone and at points that move, since its times cannot be compared.
     """
     if not isinstance(threshold, Real) or not 0 <= threshold < math.inf:
         raise InputError(f"threshold is {threshold!r}, but it must be a fraction, such as 0.1 for 10%.")
@@ -95,11 +99,34 @@ def compare(old: Results | File, new: Results | File, threshold: float = THRESHO
     )
 
 
+def _reasons(change: Change) -> Iterator[str]:
+    """Yield the sentences that explain a verdict."""
+    old, new = change.old, change.new
+    if old is None or new is None:
+        return
+    if change.verdict == "broken":
+        yield new.message
+    if change.verdict == "unlike":
+        same = "the same move" if old.move == "custom" else f"--move {old.move or 0:g}"
+        yield (
+            f"It was timed {where_timed(old.move)}, and then {where_timed(new.move)}, so the times cannot be "
+            f"compared. Make the new run with {same}, or measure the old code again."
+        )
+    if old.recordings or new.recordings:
+        before, after = (
+            "not counted" if row.recordings is None else f"{row.recordings:,} in {row.calls or 0:,} calls"
+            for row in (old, new)
+        )
+        yield f"New recordings of f: {before}, then {after}."
+
+
 def _verdict(old: Row | None, new: Row | None, threshold: float) -> str:
     if old is None or new is None:
         return "only old" if old else "only new"
     if not (old.runs and new.runs):
         return "broken" if old.runs else "mended" if new.runs else "untimed"
+    if (old.move or 0) != (new.move or 0):
+        return "unlike"
     ratio = relative(new, old)
     if max(ratio, 1 / ratio) <= 1 + threshold:
         return "same"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import statistics
 import sys
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from time import perf_counter
@@ -21,9 +21,11 @@ from ..protocol import Backend
 from ..runtime.operations import SEEDS
 from ..runtime.reference.comparison import mismatch
 from ..runtime.registry import resolve
+from ..trace.run import Tally
 from ..trees.flat import ravel
 from . import memory
-from .clock import Clock
+from .clock import Clock, Timing
+from .points import Points
 from .scenario import Scenario
 from .sources import Place, defined_in
 from .waiting import first_call
@@ -44,6 +46,8 @@ class Job:
     repeated: bool
     #: The modules that preparing was seen to import, once it has been.
     imports: Sequence[str] | None = None
+    #: What replaces the scenario's own `move`.
+    move: float | None = None
 
 
 def measure(job: Job) -> Iterator[dict[str, Any]]:
@@ -66,24 +70,27 @@ def measure(job: Job) -> Iterator[dict[str, Any]]:
 
     yield {"stage": "making x"}
     scenario = family.at(job.size)
+    scenario = scenario if job.move is None else replace(scenario, move=job.move)
     f, x, args, op = scenario.f, scenario.x, scenario.args, scenario.op
     flat, unravel = ravel(x)  # for copies of x, which plain code may overwrite
     yield {"stage": "calling f"}
-    y, plain = first_call(partial(f, unravel(flat), *args))
-    seeds = [_seed(x if SEEDS[op][1] == "x" else y)] if op in SEEDS else []
+    y, plain = first_call(f, unravel(flat), *args)
+    seed = _seed(x if SEEDS[op][1] == "x" else y) if op in SEEDS else None
     options = {} if scenario.sparse is False else {"sparse": scenario.sparse}
-    inputs = (unravel(flat) if job.baseline else x), *seeds, *args
+    first, rest = unravel(flat) if job.baseline else x, (seed, *args) if op in SEEDS else args
+    yield {"stage": "making points near x"}
+    points = Points(scenario, y)
 
     yield {"stage": "preparing"}
     loaded, base, start = set(sys.modules), memory.reset_peak(), perf_counter()
     if job.baseline:
-        call = first_call(partial((scenario.baselines or {})[str(job.backend)], *inputs))[1]
-        prepare_time = perf_counter() - start
+        call = first_call((scenario.baselines or {})[str(job.backend)], first, *rest)[1]
+        prepare_time, tally = perf_counter() - start, Tally()
     else:
         prep = prepare(f, x, *args, backend=job.backend, ops=op, **options)
-        prepare_time = perf_counter() - start
-        call = first_call(partial(getattr(prep, op), *inputs))[1]
-    found = call()
+        prepare_time, tally = perf_counter() - start, prep._request.tally
+        call = first_call(getattr(prep, op), first, *rest)[1]
+    found = call(first, *rest)
     peak_memory = max(memory.peak() - base, 0)
     imports = [name for name in list(sys.modules) if name not in loaded]
     if job.imports is None and len(imports) > min(_MANY, 0.05 * prepare_time / _IMPORT):
@@ -91,18 +98,34 @@ def measure(job: Job) -> Iterator[dict[str, Any]]:
         return
 
     yield {"stage": "checking the answer"}
-    seed = seeds[0] if seeds else None
     if not job.repeated and (wrong := mismatch(f, x, args, op, found, seed=seed, expected=scenario.expected)):
         yield {"status": "wrong", "message": wrong}
         return
     del found
 
     yield {"stage": "timing"}
-    values = clock.values(call)
+    # The user's filters may turn a warning into an error, and the row itself reports the recordings.
+    warnings.simplefilter("ignore")
+
+    def timed(work: Callable[..., object], *inputs: object) -> tuple[Timing, int]:
+        before = tally.recordings
+        try:
+            return clock.time(work, points, *inputs), tally.recordings - before
+        except Exception:
+            if not points.screen():
+                raise
+        return timed(work, *inputs)
+
+    timing, recordings = timed(call, *rest)
+    is_recorded = not job.baseline and any(spec.is_native is False for spec in prep._specializations)
     yield {
         "status": "ok",
-        "values": values,
-        "loops": clock.options.loops,
+        "message": points.note,
+        "values": timing.values,
+        "loops": timing.loops,
+        "move": points.move,
+        "calls": timing.calls,
+        "recordings": recordings if is_recorded else None,
         "prepare_time": prepare_time,
         "peak_memory": peak_memory,
         "machine": clock.machine,
@@ -110,10 +133,17 @@ def measure(job: Job) -> Iterator[dict[str, Any]]:
     }
     if job.repeated:
         return
-    yield {"function_time": statistics.median(clock.values(plain)), "stage": "timing one-off calls"}
+    yield {"function_time": timed(plain, *args)[0].median, "stage": "checking the answer near x"}
+    # A call that kept its answer from x would be the fastest of all. `expected` holds at x alone.
+    if points.move and scenario.expected is None:
+        near = ravel(next(iter(points)))[0]
+        if wrong := mismatch(f, unravel(near), args, op, call(unravel(near), *rest), seed=seed):
+            yield {"status": "wrong", "message": f"It is right at x, but not at a point near x. {wrong}"}
+            return
+    yield {"stage": "timing one-off calls"}
     if not job.baseline:
-        once = first_call(partial(getattr(operators, op), f, *inputs, backend=job.backend, **options))[1]
-        yield {"one_off_time": statistics.median(clock.values(once))}
+        one_off = partial(getattr(operators, op), f, backend=job.backend, **options)
+        yield {"one_off_time": timed(first_call(one_off, x, *rest)[1], *rest)[0].median}
 
 
 def _seed(like: Any) -> Any:

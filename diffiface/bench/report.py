@@ -7,13 +7,15 @@ from collections.abc import Iterator, Sequence
 
 from .growth import Growth, fitted
 from .pages import Section
-from .row import Row, beyond_noise, grouped, ranked, relative, title
-from .text import duration, megabytes, number
+from .row import Row, beyond_noise, grouped, ranked, relative, title, where_timed
+from .text import counted, duration, megabytes, number
 
-_HEAD = ("backend", "answer", "per call", "x f", "prepare", "one-off", "pays at", "memory")
+_HEAD = ("backend", "answer", "per call", "x f", "prepare", "one-off", "pays at", "memory", "again")
+_OFTEN = 0.01  # of the calls; a recording costs as much as a hundred prepared calls or more
 _KEY = (
     "per call: a prepared call. x f: that over a plain call of f. pays at: the number of calls from which "
-    "preparing beats one-off calls. memory: the peak while preparing and calling."
+    "preparing beats one-off calls. memory: the peak while preparing and calling. again: how often the timed "
+    "calls recorded f again."
 )
 
 
@@ -30,13 +32,22 @@ def sections(rows: Sequence[Row], interrupted: bool) -> Iterator[Section]:
         where = f"{title(largest[0])}. " * (len(families) > 1 or len(by_size) > 1)
         advice.append(" ".join([where + _advice(largest), *_cautions(family, backends, growth)]))
     if ranked(rows):
-        yield Section("", notes=[_KEY])
+        yield Section("", notes=[_KEY, *_where(ranked(rows))])
     if interrupted:
         yield Section(
             "", notes=["Interrupted: " + ("this is what was measured." if rows else "nothing was measured.")]
         )
     if advice:
         yield Section("Which backend to use", notes=advice)
+
+
+def _where(timed: Sequence[Row]) -> Iterator[str]:
+    """Say at which points the calls were timed, with the scenarios' names if that differs among them."""
+    by_move = grouped(timed, lambda row: row.move)
+    for move, same in by_move.items():
+        names = ", ".join(sorted({row.scenario for row in same}))
+        if move is not None:
+            yield f"Calls{f' of {names}' if len(by_move) > 1 else ''} were timed {where_timed(move)}."
 
 
 def _table(rivals: list[Row]) -> Section:
@@ -47,7 +58,16 @@ def _table(rivals: list[Row]) -> Section:
         for message, same in grouped(rows, lambda row: row.message).items()
         if message
     ]
+    notes += [
+        f"{row.backend}: f was recorded again {_times(row.recordings)} in {row.calls:,} calls."
+        for row in rows
+        if row.recordings and row.calls
+    ]
     return Section(title(rows[0]) + plain, [_HEAD, *map(_cells, rows)], notes)
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"
 
 
 def _cells(row: Row) -> list[str]:
@@ -62,6 +82,7 @@ def _cells(row: Row) -> list[str]:
         duration(row.one_off_time),
         f"{row.break_even:,}" if row.break_even else "never" if row.one_off_time else "",
         megabytes(row.peak_memory),
+        counted(row.recordings),
     ]
 
 
@@ -110,6 +131,10 @@ def _cautions(family: list[Row], by_size: list[list[Row]], growth: Sequence[Grow
             break
     if any(g.flagged and g.backend == winner for g in growth):
         yield f"The time on {winner} outgrows that of f, so try the size that you need."
+    if any(
+        row.backend == winner and (row.recordings or 0) > _OFTEN * (row.calls or math.inf) for row in family
+    ):
+        yield "f keeps being recorded again, which is slow. `diffiface explain` lists its guards."
     if wrong := dict.fromkeys(row.backend for row in family if row.status == "wrong"):
         yield f"WRONG answers came from {', '.join(wrong)}."
 

@@ -6,11 +6,12 @@ import math
 import statistics
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 from .text import printable
 
 Key = TypeVar("Key", bound=Hashable)
+Move: TypeAlias = float | Literal["custom"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,12 @@ class Row:
     function_time: float | None = None
     #: In bytes: how far resident memory rose while preparing and calling.
     peak_memory: int | None = None
+    #: The fraction by which the points differed from x, or `"custom"` if the scenario's function made them.
+    move: Move | None = None
+    #: The prepared calls that were made for the timing, in all processes.
+    calls: int | None = None
+    #: How often those recorded the function again. It is `None` for what is never recorded, as a baseline.
+    recordings: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("scenario", "op", "backend", "status", "message"):
@@ -70,6 +77,13 @@ class Row:
 
 def title(row: Row) -> str:
     return f"{row.scenario}: {row.op}" + ("" if row.size is None else f", n={row.size:,}")
+
+
+def where_timed(move: Move | None) -> str:
+    """Return the words that say where calls were timed."""
+    if move == "custom":
+        return "at the scenario's own points"
+    return f"at new points within {100 * move:g}% of x" if move else "at x alone"
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:

@@ -21,7 +21,7 @@ from ..runtime import registry
 from .measure import Job
 from .results import Results
 from .row import Row, grouped, title
-from .scenario import checked_sizes
+from .scenario import checked_move, checked_sizes
 from .sources import Entry, Scenarios, entries
 from .text import anonymous, printable, unused
 from .worker import findings
@@ -41,14 +41,18 @@ def run(
     timeout: float = TIMEOUT,
     progress: bool | None = None,
     only: str | None = None,
+    move: float | None = None,
 ) -> Results:
     """Check and time each scenario on each backend, and on its own baselines.
 
     `scenarios` is a `Scenario`, a list of them, the path of a file that defines the list `scenarios`, or
     `None` for the built-in suite. `only` keeps those with that text in their names, and `sizes` replaces
-    the sizes of families. Each measurement gets three fresh processes, or one if `quick`, and each process
-    gets `timeout` seconds. Progress goes to stderr, by default once the run has lasted a few seconds.
-    Ctrl-C returns what was measured, with `interrupted` set.
+    the sizes of families. Each call is timed at a new point near x. `move` replaces the fraction by which
+    each scenario's points differ from x, and 0 times every call at x.
+
+    Each measurement gets three fresh processes, or one if `quick`, and each process gets `timeout` seconds.
+    Progress goes to stderr, by default once the run has lasted a few seconds. Ctrl-C returns what was
+    measured, with `interrupted` set.
 
     >>> import diffiface as di
     >>> [row.status for row in run(di.Scenario(lambda x: x**3, 2.0), backends=["finite"], quick=True).rows]
@@ -56,7 +60,8 @@ def run(
     """
     if not isinstance(timeout, Real) or not timeout > 0:
         raise InputError(f"timeout is {timeout!r}, but it must be a positive number of seconds.")
-    slots = list(_slots(entries(scenarios, only), _labelled(backends), sizes, quick))
+    move = None if move is None else checked_move(move)
+    slots = list(_slots(entries(scenarios, only), _labelled(backends), sizes, quick, move))
     meter, about = _Meter(progress, sum(map(len, slots))), _versions()
     interrupted, processes = False, 1 if quick else _PROCESSES
     try:
@@ -98,6 +103,7 @@ class _Slot:
             )
             return {}
         self.prepare_times += (found["prepare_time"],)
+        recordings = found["recordings"]
         self.row = replace(
             row,
             status="ok",
@@ -108,12 +114,19 @@ class _Slot:
             one_off_time=row.one_off_time or found.get("one_off_time"),
             function_time=row.function_time or found.get("function_time"),
             peak_memory=max(row.peak_memory or 0, found["peak_memory"]),
+            move=found["move"],
+            calls=(row.calls or 0) + found["calls"],
+            recordings=None if recordings is None else (row.recordings or 0) + recordings,
         )
         return dict(found["machine"])
 
 
 def _slots(
-    chosen: list[Entry], backends: dict[str, str | Backend], sizes: Iterable[int] | None, quick: bool
+    chosen: list[Entry],
+    backends: dict[str, str | Backend],
+    sizes: Iterable[int] | None,
+    quick: bool,
+    move: float | None,
 ) -> Iterator[list[_Slot]]:
     """For each scenario and size, its rivals."""
     asked = () if sizes is None else checked_sizes(sizes)
@@ -138,7 +151,7 @@ def _slots(
         for size in sizes_for(entry, asked):
             yield [
                 _Slot(
-                    replace(job, size=size),
+                    replace(job, size=size, move=move),
                     Row(entry.name, scenario.op, size, label, "", baseline=job.baseline),
                 )
                 for label, job in rivals.items()

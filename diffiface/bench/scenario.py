@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError
+from ..runtime.nearby import MOVE
 from ..trees.tree import branch_of
 
 OPS = ("gradient", "jacobian", "hessian", "jvp", "vjp", "hvp", "derivative", "second_derivative")
@@ -21,6 +25,9 @@ class Scenario:
     those to run by default. `baselines` names plain callables to time beside the backends. Each takes
     `(x, *args)`, or `(x, v, *args)` for jvp, vjp and hvp, and returns the derivative. `sparse` goes to
     `prepare`. `name` defaults to that of `f`.
+
+    Each call is timed at a new point, whose entries differ from those of x by up to the fraction `move`.
+    With 0 every call is at x. `move` may also be a function `move(x, rng)` that returns a point.
 
     >>> import numpy as np
     >>> squares = Scenario(lambda x: x @ x, np.ones, name="squares", sizes=(10, 1000))
@@ -38,6 +45,7 @@ class Scenario:
     sizes: Sequence[int] = ()
     baselines: Mapping[str, Callable[..., Any]] | None = None
     sparse: Any = False
+    move: float | Callable[[Any, np.random.Generator], object] = MOVE
 
     def __post_init__(self) -> None:
         if not callable(self.f):
@@ -64,6 +72,7 @@ class Scenario:
         own_name = getattr(getattr(self.f, "func", self.f), "__name__", type(self.f).__name__)
         object.__setattr__(self, "name", self.name if self.name and self.name.strip() else own_name)
         object.__setattr__(self, "sizes", sizes)
+        object.__setattr__(self, "move", self.move if callable(self.move) else checked_move(self.move))
 
     @property
     def is_family(self) -> bool:
@@ -82,6 +91,15 @@ class Scenario:
 def _of_size(value: Any) -> bool:
     """A dataclass of parameters may be callable too."""
     return callable(value) and branch_of(value) is None
+
+
+def checked_move(move: object) -> float:
+    if isinstance(move, bool) or not isinstance(move, Real) or not 0 <= float(move) < math.inf:
+        raise InputError(
+            f"move is {move!r}, but it must be a fraction, such as 0.05 for 5%, or 0 to time every call at "
+            "x. A scenario also takes a function move(x, rng) that returns a point."
+        )
+    return float(move)
 
 
 def checked_sizes(sizes: Iterable[Any]) -> tuple[int, ...]:

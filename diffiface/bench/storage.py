@@ -18,12 +18,14 @@ from .row import Row, title
 from .sources import File
 from .text import described, unused
 
-FORMAT = 1
+FORMAT = 2
 _COLUMNS = (
     *("scenario", "op", "size", "backend", "baseline", "status", "time", "spread", "ratio", "function_time"),
     *("prepare_time", "one_off_time", "break_even", "peak_memory", "message"),
 )
-_NUMBERS = ("size", "prepare_time", "one_off_time", "function_time", "peak_memory")
+#: These follow the columns of the growth, so that a program which counts columns finds the others in place.
+_LAST_COLUMNS = ("move", "calls", "recordings")
+_NUMBERS = ("size", "prepare_time", "one_off_time", "function_time", "peak_memory", "calls", "recordings")
 
 
 def write(path: File, content: bytes, mode: str = "wb") -> None:
@@ -61,8 +63,9 @@ def from_json(path: File) -> tuple[tuple[Row, ...], dict[str, Any], bool]:
         ours = json.loads(text)["diffiface"]
         if ours["format"] <= FORMAT:
             suite = pyperf.BenchmarkSuite.loads(text)
+            rows = map(_from_format_1, ours["rows"]) if ours["format"] == 1 else ours["rows"]
             return (
-                tuple(_row(fields, suite) for fields in ours["rows"]),
+                tuple(_row(fields, suite) for fields in rows),
                 dict(ours["about"]),
                 ours["interrupted"],
             )
@@ -77,10 +80,16 @@ def from_json(path: File) -> tuple[tuple[Row, ...], dict[str, Any], bool]:
     )
 
 
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """Bring a row of format 1 up to date. Its calls were all at x, and their recordings were not counted."""
+    return {**fields, "move": 0.0} if fields["status"] == "ok" else fields
+
+
 def _row(fields: dict[str, Any], suite: Any) -> Row:
     runs = suite.get_benchmark(fields.pop("benchmark")).get_runs() if fields["status"] == "ok" else []
     row = Row(**fields, runs=tuple(run.values for run in runs), loops=tuple(run.get_loops() for run in runs))
     numbers = [*sum(row.runs, ()), *(getattr(row, name) or 0 for name in _NUMBERS)]
+    numbers += [] if row.move == "custom" else [row.move or 0]
     if not all(row.runs) or not all(0 <= value < math.inf for value in numbers):
         raise ValueError(f"{title(row)} has a number that cannot be a measurement")
     return row
@@ -91,10 +100,11 @@ def as_csv(rows: Sequence[Row]) -> bytes:
         (g.scenario, g.op, g.backend): (g.exponent, g.function_exponent, g.flagged) for g in fitted(rows)
     }
     writer = csv.writer(file := io.StringIO())
-    writer.writerow([*_COLUMNS, "exponent", "function_exponent", "flagged"])
+    writer.writerow([*_COLUMNS, "exponent", "function_exponent", "flagged", *_LAST_COLUMNS])
     for row in rows:
         cells = [_inert(getattr(row, name)) for name in _COLUMNS]
-        writer.writerow([*cells, *growth.get((row.scenario, row.op, row.backend), [None] * 3)])
+        cells += growth.get((row.scenario, row.op, row.backend), [None] * 3)
+        writer.writerow([*cells, *(getattr(row, name) for name in _LAST_COLUMNS)])
     return file.getvalue().encode()
 
 

@@ -45,6 +45,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}" if value >= 9.995 else f"{value:.2f}"
 
 
+def counted(count: int | None) -> str:
+    return "" if count is None else f"{count:,}"
+
+
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""

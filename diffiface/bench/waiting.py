@@ -62,8 +62,8 @@ def waiter(example: Any) -> Wait | None:
     return wait_for_all
 
 
-def first_call(call: Callable[[], Any]) -> tuple[Any, Callable[[], Any]]:
-    """The finished result of `call`, and a call that returns only finished results."""
-    result = call()
+def first_call(call: Callable[..., Any], *inputs: object) -> tuple[Any, Callable[..., Any]]:
+    """Return the finished result of `call(*inputs)`, and a call that returns only finished results."""
+    result = call(*inputs)
     wait = waiter(result)
-    return (wait(result), lambda: wait(call())) if wait else (result, call)
+    return (wait(result), lambda *given: wait(call(*given))) if wait else (result, call)

@@ -70,6 +70,7 @@ def _pickled(job: Job) -> bytes:
             scenario.x,
             scenario.args,
             scenario.expected,
+            scenario.move,
             *(scenario.baselines or {}).values(),
         ]
     names = {getattr(part, "__module__", None) or "" for part in parts}

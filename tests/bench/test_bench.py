@@ -67,6 +67,8 @@ def test_a_callable_dataclass_is_an_x_and_no_family():
         ({"x": np.ones, "sizes": [0]}, "positive integer"),
         ({"baselines": [cubes]}, "map names"),
         ({"sparse": True}, "for a matrix"),
+        ({"move": -0.1}, "must be a fraction"),
+        ({"move": [1.0, 2.0]}, "also takes a function"),
     ],
 )
 def test_a_bad_scenario_is_refused(options, message):
@@ -79,6 +81,8 @@ def test_a_full_run_fills_the_row_and_catches_a_wrong_gradient(tmp_path):
     results = bench.run(di.Scenario(cubes, np.linspace(1, 2, 50), baselines=planted), backends="tape")
     tape, typo = results.rows
     assert (tape.status, len(tape.runs), tape.message) == ("ok", 3, "")
+    assert (tape.move, tape.recordings) == (0.05, 0)
+    assert tape.calls > sum(loops * len(run) for loops, run in zip(tape.loops, tape.runs))
     assert min(tape.time, tape.spread, tape.prepare_time, tape.one_off_time, tape.ratio) > 0
     assert (typo.status, typo.time) == ("wrong", None)
     assert "x[17]" in typo.message

@@ -16,6 +16,7 @@ from diffiface import bench
 from diffiface.bench.text import anonymous
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "bench-format-1.json"
+VERSION_2 = VERSION_1.with_name("bench-format-2.json")
 NAMES = ["[bold]x[/bad] :cat:", "\x1b[2Jtwo\nlines", "=1+1", "<script>", r"$\nope$", "_under", "日本 \udc80"]
 
 
@@ -106,12 +107,60 @@ def test_the_first_format_loads():
     assert (wrong.backend, wrong.status, wrong.time) == ("jax", "wrong", None)
 
 
+def test_the_first_format_becomes_a_run_at_x_and_loses_nothing(tmp_path):
+    old = bench.load(VERSION_1)
+    assert old == bench.Results((row(move=0.0), failed("wrong", "jax")), {"diffiface_version": "0.1.0"})
+    assert "timed at x alone" in str(old)
+    old.to_json(tmp_path / "run.json")
+    assert json.loads((tmp_path / "run.json").read_text())["diffiface"]["format"] == 2
+    assert bench.load(tmp_path / "run.json") == old
+
+
+def test_the_second_format_loads():
+    rows = (
+        row(move=0.05, calls=200, recordings=3),
+        failed("wrong", "jax"),
+        row("by hand", scenario="g", baseline=True, move="custom", calls=200),
+    )
+    assert bench.load(VERSION_2) == bench.Results(rows, {"diffiface_version": "0.1.0"})
+
+
+def test_recordings_and_points_are_in_every_report(tmp_path):
+    found = bench.load(VERSION_2)
+    for page in " ".join(str(found).split()), found._repr_html_():
+        assert "tape: f was recorded again 3 times in 200 calls." in page
+        assert "Calls of f were timed at new points within 5% of x." in page
+        assert "f keeps being recorded again" in page
+    assert "keeps being recorded" not in str(results(row(calls=20_000, recordings=3)))
+    found.to_csv(tmp_path / "run.csv")
+    lines = list(csv.DictReader((tmp_path / "run.csv").read_text().splitlines()))
+    assert [(line["move"], line["calls"], line["recordings"]) for line in lines] == [
+        ("0.05", "200", "3"),
+        ("", "", ""),
+        ("custom", "200", ""),
+    ]
+    mended = results(row(move=0.05, calls=900, recordings=0))
+    assert "3 in 200 calls, then 0 in 900 calls" in str(bench.compare(found, mended))
+
+
+def test_times_at_x_and_at_moving_points_are_not_compared():
+    found = bench.compare(VERSION_1, VERSION_2)
+    assert [change.verdict for change in found.regressions] == ["unlike"]
+    text = " ".join(str(found).split())
+    assert "at x alone, and then at new points within 5% of x" in text
+    assert "--move 0," in text
+    assert "No conclusion" in text
+    assert not bench.compare(VERSION_1, results(row(move=0.0, calls=200, recordings=0))).regressions
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda data: data["diffiface"].update(format=2), "Upgrade diffiface"),
+        (lambda data: data["diffiface"].update(format=3), "Upgrade diffiface"),
         (lambda data: data.pop("diffiface"), "not written by"),
         (lambda data: data["diffiface"]["rows"][0].update(size="big"), "damaged"),
+        (lambda data: data["diffiface"]["rows"][1].update(move="far"), "damaged"),
+        (lambda data: data["diffiface"]["rows"][0].update(recordings=-1), "damaged"),
         (lambda data: data["benchmarks"][0]["runs"][0].update(values=[float("inf")]), "damaged"),
     ],
 )
