@@ -119,7 +119,9 @@ class _Trials:
         self._before = self._tally.recordings, self._findings.latest, dict(self._findings.shortfalls)
         #: Whether the function has run or has been audited at a point that the user has not asked for.
         self.has_strayed = False
-        self._is_moving = time.perf_counter() < deadline  # or else there will be no rival
+        # A backend that compiles slowly at each new point must leave time for the others.
+        self._patience = (deadline - time.perf_counter()) / 4
+        self._is_moving = self._patience > 0  # or else there will be no rival
         if (pace := self._pace(default)) is None:
             self._is_moving = False
             pace = self._pace(default) or _Pace(math.inf, False)
@@ -136,11 +138,10 @@ class _Trials:
         recordings, finding, paces = self._tally.recordings, self._findings.latest, []
         for operator in prep._operators:
             points = nearby(self.x) if self._is_moving else repeat(self.x)
-            pace = _silently(partial(_pace_of, prep, operator, self.x, self.args, points, self.deadline))
-            if self._is_moving and (
-                self._tally.recordings > recordings or self._findings.latest is not finding
-            ):
-                self.has_strayed = True
+            deadline = min(self.deadline, time.perf_counter() + self._patience / len(prep._operators))
+            pace = _silently(partial(_pace_of, prep, operator, self.x, self.args, points, deadline))
+            has_run = self._tally.recordings > recordings or self._findings.latest is not finding
+            self.has_strayed |= self._is_moving and has_run
             if pace is None:
                 return None
             paces.append(pace)
