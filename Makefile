@@ -18,12 +18,10 @@ lint: $(STAMP)
 
 bench: $(STAMP)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt casadi
-	$(BIN)/python benchmarks/run.py $(ARGS)
-	$(BIN)/python benchmarks/branches.py
-	$(BIN)/python benchmarks/solvers.py
-	$(BIN)/python benchmarks/waves.py
-	$(BIN)/python benchmarks/bridges.py
-	$(BIN)/python benchmarks/optimiser.py
+	$(BIN)/python benchmarks/run.py --save build/speedups.json $(ARGS)
+	for name in branches solvers waves bridges fits; do \
+		echo && $(BIN)/python benchmarks/$$name.py --save build/speedups.json || exit; done
+	$(BIN)/python benchmarks/plot.py build/speedups.json build/speedups.svg
 
 survey:
 	test -x .survey/bin/python || $(PYTHON) -m venv .survey

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import statistics
-import time
 from collections.abc import Callable
 from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import speedups
 from jax import lax
-from numpy.typing import NDArray
+from speedups import Group, Speedup
+from timing import Measured, Vector, measured, seconds, trial_point
 
-import diffiface as di
-
-Vector: TypeAlias = NDArray[np.float64]
 State: TypeAlias = tuple[jax.Array, jax.Array]
 
 NOISE = np.random.default_rng(0).normal(size=1_000_000)
@@ -101,32 +98,28 @@ MODELS = {
 }
 
 
-def milliseconds(call: Callable[[Vector], object], points: Vector) -> float:
-    times = []
-    for point in points:
-        start = time.perf_counter()
-        call(point)
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times)
-
-
-def _row(f: Callable[[Vector], float], rewrite: Callable[[jax.Array], jax.Array], start: Vector) -> str:
-    points = start * np.random.default_rng(1).uniform(0.95, 1.05, (50, len(start)))
-    plain, began = milliseconds(f, points[:1]), time.perf_counter()
-    prep = di.prepare(f, start)
-    preparing, peer = 1e3 * (time.perf_counter() - began), jax.jit(jax.grad(rewrite))
-    np.testing.assert_allclose(prep.gradient(points[0]), peer(points[0]), rtol=1e-6, atol=1e-9)
-    theirs = milliseconds(lambda point: np.asarray(peer(point)), points[1:])
-    ours = milliseconds(prep.gradient, points[1:])
-    return f"{plain:,.1f} | {ours:,.3g} | {theirs:,.3g} | {theirs / ours:.1f} | {preparing:,.0f}"
+def _row(
+    name: str, f: Callable[[Vector], float], rewrite: Callable[[jax.Array], jax.Array], start: Vector
+) -> Speedup:
+    ours, peer, point = measured(f, start), jax.jit(jax.grad(rewrite)), trial_point(start)
+    np.testing.assert_allclose(ours.prep.gradient(point), peer(point), rtol=1e-6, atol=1e-9)
+    row = Speedup(name, ours.per_call, seconds(lambda point: np.asarray(peer(point)), start))
+    print(ours.line(name, row.theirs))
+    return row
 
 
 def main() -> None:
-    di.prepare(np.sum, np.ones(2))  # which loads the compiler
-    print("| Model | Plain call | diffiface | JAX rewrite | Lead | prepare |\n| --- |" + " ---: |" * 5)
+    options = speedups.options(__doc__).parse_args()
+    print(Measured.head("JAX rewrite"))
     with jax.enable_x64():
-        for name, (f, rewrite, start) in MODELS.items():
-            print(f"| {name} | {_row(f, rewrite, np.array(start))} |")
+        rows = [
+            _row(name, f, rewrite, np.array(start))
+            for name, (f, rewrite, start) in MODELS.items()
+            if options.only in name
+        ]
+    speedups.save(
+        options.save, "branches", Group("Gradients of loops with branches, against a rewrite in JAX", rows)
+    )
 
 
 if __name__ == "__main__":

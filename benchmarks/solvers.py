@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 
 import numpy as np
-from branches import Vector, milliseconds
+import speedups
 from scipy import integrate, optimize
+from speedups import Group, Speedup
+from timing import Measured, Vector, measured, seconds, trial_point
 
 import diffiface as di
 
@@ -74,23 +75,22 @@ MODELS = {
 }
 
 
-def _row(f: Callable[[Vector], float], start: Vector) -> str:
-    points = start * np.random.default_rng(1).uniform(0.95, 1.05, (50, len(start)))
-    plain, began = milliseconds(f, points[:5]), time.perf_counter()
-    prep = di.prepare(f, start)
-    preparing = 1e3 * (time.perf_counter() - began)
+def _row(name: str, f: Callable[[Vector], float], start: Vector) -> Speedup:
+    ours, point = measured(f, start), trial_point(start)
     finite = di.prepare(f, start, backend=di.backend("finite", step=1e-4))
-    expected = finite.gradient(points[0])
-    np.testing.assert_allclose(prep.gradient(points[0]), expected, atol=1e-3 * np.abs(expected).max())
-    theirs, ours = milliseconds(finite.gradient, points[1:4]), milliseconds(prep.gradient, points[1:])
-    return f"{plain:,.2f} | {ours:,.3g} | {theirs:,.1f} | {theirs / ours:,.0f} | {preparing:,.0f}"
+    expected = finite.gradient(point)
+    np.testing.assert_allclose(ours.prep.gradient(point), expected, atol=1e-3 * np.abs(expected).max())
+    row = Speedup(name, ours.per_call, seconds(finite.gradient, start))
+    print(ours.line(name, row.theirs))
+    return row
 
 
 def main() -> None:
-    di.prepare(np.sum, np.ones(2))  # which loads the compiler
-    print("| Model | Plain call | diffiface | Differences | Lead | prepare |\n| --- |" + " ---: |" * 5)
-    for name, (f, start) in MODELS.items():
-        print(f"| {name} | {_row(f, np.array(start))} |")
+    options = speedups.options(__doc__).parse_args()
+    print(Measured.head("Differences"))
+    rows = [_row(name, f, np.array(start)) for name, (f, start) in MODELS.items() if options.only in name]
+    title = "Gradients through SciPy's solvers, against central differences"
+    speedups.save(options.save, "solvers", Group(title, rows))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -10,11 +9,11 @@ from types import ModuleType
 import jax
 import jax.numpy as jnp
 import numpy as np
-from branches import Vector, milliseconds
+import speedups
 from scipy import sparse
 from scipy.sparse import linalg
-
-import diffiface as di
+from speedups import Group, Speedup
+from timing import Measured, Vector, measured, seconds, trial_point
 
 OMEGA = np.logspace(0, 5, 80)
 WAVELENGTHS = np.linspace(400, 800, 100)
@@ -66,29 +65,31 @@ MODELS = {
 }
 
 
-def _row(f: Callable[[Vector], float], start: Vector, peer: Callable[[Vector], object] | None) -> str:
-    points = start * np.random.default_rng(1).uniform(0.95, 1.05, (200 if peer else 12, len(start)))
-    plain, began = milliseconds(f, points), time.perf_counter()
-    prep = di.prepare(f, start)
-    preparing, line = 1e3 * (time.perf_counter() - began), 1e-5 * points[1]
-    difference = (f(points[0] + line) - f(points[0] - line)) / 2
-    np.testing.assert_allclose(prep.gradient(points[0]) @ line, difference, rtol=1e-4)
-    ours, against = milliseconds(prep.value_and_gradient, points), " | "
-    if peer:
-        theirs = milliseconds(lambda point: jax.device_get(peer(point)), points)
-        against = f"{theirs:,.3g} | {theirs / ours:.1f}"
-    return f"{plain:,.3g} | {ours:,.3g} | {against} | {preparing:,.0f}"
+def _checked(f: Callable[[Vector], float], start: Vector) -> Measured:
+    ours, point = measured(f, start, "value_and_gradient"), trial_point(start)
+    line = 1e-5 * trial_point(point)
+    difference = (f(point + line) - f(point - line)) / 2
+    np.testing.assert_allclose(ours.prep.gradient(point) @ line, difference, rtol=1e-4)
+    return ours
+
+
+def _row(name: str, f: Callable[[ModuleType, Vector], float], start: Vector) -> Speedup:
+    ours, peer = _checked(partial(f, np), start), jax.jit(jax.value_and_grad(partial(f, jnp)))
+    np.testing.assert_allclose(ours.prep.gradient(start), peer(start)[1], rtol=1e-6, atol=1e-12)
+    row = Speedup(name, ours.per_call, seconds(lambda point: jax.device_get(peer(point)), start))
+    print(ours.line(name, row.theirs))
+    return row
 
 
 def main() -> None:
-    di.prepare(np.sum, np.ones(2))  # which loads the compiler
-    print("| Model | Plain call | diffiface | jax.jit | Lead | prepare |\n| --- |" + " ---: |" * 5)
+    options = speedups.options(__doc__).parse_args()
+    print(Measured.head("jax.jit"))
     with jax.enable_x64():
-        for name, (f, start) in MODELS.items():
-            peer = jax.jit(jax.value_and_grad(partial(f, jnp)))
-            print(f"| {name} | {_row(partial(f, np), np.array(start), peer)} |")
+        rows = [_row(name, f, np.array(start)) for name, (f, start) in MODELS.items() if options.only in name]
     for side in 100, 300:
-        print(f"| sparse solve, {side**2:,} unknowns | {_row(*conduction(side), None)} |")
+        if options.only in (name := f"sparse solve, {side**2:,} unknowns"):
+            print(_checked(*conduction(side)).line(name, None))
+    speedups.save(options.save, "waves", Group("Gradients with complex numbers, against jax.jit", rows))
 
 
 if __name__ == "__main__":

@@ -37,11 +37,12 @@ def test_the_peers_of_a_workload_are_right(name, monkeypatch):
 
 def test_the_lead_is_over_the_fastest_peer_that_is_right(monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARKS)
+    ours = {"prepare_time": 0.03, "one_off_time": 9e-5, "calls": 1000, "recordings": 2}
     rows = (
-        Row("w", "gradient", None, "tape", "ok", runs=((2e-6,),), prepare_time=0.03, one_off_time=9e-5),
+        Row("w", "gradient", None, "tape", "ok", runs=((2e-6,),), **ours),
         Row("w", "gradient", None, "jax.jit", "wrong", baseline=True),
         Row("w", "gradient", None, "torch", "ok", baseline=True, runs=((8e-6,),)),
         Row("w", "gradient", None, "autograd", "ok", baseline=True, runs=((5e-6,),)),
     )
     table = runpy.run_path(str(BENCHMARKS / "run.py"))["table"](rows)
-    assert table.splitlines()[2] == "| w | 2.0 | 90.0 | wrong | 8.0 | 5.0 |  | 2.5 | 30 |"
+    assert table.splitlines()[2] == "| w | 2.0 | 90.0 | wrong | 8.0 | 5.0 |  | 2.5 | 30 | 2 in 1,000 |"
