@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 STAMP := .venv/.installed
 
-.PHONY: demo test fuzz oldest newest windows arm lint bench survey install ipopt
+.PHONY: demo test fuzz oldest newest windows arm lint docs bench survey install ipopt
 
 demo: $(STAMP)
 	$(BIN)/python examples/demo.py
@@ -15,6 +15,10 @@ lint: $(STAMP)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The site's front page is build/site/index.html. A broken link or any other warning fails the build.
+docs: $(STAMP)
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --doctree-dir build/doctrees docs build/site
 
 bench: $(STAMP)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt casadi
@@ -67,5 +71,5 @@ ipopt: .ipopt/.installed
 # Entry points live in the installed metadata, so a change of pyproject.toml installs again too.
 $(STAMP): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[jax,torch,autograd,dask,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[jax,torch,autograd,dask,dev,docs]'
 	touch $@

@@ -55,6 +55,15 @@ def test_page(page):
             names = test.globs
 
 
+@pytest.mark.parametrize("name", ["diffiface", *[f"diffiface.{name}" for name in di._MODULES]])
+def test_the_reference_has_every_public_name(name):
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.rst"))
+    listed = set(re.findall(r"^\.\. \w+:: ([\w.]+)", pages, re.MULTILINE))
+    # `diffiface.errors` has no list of its own, since its classes are public in `diffiface`.
+    public = getattr(importlib.import_module(name), "__all__", [])
+    assert {entry for entry in listed if entry.rpartition(".")[0] == name} == {f"{name}.{n}" for n in public}
+
+
 def test_the_demo_recovers_its_parameters_on_every_backend(capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "120")
     demo = runpy.run_path(str(ROOT / "examples" / "demo.py"))
