@@ -1,4 +1,11 @@
-"""Exact derivatives of plain NumPy code, through one interface over several backends."""
+"""diffiface computes exact derivatives of plain NumPy code, through one interface over several backends.
+
+Start with `gradient` for one derivative, `prepare` for many, or `diffiface.optimize` for a fit.
+
+>>> import diffiface as di
+>>> di.gradient(lambda x: x[0] ** 2 * x[1], [3.0, 2.0])
+array([12.,  9.])
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -9,19 +9,27 @@ REPEATING = ContextVar("repeating", default=False)
 
 
 class DiffifaceError(Exception):
-    """Base of every error that diffiface raises itself."""
+    """This is the base class of every error that diffiface raises itself."""
 
 
 class InputError(DiffifaceError, ValueError):
-    """An argument, or what the function returned, is not of a form that the operator takes."""
+    """An argument, or the result of your function, is not of a kind that the operator takes."""
 
 
 class PrepMismatchError(InputError):
-    """A preparation meets another shape, dtype or structure than it was made for, or fails its `check`."""
+    """A call does not match the preparation that it was made on.
+
+    Either x or args have another shape, dtype or structure than was prepared, or `Prep.check` has found that
+    the function now gives other results.
+    """
 
 
 class UntraceableError(DiffifaceError):
-    """The function does something whose derivative would be lost."""
+    """Your function does something that diffiface cannot follow, so the derivative would be wrong.
+
+    For example, it passes a value that depends on x to unknown compiled code, or it draws random numbers. The
+    message gives the cause and a remedy.
+    """
 
 
 class BackendError(DiffifaceError):
@@ -29,7 +37,11 @@ class BackendError(DiffifaceError):
 
 
 class DerivativeWarning(RuntimeWarning):
-    """The function's own values contradict its derivative, and the right one could not be had."""
+    """A derivative may be wrong, and diffiface could not correct it.
+
+    Usually the function's values change in a way that its derivative does not show, as when it finds its
+    result by bisection. The message names the line.
+    """
 
 
 def warn(message: str, category: type[Warning]) -> None:

@@ -30,7 +30,7 @@ def _prep(
 
 
 def value(f: Subject[Y], x: Any, *args: Any, backend: Choice = None, has_aux: bool = False) -> Y:
-    """`f(x, *args)`, as the backend computes it.
+    """Return the value of `f(x, *args)`, as the backend computes it.
 
     >>> float(value(lambda x: x**2, 3.0))
     9.0
@@ -54,7 +54,24 @@ def gradient(
 def gradient(
     f: Subject[Any], x: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
 ) -> Any:
-    """The gradient of `f(x, *args)` with respect to x, shaped like x. A one-off call compiles nothing.
+    """Return the gradient of `f(x, *args)` with respect to x.
+
+    For gradients at many points, use `prepare`.
+
+    Args:
+        f: A function that returns one real number, or a preparation. A preparation already has its options,
+            so do not pass `backend` or `has_aux` with one.
+        x: The point. It is a float, an array, or a structure of them, such as a dict or a dataclass.
+        *args: Further arguments of `f`, which are not differentiated.
+        backend: The name of a backend, or the result of `diffiface.backend`. The default suits the function.
+        has_aux: Whether `f` returns a pair `(y, aux)`, of which only y is differentiated. Operators that
+            return the value then return that pair in its place.
+        out: Arrays that receive the result, with its structure, shapes and dtypes. If an operator returns
+            several results, they receive the highest derivative.
+
+    Returns:
+        The gradient, with the structure, shapes and dtypes of x. It has `None` where x has a setting, such as
+        an `int` or a string.
 
     >>> gradient(lambda x: np.sum(x**2), np.array([1.0, 3.0]))
     array([2., 6.])
@@ -73,7 +90,7 @@ def value_and_gradient(
 def value_and_gradient(
     f: Subject[Y], x: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
 ) -> tuple[Y, Any]:
-    """The value and the gradient, for the price of the gradient.
+    """Return `(y, gradient)`, which costs no more than the gradient alone.
 
     >>> value_and_gradient(lambda x: x**2, 3.0)
     (np.float64(9.0), np.float64(6.0))
@@ -91,7 +108,21 @@ def jacobian(
     sparse: Any = False,
     out: Any = None,
 ) -> Any:
-    """The matrix of shape (size of y, size of x), in the order of `ravel`."""
+    """Return the Jacobian of `f(x, *args)`, which is the matrix of all its first derivatives.
+
+    The matrix has a row for each entry of y and a column for each entry of x, in the order of `ravel`. The
+    arguments are those of `gradient`, and these two.
+
+    Args:
+        mode: `"forward"` computes the matrix by columns, and `"reverse"` by rows. By default diffiface
+            chooses the cheaper way.
+        sparse: With `True`, only the entries that can be non-zero are computed, and the result is a
+            `scipy.sparse.csr_array`. If you know those entries, you may pass a matrix that marks them.
+
+    >>> jacobian(lambda x: [x[0] * x[1], x[1]], np.array([2.0, 3.0]))
+    array([[3., 2.],
+           [0., 1.]])
+    """
     return _prep(f, "jacobian", backend, has_aux, mode=mode, sparse=sparse).jacobian(x, *args, out=out)
 
 
@@ -105,7 +136,7 @@ def value_and_jacobian(
     sparse: Any = False,
     out: Any = None,
 ) -> tuple[Y, Any]:
-    """The value and the Jacobian."""
+    """Return `(y, jacobian)`, the value of the function and its Jacobian."""
     return _prep(f, "jacobian", backend, has_aux, mode=mode, sparse=sparse).value_and_jacobian(
         x, *args, out=out
     )
@@ -120,7 +151,15 @@ def hessian(
     sparse: Any = False,
     out: Any = None,
 ) -> Any:
-    """The matrix of shape (size of x, size of x), in the order of `ravel`."""
+    """Return the Hessian of `f(x, *args)`, which is the matrix of its second derivatives.
+
+    `f` must return one real number. The matrix has a row and a column for each entry of x, in the order of
+    `ravel`. `sparse` is as for `jacobian`.
+
+    >>> hessian(lambda x: x[0] ** 2 * x[1], np.array([2.0, 3.0]))
+    array([[6., 4.],
+           [4., 0.]])
+    """
     return _prep(f, "hessian", backend, has_aux, sparse=sparse).hessian(x, *args, out=out)
 
 
@@ -133,7 +172,7 @@ def value_gradient_and_hessian(
     sparse: Any = False,
     out: Any = None,
 ) -> tuple[Y, X, Any]:
-    """The value, the gradient and the Hessian."""
+    """Return `(y, gradient, hessian)`, the value of the function and both derivatives."""
     return _prep(f, "hessian", backend, has_aux, sparse=sparse).value_gradient_and_hessian(x, *args, out=out)
 
 
@@ -146,70 +185,98 @@ def jvp(
     has_aux: bool = False,
     out: Any = None,
 ) -> Any:
-    """The Jacobian times `v`, which is shaped like x. The result is shaped like y."""
+    """Return the Jacobian of `f(x, *args)` times the vector `v`, without forming the matrix.
+
+    This is the rate at which y changes as x moves in the direction `v`. So `v` is shaped like x, and the
+    result is shaped like y.
+
+    >>> jvp(lambda x: x**2, np.array([2.0, 3.0]), np.array([1.0, 0.0]))
+    array([4., 0.])
+    """
     return _prep(f, "jvp", backend, has_aux).jvp(x, v, *args, out=out)
 
 
 def value_and_jvp(
     f: Subject[Y], x: Any, v: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
 ) -> tuple[Y, Any]:
-    """The value and the JVP."""
+    """Return `(y, jvp)`, the value of the function and its Jacobian times `v`."""
     return _prep(f, "jvp", backend, has_aux).value_and_jvp(x, v, *args, out=out)
 
 
 def vjp(
     f: Subject[Any], x: X, w: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
 ) -> X:
-    """`w`, which is shaped like y, times the Jacobian. The result is shaped like x."""
+    """Return the vector `w` times the Jacobian of `f(x, *args)`, without forming the matrix.
+
+    This is the gradient of the sum of the entries of y, weighted by `w`. So `w` is shaped like y, and the
+    result is shaped like x.
+
+    >>> vjp(np.cumsum, np.array([2.0, 3.0]), np.array([1.0, 1.0]))
+    array([2., 1.])
+    """
     return _prep(f, "vjp", backend, has_aux).vjp(x, w, *args, out=out)
 
 
 def value_and_vjp(
     f: Subject[Y], x: X, w: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
 ) -> tuple[Y, X]:
-    """The value and the VJP."""
+    """Return `(y, vjp)`, the value of the function and `w` times its Jacobian."""
     return _prep(f, "vjp", backend, has_aux).value_and_vjp(x, w, *args, out=out)
 
 
 def hvp(
     f: Subject[Any], x: X, v: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
 ) -> X:
-    """The Hessian times `v`. Both are shaped like x."""
+    """Return the Hessian of `f(x, *args)` times the vector `v`, without forming the matrix.
+
+    `f` must return one real number. Both `v` and the result are shaped like x.
+
+    >>> hvp(lambda x: np.sum(x**3), np.array([2.0, 3.0]), np.array([1.0, 0.0]))
+    array([12.,  0.])
+    """
     return _prep(f, "hvp", backend, has_aux).hvp(x, v, *args, out=out)
 
 
 def gradient_and_hvp(
     f: Subject[Any], x: X, v: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
 ) -> tuple[X, X]:
-    """The gradient and the HVP."""
+    """Return `(gradient, hvp)`, the gradient of the function and its Hessian times `v`."""
     return _prep(f, "hvp", backend, has_aux).gradient_and_hvp(x, v, *args, out=out)
 
 
 def derivative(
     f: Subject[Any], x: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
 ) -> Any:
-    """For an x that is one number. The result is shaped like y."""
+    """Return the derivative of `f(x, *args)` for an x that is one real number. It is shaped like y.
+
+    >>> derivative(lambda t: np.array([t, t**2]), 3.0)
+    array([1., 6.])
+    """
     return _prep(f, "derivative", backend, has_aux).derivative(x, *args, out=out)
 
 
 def value_and_derivative(
     f: Subject[Y], x: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
 ) -> tuple[Y, Any]:
-    """The value and the derivative."""
+    """Return `(y, derivative)` for a function whose x is one number."""
     return _prep(f, "derivative", backend, has_aux).value_and_derivative(x, *args, out=out)
 
 
 def second_derivative(
     f: Subject[Any], x: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
 ) -> Any:
-    """For an x that is one number. The result is shaped like y."""
+    """Return the second derivative of `f(x, *args)` for an x that is one real number. It is shaped like y.
+
+    >>> second_derivative(lambda t: t**3, 2.0)
+    np.float64(12.0)
+    """
     return _prep(f, "second_derivative", backend, has_aux).second_derivative(x, *args, out=out)
 
 
 def value_derivative_and_second_derivative(
     f: Subject[Y], x: Any, *args: Any, backend: Choice = None, has_aux: bool = False, out: Any = None
 ) -> tuple[Y, Any, Any]:
-    """The value and both derivatives."""
+    """Return `(y, derivative, second_derivative)` for a function whose x is one number."""
     return _prep(f, "second_derivative", backend, has_aux).value_derivative_and_second_derivative(
         x, *args, out=out
     )

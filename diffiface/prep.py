@@ -37,17 +37,24 @@ Y_co = TypeVar("Y_co", covariant=True)
 
 
 class Prep(Calls, Generic[Y_co]):
-    """A prepared function, which `diffiface.prepare` makes. `out` takes an operator's highest derivative."""
+    """A preparation computes the derivatives of one function quickly. `diffiface.prepare` makes it.
+
+    Each operator is a method, which takes x and args as the function does. It computes the same as the
+    function of that name in `diffiface`, and `out` means the same. Only `value` and the operators that were
+    named in `ops` can be called. Threads may share a preparation, and it can be pickled if its function and
+    args can.
+    """
 
     #: What `backend="fastest"` found.
     _verdicts: Sequence[Sequence[str]] = ()
     _caller: Caller | None = None
 
     def __call__(self, x: object, /, *args: object) -> Any:
-        """Return `f(x, *args)` in the library of the arguments, which can then differentiate it.
+        """Return `f(x, *args)` in such a way that JAX, PyTorch, autograd or diffiface can differentiate it.
 
-        So the preparation can stand in code for JAX, torch or autograd, and in any function that diffiface
-        differentiates. The derivatives are in x and in the floats of args, and are prepared on demand.
+        The result belongs to the library of the arguments, so the preparation can be one step of a larger
+        model. It is differentiable in x and in the floats of args. Each derivative is prepared when it is
+        first needed.
 
         >>> prep = prepare(lambda x, w: np.sum(w * x**2), np.zeros(2), np.ones(2))
         >>> from diffiface import gradient
@@ -72,7 +79,7 @@ class Prep(Calls, Generic[Y_co]):
 
     @property
     def backend(self) -> str:
-        """The name of the backend that runs the function."""
+        """This is the name of the backend that computes the derivatives."""
         self._wake()
         return self._backend_name()
 
@@ -94,10 +101,13 @@ class Prep(Calls, Generic[Y_co]):
         self._example, self._asleep = state["example"], bool(state["example"])
 
     def check(self, x: Any, *args: Any) -> None:
-        """Raise `PrepMismatchError` if the results at this point are not those of the function as it is now.
+        """Check that the preparation still agrees with the function, at this point.
 
-        It catches changes in captured data that a call does not see, and takes as long as `prepare`. After
-        the error, the next call records again.
+        Use it to catch changes that calls do not notice, such as in a file that the function reads. It takes
+        as long as `prepare`.
+
+        Raises:
+            PrepMismatchError: If the results differ. The next call then records the function again.
         """
         fresh = Calls(self._request, self._operators, True, "prepare")
         fresh._prepare(x, args)  # which compares its recording with a plain call
@@ -114,7 +124,7 @@ class Prep(Calls, Generic[Y_co]):
             )
 
     def value(self, x: Any, *args: Any) -> Y_co:
-        """`f(x, *args)`, as the backend computes it. No library can differentiate the result."""
+        """Return `f(x, *args)`. Unlike that of `prep(x, *args)`, this result cannot be differentiated."""
         _, results, form = self._run("value", x, args, None)
         if self._may_cut_graphs:
             self._warn_if_detached(x, args)
@@ -135,7 +145,7 @@ class Prep(Calls, Generic[Y_co]):
     @overload
     def gradient(self, x: X, *args: Any, out: Any = None) -> X: ...
     def gradient(self, x: Any, *args: Any, out: Any = None) -> Any:
-        """The gradient, shaped like x. With `out`, its arrays are those of `out`."""
+        """Return the gradient with respect to x, which is shaped like x."""
         like_x, results, _ = self._run("gradient", x, args, out)
         return like_x.build(iter(results))
 
@@ -146,81 +156,98 @@ class Prep(Calls, Generic[Y_co]):
     @overload
     def value_and_gradient(self, x: X, *args: Any, out: Any = None) -> tuple[Y_co, X]: ...
     def value_and_gradient(self, x: Any, *args: Any, out: Any = None) -> tuple[Any, Any]:
-        """The value and the gradient, for the price of the gradient."""
+        """Return `(y, gradient)`, which costs no more than the gradient alone."""
         like_x, results, form = self._run("gradient", x, args, out)
         gradient = like_x.build(remaining := iter(results))
         return form.build(remaining), gradient
 
     def jacobian(self, x: Any, *args: Any, out: Any = None) -> Any:
-        """The matrix of shape (size of y, size of x), in the order of `ravel`."""
+        """Return the Jacobian, with a row for each entry of y and a column for each entry of x."""
         return self._all("jacobian", x, args, out)[1]
 
     def value_and_jacobian(self, x: Any, *args: Any, out: Any = None) -> tuple[Y_co, Any]:
-        """The value and the Jacobian."""
+        """Return `(y, jacobian)`, the value of the function and its Jacobian."""
         return cast("tuple[Y_co, Any]", tuple(self._all("jacobian", x, args, out)))
 
     def hessian(self, x: Any, *args: Any, out: Any = None) -> Any:
-        """The matrix of shape (size of x, size of x), in the order of `ravel`."""
+        """Return the Hessian, with a row and a column for each entry of x."""
         return self._all("hessian", x, args, out)[2]
 
     def value_gradient_and_hessian(self, x: X, *args: Any, out: Any = None) -> tuple[Y_co, X, Any]:
-        """The value, the gradient and the Hessian."""
+        """Return `(y, gradient, hessian)`, the value of the function and both derivatives."""
         return cast("tuple[Y_co, X, Any]", tuple(self._all("hessian", x, args, out)))
 
     def jvp(self, x: Any, v: Any, *args: Any, out: Any = None) -> Any:
-        """The Jacobian times `v`, which is shaped like x. The result is shaped like y."""
+        """Return the Jacobian times `v`. `v` is shaped like x, and the result like y."""
         return self._all("jvp", x, args, out, v)[1]
 
     def value_and_jvp(self, x: Any, v: Any, *args: Any, out: Any = None) -> tuple[Y_co, Any]:
-        """The value and the JVP."""
+        """Return `(y, jvp)`, the value of the function and its Jacobian times `v`."""
         return cast("tuple[Y_co, Any]", tuple(self._all("jvp", x, args, out, v)))
 
     def vjp(self, x: X, w: Any, *args: Any, out: Any = None) -> X:
-        """`w`, which is shaped like y, times the Jacobian. The result is shaped like x."""
+        """Return `w` times the Jacobian. `w` is shaped like y, and the result like x."""
         return cast("X", self._all("vjp", x, args, out, w)[1])
 
     def value_and_vjp(self, x: X, w: Any, *args: Any, out: Any = None) -> tuple[Y_co, X]:
-        """The value and the VJP."""
+        """Return `(y, vjp)`, the value of the function and `w` times its Jacobian."""
         return cast("tuple[Y_co, X]", tuple(self._all("vjp", x, args, out, w)))
 
     def hvp(self, x: X, v: Any, *args: Any, out: Any = None) -> X:
-        """The Hessian times `v`. Both are shaped like x."""
+        """Return the Hessian times `v`. Both `v` and the result are shaped like x."""
         return cast("X", self._all("hvp", x, args, out, v)[2])
 
     def gradient_and_hvp(self, x: X, v: Any, *args: Any, out: Any = None) -> tuple[X, X]:
-        """The gradient and the HVP."""
+        """Return `(gradient, hvp)`, the gradient of the function and its Hessian times `v`."""
         return cast("tuple[X, X]", tuple(self._all("hvp", x, args, out, v)[1:]))
 
     def derivative(self, x: Any, *args: Any, out: Any = None) -> Any:
-        """For an x that is one number. The result is shaped like y."""
+        """Return the derivative for an x that is one number. It is shaped like y."""
         return self._all("derivative", x, args, out)[1]
 
     def value_and_derivative(self, x: Any, *args: Any, out: Any = None) -> tuple[Y_co, Any]:
-        """The value and the derivative."""
+        """Return `(y, derivative)` for a function whose x is one number."""
         return cast("tuple[Y_co, Any]", tuple(self._all("derivative", x, args, out)))
 
     def second_derivative(self, x: Any, *args: Any, out: Any = None) -> Any:
-        """For an x that is one number. The result is shaped like y."""
+        """Return the second derivative for an x that is one number. It is shaped like y."""
         return self._all("second_derivative", x, args, out)[2]
 
     def value_derivative_and_second_derivative(
         self, x: Any, *args: Any, out: Any = None
     ) -> tuple[Y_co, Any, Any]:
-        """The value and both derivatives."""
+        """Return `(y, derivative, second_derivative)` for a function whose x is one number."""
         return cast("tuple[Y_co, Any, Any]", tuple(self._all("second_derivative", x, args, out)))
 
     def linearize(self, x: Any, *args: Any) -> tuple[Y_co, LinearOperator[Any]]:
-        """The value, and the Jacobian as an operator on flat vectors. The forward work is done once, here."""
+        """Return the value, and the Jacobian as a SciPy `LinearOperator` on flat vectors.
+
+        Use it for many products at one point, since the work that they share is done once, here. The operator
+        stays valid if x is overwritten or the preparation is called again.
+        """
         y, operator = self._all("linearize", x, args, None)
         return y, operator
 
     def hessian_operator(self, x: Any, *args: Any) -> tuple[Y_co, LinearOperator[Any]]:
-        """The value, and the Hessian as an operator on flat vectors. The work at x is done once, here."""
+        """Return the value, and the Hessian as a SciPy `LinearOperator` on flat vectors.
+
+        It is to the Hessian what `linearize` is to the Jacobian.
+        """
         y, operator = self._all("hessian_operator", x, args, None)
         return y, operator
 
     def sparsity(self, op: str | None = None) -> Any:
-        """The pattern and the colours of `"jacobian"` or `"hessian"`, on the path that was used last."""
+        """Describe which entries of a sparse matrix can be non-zero, and how they are computed.
+
+        If the function has several recordings, this describes the one that was used last.
+
+        Args:
+            op: `"jacobian"` or `"hessian"`. You may leave it out if only one of them was prepared.
+
+        Returns:
+            An object with the boolean matrix `pattern`, the number `colours` of products in a call, the
+            arrays `column_colours` and `row_colours`, and a method `plot(ax=None)`.
+        """
         matrices = [name for name in self._operators if name in ("jacobian", "hessian")]
         op = matrices[0] if op is None and len(matrices) == 1 else op
         if self._request.sparse is False or op not in matrices:
@@ -238,10 +265,13 @@ class Prep(Calls, Generic[Y_co]):
         )
 
     def explain(self, *point: Any) -> str:
-        """Describe the loops and branches, any special point, the simplified program, and what calls NumPy.
+        """Return a report on what diffiface has made of the function.
 
-        It is about the path at the point of preparation, unless `point` gives another x and args. The text
-        is for people, and may change.
+        It lists the loops, branches and guards, any special point, the simplified program, and the steps that
+        call NumPy. The text is meant for people, and may change between releases.
+
+        Args:
+            *point: An x and its args to report on. The default is the point of preparation.
 
         >>> print(prepare(lambda x: np.sum(x**2), np.zeros(2)).explain())  # doctest: +ELLIPSIS
         <Prep of <lambda> on tape for gradient>
@@ -254,9 +284,13 @@ class Prep(Calls, Generic[Y_co]):
         return Text("\n".join([repr(self), text[0], *choice, *text[1:]]))
 
     def profile(self, x: Any, *args: Any) -> Profile:
-        """The tape's time in each kernel, with the source lines that it serves. Print the result.
+        """Measure where the time of a call goes, and which lines of your code it is spent on.
 
-        `steps[op]` lists the steps, each with `seconds`, `lines` (a file and a number each) and `what`.
+        This needs the compiled tape as the backend.
+
+        Returns:
+            A report to print. Its `steps[op]` lists the steps of an operator. Each has its `seconds`, a
+            description `what`, and its `lines` as pairs of a file and a line number.
         """
         return profile(*self._specialization_at(x, args), self._operators)
 
@@ -289,15 +323,37 @@ def prepare(
     mode: str | None = None,
     sparse: Any = False,
 ) -> Prep[Y]:
-    """Record `f(x, *args)`, compile it and make a warm-up call, so that every later call is fast.
+    """Prepare a function, so that its derivatives can be computed quickly at many points.
 
-    `x` is what is differentiated: a float, an array, or a nest of tuples, lists, dicts, named tuples and
-    dataclasses. `args` are not differentiated, and their arrays and floats may change from call to call.
-    `ops` names the operators to prepare, which share one recording. `mode` is `"forward"` or `"reverse"`
-    for a Jacobian, and `sparse` is `True` or a known pattern for a Jacobian or a Hessian.
-    `backend` defaults to the tape for NumPy code, and to a function's own library for native code.
-    With `has_aux`, `f` returns `(y, aux)`, and so does every operator in place of the value. With
-    `strict=False` another shape, dtype or structure is prepared too, and is no error.
+    This records `f(x, *args)`, checks the recording against a plain call, compiles the derivatives, and makes
+    a first call to warm them up.
+
+    Args:
+        f: The function, which is differentiated with respect to its first argument.
+        x: An example of that argument. It is a float, an array, or a structure of them, made of tuples,
+            lists, dicts, named tuples and dataclasses.
+        *args: Examples of the other arguments. Their arrays and floats may change freely from call to call. A
+            change in anything else, such as an `int`, has the function recorded again.
+        backend: The name of a backend, or the result of `diffiface.backend`. The default is `"tape"` for
+            NumPy code, and the function's own library for JAX, PyTorch or autograd code.
+        ops: The operator to prepare, or a list of them. The names are `"value"`, `"gradient"`, `"jacobian"`,
+            `"hessian"`, `"jvp"`, `"vjp"`, `"hvp"`, `"derivative"`, `"second_derivative"`, `"linearize"` and
+            `"hessian_operator"`.
+        has_aux: Whether `f` returns a pair `(y, aux)`, of which only y is differentiated. Operators that
+            return the value then return that pair in its place.
+        strict: Whether a call with another shape, dtype or structure raises `PrepMismatchError`. With
+            `False`, such a call is prepared too.
+        mode: `"forward"` computes a Jacobian by columns, and `"reverse"` by rows. By default diffiface
+            chooses the cheaper way.
+        sparse: With `True`, Jacobians and Hessians are sparse matrices, whose pattern diffiface finds. If you
+            know the pattern, you may pass a matrix that marks it.
+
+    Returns:
+        A `Prep`, which has a method for each operator.
+
+    Raises:
+        UntraceableError: If `f` does something that cannot be differentiated, draws random numbers, or keeps
+            state between calls.
 
     >>> prep = prepare(lambda x: np.sum(x**2), np.zeros(2))
     >>> prep.gradient(np.array([1.0, 3.0]))

@@ -1,4 +1,4 @@
-"""For steps that recording cannot or should not follow: no derivative, one's own, or another backend's."""
+"""The functions for a step that cannot or should not be recorded."""
 
 from __future__ import annotations
 
@@ -53,7 +53,10 @@ def _place() -> tuple[Any, int]:
 
 
 def stop_gradient(value: T) -> T:
-    """A copy of `value`, which may be a nest of arrays, that counts as a constant. It may go anywhere.
+    """Return a copy of a value that counts as a constant, so that no derivative passes through it.
+
+    `value` may be a number, an array or a structure of them. The copy may be used anywhere, even in compiled
+    code that diffiface cannot follow.
 
     >>> import diffiface as di
     >>> di.gradient(lambda x: x * di.stop_gradient(x), 3.0)
@@ -115,16 +118,27 @@ def _wrap(function: F, make: Callable[..., Step]) -> F:
 def custom_rule(
     step: F, *, jvp: Callable[..., Any] | None = None, vjp: Callable[..., Any] | None = None
 ) -> F:
-    """`step` with a derivative of your own. It and its rules get plain NumPy values. One rule is enough.
+    """Give one step of your function a derivative that you write yourself.
 
-    `jvp(inputs, output, tangents)` returns the tangent of the output, and `vjp(inputs, output, cotangent)`
-    a tuple of cotangents. The tuples have one entry for each positional input; `None` stands for zero.
-    For second derivatives the rule itself is recorded, so it must then be NumPy code.
+    diffiface does not look inside the step, so it may be compiled code. The step and its rules are called
+    with plain NumPy values. One of the two rules is enough, and `vjp` is the faster for gradients. For second
+    derivatives the rule itself is recorded, so it must then be NumPy code.
 
-    >>> import diffiface as di, numpy as np
-    >>> rounded = di.custom_rule(np.round, vjp=lambda inputs, output, cotangent: (cotangent,))
-    >>> di.gradient(lambda x: rounded(x) ** 2, 2.8)
-    np.float64(6.0)
+    Args:
+        step: The function. Pass it values that depend on x by position, and not by keyword.
+        jvp: A function `jvp(inputs, output, tangents)` that returns the step's Jacobian times the tangents.
+            `inputs` and `tangents` are tuples with one entry for each positional argument.
+        vjp: A function `vjp(inputs, output, cotangent)` that returns the cotangent times the step's Jacobian.
+            It returns a tuple with one entry for each positional argument, where `None` stands for zero.
+
+    Returns:
+        A function to call in place of `step`.
+
+    >>> import diffiface as di
+    >>> from scipy.special import itstruve0, struve
+    >>> integral = di.custom_rule(itstruve0, vjp=lambda inputs, output, w: (w * struve(0, inputs[0]),))
+    >>> di.gradient(integral, 1.0).round(6)
+    np.float64(0.568657)
     """
     if not (jvp or vjp) or not all(rule is None or callable(rule) for rule in (jvp, vjp)):
         raise InputError("custom_rule needs a function as jvp=, as vjp=, or as both.")
@@ -132,7 +146,17 @@ def custom_rule(
 
 
 def differentiate_with(step: F, backend: str | Backend) -> F:
-    """`step`, differentiated by another backend than the function that calls it.
+    """Have another backend differentiate one step of your function.
+
+    The usual use is `"finite"`, for compiled code that diffiface cannot follow. The rest of the function is
+    still differentiated exactly.
+
+    Args:
+        step: The function. Pass it values that depend on x by position, and not by keyword.
+        backend: The backend for the step, such as `"finite"`, or `"torch"` for a PyTorch module.
+
+    Returns:
+        A function to call in place of `step`.
 
     >>> import diffiface as di
     >>> from scipy.special import struve

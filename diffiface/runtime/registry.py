@@ -68,7 +68,16 @@ def _load(name: str) -> type[Backend]:
 
 
 def backend(name: str, **options: Any) -> Backend:
-    """A backend with options, to pass as `backend=`.
+    """Make a backend with options, to pass as `backend=` in place of a name.
+
+    Args:
+        name: `"tape"`, `"jax"`, `"torch"`, `"autograd"`, `"finite"`, `"fastest"`, or the name of a backend
+            from another package.
+        **options: The tape takes `compile`, `threads`, `cpu` and `memory`. JAX, PyTorch and autograd take
+            `native` and `memory`. `"finite"` takes `step`, and `"fastest"` takes `budget`.
+
+    Raises:
+        BackendError: If the backend is unknown, is not installed, or has no such option.
 
     >>> backend("tape", compile=False).compile
     False
@@ -111,7 +120,10 @@ def compiler(chosen: Backend | None) -> Compiler | None:
 
 
 def available_backends() -> list[str]:
-    """The names of the backends that can run here. Finding out imports their libraries."""
+    """Return the names of the backends that can run on this machine.
+
+    It imports their libraries to find out, so the first call can be slow.
+    """
     found = []
     for name in _entry_points():
         try:

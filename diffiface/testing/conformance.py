@@ -244,10 +244,16 @@ BACKEND_CHECKS = tuple(_CHECKS)
 def check_backend(
     backend: str | Backend, *, only: str | Iterable[str] = BACKEND_CHECKS, exact: bool = True
 ) -> None:
-    """Run the conformance suite, and raise an `AssertionError` that lists the checks that fail.
+    """Check a backend against derivatives that are known in closed form.
 
-    Answers must be right to within rounding. With `exact=False` they need only the digits that central
-    differences have. `only` is one or more of `BACKEND_CHECKS`.
+    Args:
+        backend: The name of the backend, or an instance of it.
+        only: One or more names from `BACKEND_CHECKS`. By default all checks are run.
+        exact: Whether answers must be right to within rounding. With `False`, they need only the digits that
+            central differences have.
+
+    Raises:
+        AssertionError: If any checks fail. The message lists them.
 
     >>> check_backend("finite", only="gradient-float64", exact=False)
     """

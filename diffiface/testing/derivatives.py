@@ -28,11 +28,18 @@ def check_derivatives(
     sparse: Any = False,
     by_hand: Callable[..., Any] | None = None,
 ) -> None:
-    """Compare the derivatives of `f(x, *args)` with extrapolated differences of plain calls.
+    """Check the derivatives of `f(x, *args)` against careful finite differences.
 
-    Raises `AssertionError` for an entry that differs, and `InputError` for one that differences cannot judge,
-    as at a kink. The options are those of `prepare`. `by_hand` is checked in place of a backend. It takes
-    `(x, *args)`, or `(x, v, *args)` for jvp, vjp and hvp, and returns what the one operator in `ops` would.
+    It returns nothing if they agree. `backend`, `has_aux` and `sparse` are as for `diffiface.prepare`.
+
+    Args:
+        ops: The operator to check, or a list of them. Products are checked with a seeded random vector.
+        by_hand: A derivative of your own, to check in place of diffiface's. It takes `(x, *args)`, or `(x, v,
+            *args)` for `"jvp"`, `"vjp"` and `"hvp"`, and returns what the one operator in `ops` would.
+
+    Raises:
+        AssertionError: If an entry is wrong. The message names it.
+        InputError: If differences cannot judge an entry, as at a kink.
 
     >>> check_derivatives(lambda x: np.sum(x**3), [1.0, 2.0], ops=["gradient", "hessian"])
     >>> check_derivatives(lambda x: x**3, 2.0, by_hand=lambda x: 3 * x)  # doctest: +ELLIPSIS

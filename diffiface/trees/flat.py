@@ -17,10 +17,14 @@ X = TypeVar("X")
 
 
 def ravel(x: X) -> tuple[NDArray[Any], Callable[[Any], X]]:
-    """The numbers of x in a new vector, and the function that puts a vector's back, with x's settings.
+    """Flatten a structure into one vector, in the order that the rows and columns of matrices follow.
 
-    Fields and keys come as they are written, and arrays in C order. A complex entry is two numbers: its real
-    part, and then its imaginary part.
+    Fields and keys come in the order in which they are written, and arrays in C order. A complex entry
+    becomes two numbers: its real part, and then its imaginary part.
+
+    Returns:
+        A new vector, and a function that turns such a vector back into the structure of x. That function also
+        restores the settings of x, such as strings, which the vector leaves out.
 
     >>> flat, unravel = ravel({"b": 1.0, "a": np.array([2.0, 3.0]), "name": "model"})
     >>> flat, unravel(2 * flat)
