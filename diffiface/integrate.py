@@ -154,10 +154,19 @@ def solve_ivp(
     sparse: Any = False,
     **options: Any,
 ) -> Any:
-    """SciPy's `solve_ivp`. Radau, BDF and LSODA get the exact Jacobian unless `jac` is given.
+    """Solve an ODE with `scipy.integrate.solve_ivp`, using the exact Jacobian for the implicit methods.
 
-    y0 may be any structure, which `fun` then takes and returns, and the result's `y` has with time as the
-    last axis. `sparse` is `True` or a pattern, as `jac_sparsity` is.
+    Those methods are Radau, BDF and LSODA, and a `jac` that you pass is used instead. You do not need this
+    function to differentiate the solution of an ODE, since SciPy's own can be differentiated. The arguments
+    and the result are SciPy's, with these additions.
+
+    Args:
+        y0: The first state, which may also be a structure, such as a dict. `fun` then takes and returns that
+            structure. The `y` of the result has it too, with time as the last axis.
+        backend: The backend, as for `diffiface.prepare`. If you name one, it also computes the values of
+            `fun`.
+        sparse: `True` finds the sparsity pattern of the Jacobian. You may also pass the pattern, here or as
+            `jac_sparsity`.
 
     >>> solve_ivp(lambda t, y: -1000 * (y - np.cos(t)), (0, 1), [0.0], "Radau").y[0, -1].round(3)
     np.float64(0.541)

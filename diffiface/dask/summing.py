@@ -102,11 +102,20 @@ def objective(
     client: Client | None = None,
     sparse: Any = False,
 ) -> Objective[X]:
-    """The sum of `f(x, *shard, *args)` over the shards that have rows, plus `penalty(x)` once.
+    """Make an `Objective` that sums a function over shards of data, which stay on Dask's workers.
 
-    `shards` is a Dask array or a tuple of them, cut along the first axis, or a list with a future or a tuple
-    of futures for each shard. They are computed once and stay on the workers. `client` defaults to that of
-    the futures, then to the current one, and without any to Dask's local threads. `sparse` is for `hess`.
+    Args:
+        f: The function for one shard, which is called as `f(x, *shard, *args)`. Shards without rows are left
+            out.
+        x0: The start, which may be a structure, such as a dict.
+        shards: A Dask array or a tuple of them, each chunk of rows being one shard. It may also be a list
+            with a future, or a tuple of futures, for each shard. The shards are computed once.
+        args: Further arguments of `f`, which are the same for every shard.
+        backend: The backend that the workers use, as for `diffiface.prepare`.
+        penalty: A function of x that is added once, such as a prior.
+        client: The `distributed.Client`. The default is that of the futures, or else the current one. Without
+            any, Dask's threads compute in this process.
+        sparse: `True`, or a sparsity pattern, makes `hess` return a sparse matrix.
 
     >>> import dask.array as da
     >>> data = da.arange(6.0, chunks=2)

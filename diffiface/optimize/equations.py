@@ -62,10 +62,17 @@ def least_squares(
     backend: str | Backend | None = None,
     sparse: Any = False,
 ) -> Any:
-    """SciPy's `least_squares`, with the exact Jacobian unless `jac` is given.
+    """Solve a least-squares problem with `scipy.optimize.least_squares`, using the exact Jacobian.
 
-    x0 and the residuals may be any structures, real or complex. `sparse` is `True` or a pattern, as
-    `jac_sparsity` is.
+    If you pass `jac`, it is used instead. The arguments and the result are SciPy's, with these additions.
+
+    Args:
+        fun: The function, whose residuals may also be complex, or a structure such as a dict.
+        x0: The start, which may also be complex, or a structure. The `x` of the result has that structure,
+            and `bounds` may have it.
+        backend: The backend, as for `diffiface.prepare`.
+        sparse: `True` finds the sparsity pattern of the Jacobian. You may also pass the pattern, here or as
+            `jac_sparsity`.
 
     >>> least_squares(lambda x: [x[0] ** 2 - 4, x[1] - x[0]], [1.0, 0.0]).x.round(6)
     array([2., 2.])
@@ -172,7 +179,18 @@ def root(
     backend: str | Backend | None = None,
     sparse: Any = False,
 ) -> Any:
-    """SciPy's `root`. The methods that take a Jacobian, `hybr` and `lm`, get the exact one by default.
+    """Solve a system of equations with `scipy.optimize.root`, using the exact Jacobian.
+
+    Only the methods `"hybr"` and `"lm"` use a Jacobian. If you pass `jac`, it is used instead. The arguments
+    and the result are SciPy's, with these additions.
+
+    Args:
+        x0: The start, which may also be a structure, such as a dict. The `x` of the result has that
+            structure.
+        backend: The backend, as for `diffiface.prepare`. If you name one, it also computes the values that
+            would otherwise come from plain calls.
+        sparse: `True`, or the sparsity pattern of the Jacobian. It saves work, although SciPy still gets a
+            dense matrix.
 
     >>> root(lambda x: x**3 - 8, 1.0).x.round(6)
     array([2.])

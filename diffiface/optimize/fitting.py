@@ -125,9 +125,17 @@ def curve_fit(
     sparse: Any = False,
     **kwargs: Any,
 ) -> Any:
-    """SciPy's `curve_fit`, with the exact Jacobian unless `jac` is given.
+    """Fit a model to data with `scipy.optimize.curve_fit`, using the exact Jacobian.
 
-    A p0 that is a dict or a dataclass goes to `f` by keyword if its names fit, and else as one argument.
+    If you pass `jac`, it is used instead. The arguments and the results are SciPy's, with these additions.
+
+    Args:
+        p0: The start, which may also be a dict or a dataclass. Its fields go to `f` by keyword if their names
+            fit, and otherwise it is passed as one argument. The fitted parameters have its structure, and the
+            covariance is in the order of `diffiface.ravel`.
+        backend: The backend, as for `diffiface.prepare`.
+        sparse: `True`, or the sparsity pattern of the Jacobian. It saves work, although SciPy still gets a
+            dense matrix.
 
     >>> curve_fit(lambda t, a, b: a * np.exp(b * t), [0, 1, 2], [2.0, 2.9, 4.6])[0].round(2)
     array([1.94, 0.43])

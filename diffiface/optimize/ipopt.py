@@ -122,11 +122,18 @@ def _pattern(matrix: Any, given: Any, name: str) -> Any:
 
 
 class ConstrainedProblem(Generic[X]):
-    """The least `f(x, *args)` within bounds and constraints, as a `problem_obj` for `cyipopt.Problem`.
+    """This class sets up a minimisation with constraints for Ipopt, with exact sparse derivatives.
 
-    x0, `bounds` and `constraints` are as in `minimize`. The callbacks take flat vectors, and the attributes
-    `n`, `m`, `x0`, `lb`, `ub`, `cl` and `cu` are flat too. `sparse` is the pattern of the Lagrangian's
-    Hessian, for code in which it cannot be found.
+    Call `solve`, or pass the object to `cyipopt.Problem` as its `problem_obj`. The other methods are the
+    callbacks that cyipopt uses, and they take flat vectors. `f`, `x0`, `args`, `bounds`, `constraints` and
+    `backend` are as for `minimize`.
+
+    The attributes `n` and `m` are the numbers of variables and of constraints. `x0` is the flat start, `lb`
+    and `ub` are the flat bounds of the variables, and `cl` and `cu` are those of the constraints.
+
+    Args:
+        sparse: The sparsity pattern of the Lagrangian's Hessian. It is needed only if the functions are not
+            recorded as NumPy code.
 
     >>> circle = {"type": "eq", "fun": lambda x: x @ x - 1}
     >>> problem = ConstrainedProblem(lambda x: x[0] * x[1], [1.0, 2.0], constraints=circle)
@@ -183,46 +190,57 @@ class ConstrainedProblem(Generic[X]):
         return Structure("Hessian", self.n, [0] * len(patterns), patterns)
 
     def unravel(self, x: Any) -> X:
-        """A flat vector in the structure of the start."""
+        """Turn a flat vector, such as the solution, into the structure of the start."""
         return cast("X", self._variables.unravel(x))
 
     def objective(self, x: Any) -> float:
-        """The value of `f`. It shares one evaluation with `gradient` at the same point."""
+        """Return the value of `f`. It shares one evaluation with `gradient` at the same point."""
         return cast("float", self._model.shared_value(x, *self._args))
 
     def gradient(self, x: Any) -> Vector:
-        """The gradient of `f`."""
+        """Return the gradient of `f`."""
         return cast("Vector", self._model.derivative(x, *self._args))
 
     def constraints(self, x: Any) -> Vector:
-        """The values of all constraints, in order. They share one evaluation with `jacobian`."""
+        """Return the values of all constraints, in order. They share one evaluation with `jacobian`."""
         x = self._variables.vector(x)
         return np.concatenate([[], *[part.value(x) for part in self._parts]])
 
     def jacobianstructure(self) -> tuple[Any, Any]:
-        """The rows and the columns of the entries that `jacobian` gives."""
+        """Return the rows and the columns of the entries that `jacobian` gives."""
         return np.divmod(self._jacobian.keys, self.n)
 
     def jacobian(self, x: Any) -> Vector:
-        """The entries of the constraints' Jacobian. A non-zero outside the structure is an `InputError`."""
+        """Return the entries of the constraints' Jacobian, in the order of `jacobianstructure`.
+
+        Raises:
+            InputError: If an entry outside that structure is not zero.
+        """
         x = self._variables.vector(x)
         return self._jacobian.entries([part.jac(x) for part in self._parts])
 
     def hessianstructure(self) -> tuple[Any, Any]:
-        """The rows and the columns of the entries that `hessian` gives, all in the lower triangle."""
+        """Return the rows and the columns of the entries that `hessian` gives, in the lower triangle."""
         return np.divmod(self._hessian.keys, self.n)
 
     def hessian(self, x: Any, lagrange: Any, obj_factor: float) -> Vector:
-        """The entries of the Hessian of `obj_factor * objective(x) + lagrange @ constraints(x)`."""
+        """Return the entries of the Hessian of `obj_factor * objective(x) + lagrange @ constraints(x)`."""
         x, weights = self._variables.vector(x), np.append(lagrange, obj_factor).astype(float)
         if weights.size != self.m + 1:
             raise InputError(f"There are {self.m} constraints, but {weights.size - 1} multipliers.")
         return self._hessian.entries([hess(x, weights[own]) for hess, own in self._terms])
 
     def solve(self, **options: str | float) -> OptimizeResult[Any]:
-        """Run Ipopt with these options. The result's `x` has the structure of the start.
+        """Solve the problem with Ipopt, which needs cyipopt to be installed.
 
-        Where a derivative leaves its structure, the structure is widened and Ipopt starts again.
+        If a derivative turns out to have a non-zero entry outside its structure, the structure is widened and
+        Ipopt starts again.
+
+        Args:
+            **options: Ipopt's options, such as `tol` or `max_iter`.
+
+        Returns:
+            SciPy's `OptimizeResult`, whose `x` has the structure of the start.
         """
         defaults = {"print_level": 0, "sb": "yes", "check_derivatives_for_naninf": "yes"}
         while True:

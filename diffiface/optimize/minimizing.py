@@ -96,10 +96,20 @@ def minimize(
     backend: str | Backend | None = None,
     sparse: Any = False,
 ) -> Any:
-    """SciPy's `minimize`. Derivatives that the method can use and that are not given are supplied exactly.
+    """Minimise a function with `scipy.optimize.minimize`, using exact derivatives.
 
-    x0 may be any structure, with `bounds` in the same one, and the result's `x` has it too. `sparse` is
-    the pattern of the Hessian, or `True`, which finds that and those of the constraints.
+    Each derivative that the method can use is supplied, unless you pass it yourself. Pass `jac="2-point"` to
+    get SciPy's finite differences. The arguments and the result are SciPy's, with these additions.
+
+    Args:
+        x0: The start, which may also be a structure, such as a dict or a dataclass. Your functions then get
+            that structure, and the `x` of the result has it.
+        bounds: Besides SciPy's forms, this may be the structure of `x0` with a pair `(lower, upper)` in each
+            place, or a pair of such structures.
+        backend: The backend, as for `diffiface.prepare`. If you name one, it also computes the values for
+            methods that use no derivatives.
+        sparse: `True` finds the sparsity patterns of the Hessian and of the constraints' Jacobians. You may
+            also pass the pattern of the Hessian.
 
     >>> minimize(lambda p: (p["a"] - 3) ** 2, {"a": 0.0}, bounds={"a": (None, 2)}).x
     {'a': np.float64(2.0)}

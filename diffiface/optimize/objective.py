@@ -19,10 +19,17 @@ X = TypeVar("X")
 
 
 class Objective(Generic[X]):
-    """`f(x, *args)` as a function of the flat vector `x0`, in the order of `diffiface.ravel`.
+    """An objective gives any optimiser your function and its derivatives on flat float64 vectors.
 
-    The gradient is prepared at once, and second derivatives when they are first asked for. Every result is
-    a float or a fresh float64 array. `sparse` is for `hess`, as in `diffiface.prepare`.
+    The vectors are in the order of `diffiface.ravel`, and every array that is returned is new. The gradient
+    is prepared at once, and second derivatives when they are first asked for.
+
+    Args:
+        f: The function, which is called as `f(x, *args)` and returns one real number.
+        x0: The start, which may be a structure, such as a dict. `f` gets x in that structure.
+        args: Further arguments of `f`, which are not differentiated.
+        backend: The backend, as for `diffiface.prepare`.
+        sparse: `True`, or a sparsity pattern, makes `hess` return a sparse matrix.
 
     >>> objective = Objective(lambda p: (p["a"] - 3) ** 2 + p["b"] ** 2, {"a": 0.0, "b": 1.0})
     >>> objective.fun_and_jac(objective.x0)
@@ -51,49 +58,53 @@ class Objective(Generic[X]):
 
     @property
     def x0(self) -> Vector:
-        """The start, as a new flat vector."""
+        """This is the start, as a new flat vector."""
         self._model.begin_fit()  # whoever asks for the start is about to fit
         return self._model.variables.x0.copy()
 
     def unravel(self, x: Any) -> X:
-        """A flat vector in the structure of the start."""
+        """Turn a flat vector, such as the solution, into the structure of the start."""
         return cast("X", self._model.variables.unravel(x))
 
     def fun(self, x: Any) -> float:
-        """The value. A call of `jac` at the same point right after it, or before it, costs nothing more."""
+        """Return the value. It shares one evaluation with a call of `jac` just before or after, at that x."""
         return self._model.shared_value(x, *self._args)  # type: ignore[no-any-return]
 
     def jac(self, x: Any) -> Vector:
-        """The gradient."""
+        """Return the gradient."""
         return self._model.derivative(x, *self._args)  # type: ignore[no-any-return]
 
     def fun_and_jac(self, x: Any) -> tuple[float, Vector]:
-        """The value and the gradient."""
+        """Return the value and the gradient."""
         return self._model.both(x, *self._args)
 
     def hess(self, x: Any) -> Any:
-        """The Hessian."""
+        """Return the Hessian."""
         return self._model.hessian(x, *self._args)
 
     def hessp(self, x: Any, p: Any) -> Vector:
-        """The Hessian times the flat vector `p`."""
+        """Return the Hessian times the flat vector `p`."""
         return self._model.hvp(x, p, *self._args)  # type: ignore[no-any-return]
 
     def _value(self, x: Any) -> float:
         return float(self._model.evaluate("value", self._model.variables.vector(x), self._args)[0])
 
     def nlopt(self, x: Any, grad: Any) -> float:
-        """The callback for NLopt's `set_min_objective`, and for its scalar constraints."""
+        """Return the value, and write the gradient into `grad` unless that is empty.
+
+        Pass this method to NLopt's `set_min_objective`, or use it as a scalar constraint.
+        """
         if not grad.size:
             return self._value(x)
         y, grad[:] = self.fun_and_jac(x)
         return y
 
     def minuit(self, errordef: float | None = None) -> Minuit:
-        """An `iminuit.Minuit` at the start, with the gradient and the names of the parameters.
+        """Return an `iminuit.Minuit` that has the start, the gradient and the names of the parameters.
 
-        `errordef` is 1 for a sum of squares, and 0.5 for a negative log-likelihood. It defaults to the
-        function's attribute of that name, and else to 1.
+        Args:
+            errordef: 1 for a sum of squares, or 0.5 for a negative log-likelihood. The default is the
+                function's attribute of that name, and otherwise 1.
         """
         try:
             from .minuit import Minuit
