@@ -20,23 +20,31 @@ from .stages import Stage
 
 __all__ = ["VERSION", "Backend", "Function", "NotNative", "Product", "Run"]
 
+#: The newest version of the protocol. A backend's `protocol` may be this or an earlier one.
 VERSION = 1
 
 
 class NotNative(Exception):
-    """Raised by a backend that finds `Function.call` handing its arrays to NumPy. The core then records."""
+    """A backend raises this when the function that it was given to call turns out to be NumPy code.
+
+    diffiface then records the function instead. Only a backend that takes recordings has a use for it.
+    """
 
 
 class Backend:
-    """Supplies `value`, and `vjp` or `jvp`. It overrides more where its library has something faster.
+    """Subclass this to add a way of computing derivatives.
 
-    Tangents and cotangents arrive with the shapes and dtypes of what they belong to.
+    A subclass must define `value`, and at least one of `vjp` and `jvp`. It overrides the other methods where
+    its library has something faster. Each method takes a `Function`, does any slow work, and returns a `Run`,
+    which is then called at every point. Tangents and cotangents have the shapes and dtypes of the arrays that
+    they belong to.
     """
 
+    #: The name of the backend's entry point, by which users choose it.
     name: ClassVar[str]
     #: The `VERSION` that the backend was written for.
     protocol: ClassVar[int]
-    #: Whether it takes a `program`. Otherwise it always gets a `call`, and NumPy inputs.
+    #: Whether it takes recordings, which are private. Set it to `False` to get a `call`, and NumPy inputs.
     records: ClassVar[bool] = True
     #: Whether it takes a `call` to code that is written for the library that it is named after.
     wraps_library: ClassVar[bool] = False
@@ -46,58 +54,80 @@ class Backend:
     native: bool | None = None
 
     def value(self, function: Function) -> Run:
-        """`inputs -> outputs`"""
+        """Return a `Run` that computes the function: `inputs -> outputs`."""
         raise NotImplementedError
 
     def vjp(self, function: Function) -> Run:
-        """`(*inputs, *cotangents of y) -> (*cotangents of x, *outputs)`"""
+        """Return a `Run` that multiplies a vector by the Jacobian.
+
+        It maps `(*inputs, *cotangents of y)` to `(*cotangents of x, *outputs)`. The default takes one JVP for
+        each entry of x.
+        """
         if type(self).jvp is Backend.jvp:
             raise BackendError(f"The backend {self.name!r} must define vjp or jvp.")
         return fallbacks.transposed(self.jvp(function), function, forward=False)
 
     def jvp(self, function: Function) -> Run:
-        """`(*inputs, *tangents of x) -> (*tangents of y, *outputs)`"""
+        """Return a `Run` that multiplies the Jacobian by a vector.
+
+        It maps `(*inputs, *tangents of x)` to `(*tangents of y, *outputs)`. The default takes one VJP for
+        each entry of y.
+        """
         return fallbacks.transposed(self.vjp(function), function, forward=True)
 
     def gradient(self, function: Function) -> Run:
-        """`inputs -> (*gradient, *outputs)`, for one scalar y.
+        """Return a `Run` that computes the gradient of a scalar y: `inputs -> (*gradient, *outputs)`.
 
-        The `Run` may have a method `into(arrays, *inputs)`, which puts the first results into the given
-        C-contiguous arrays and returns those. An entry `None` asks for a fresh one.
+        The `Run` may have a method `into(arrays, *inputs)`, which writes the first results into the given
+        C-contiguous arrays and returns those. An entry `None` among them asks for a new array.
         """
         pull = self.vjp(function)
         return lambda *inputs: pull(*inputs, np.float64(1))
 
     def hvp(self, function: Function) -> Run:
-        """`(*inputs, *tangents of x) -> (*Hessian times tangents, *gradient, *outputs)`, for one scalar y."""
+        """Return a `Run` that multiplies the Hessian of a scalar y by a vector.
+
+        It maps `(*inputs, *tangents of x)` to `(*Hessian times tangents, *gradient, *outputs)`. The default
+        raises `BackendError`.
+        """
         raise BackendError(
             f"The backend {self.name!r} has no second derivatives. Choose another, such as 'tape'."
         )
 
     def second(self, function: Function) -> Run:
-        """`inputs -> (*second derivative of y, *first derivative of y, *outputs)`, for one scalar x."""
+        """Return a `Run` that computes two derivatives with respect to a scalar x.
+
+        It maps `inputs` to `(*second derivative of y, *first derivative of y, *outputs)`. The default raises
+        `BackendError`.
+        """
         raise BackendError(
             f"The backend {self.name!r} has no second derivatives. Choose another, such as 'tape'."
         )
 
     def batched(self, function: Function, product: Product, count: int) -> Run:
-        """Like that product's own `Run`, with a first axis of length `count` on seeds and products."""
+        """Return a `Run` that computes `count` products at once.
+
+        It is like the `Run` of the method that `product` names, but the vectors and the products have a first
+        axis of length `count`. The default computes them one by one.
+        """
         return fallbacks.one_by_one(getattr(self, product)(function), function, product)
 
     def block(self, function: Function, product: Product, count: int, as_columns: bool) -> Run:
-        """`(*inputs, colours, first) -> (matrix, *what follows the products in that product's results)`
+        """Return a `Run` that computes `count` rows or columns of a matrix of derivatives.
 
-        Row `c` of the matrix, or column `c` with `as_columns`, is the product with the flat seed that is 1
-        where `colours == first + c`, and 0 elsewhere. Its dtype is that of x.
+        It maps `(*inputs, colours, first)` to a matrix, followed by whatever follows the products in the
+        results of `product`. Row `c` of the matrix, or column `c` with `as_columns`, is the product with the
+        flat vector that is 1 where `colours == first + c`, and 0 elsewhere. The matrix has the dtype of x.
         """
         return fallbacks.block(self.batched(function, product, count), function, product, count, as_columns)
 
     def linearize(self, function: Function, of_gradient: bool) -> Run:
-        """`inputs -> (push, pull, *outputs)`, which should do the work that all products share.
+        """Return a `Run` that does the work which all products at one point share.
 
-        `push(*tangents)` gives the tangents of y, and `pull(*cotangents)` the cotangents of x, all in NumPy
-        and with a first axis of any length. With `of_gradient` both multiply by the Hessian. They must keep
-        working when the caller has overwritten the inputs.
+        It maps `inputs` to `(push, pull, *outputs)`. `push(*tangents)` gives the tangents of y, and
+        `pull(*cotangents)` gives the cotangents of x. Both take and return NumPy arrays with a first axis of
+        any length. With `of_gradient`, both multiply by the Hessian instead. They must keep working after the
+        caller has overwritten the inputs.
         """
         return fallbacks.linearized(lambda name: getattr(self, name)(function), function, of_gradient)
 

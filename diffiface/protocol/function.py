@@ -22,12 +22,17 @@ Product: TypeAlias = Literal["jvp", "vjp", "hvp"]
 
 @dataclass(frozen=True)
 class Function:
-    """A flat function. Either `program` or `call` is set."""
+    """This is the user's function as a backend gets it, with flat lists of arrays as inputs and outputs.
+
+    A backend with `records = False` always gets `call`. diffiface's own backends may get a recording in
+    `program` instead.
+    """
 
     #: One value for each input. They hold for as long as the backend is being asked for a `Run`.
     examples: Sequence[Any]
-    #: How many inputs, and how many outputs, are differentiated. They come first.
+    #: How many inputs belong to x, and so are differentiated. They come first.
     n_x: int
+    #: How many outputs belong to y, and so are differentiated. They come first.
     n_y: int
     #: Whether the `Run` will be called many times, so that compiling pays.
     reused: bool
@@ -38,6 +43,7 @@ class Function:
     #: The user's code, to call on the backend's own arrays. The last thing it returns is no array, and must
     #: be passed on as it is. Its inputs arrive as the user gave them, which may be as the library's arrays.
     call: Callable[..., Sequence[Any]] | None = None
+    #: Whether the results are to be the arrays of the backend's own library, and not NumPy's.
     native_results: bool = False
     #: The shape and dtype of each differentiated output. They are given wherever y need not be a scalar.
     y_forms: Sequence[Form] = ()
@@ -56,4 +62,5 @@ class Function:
 
     @property
     def x_forms(self) -> list[Form]:
+        """This lists the shape and dtype of each input that is differentiated."""
         return [(tuple(x.shape), foreign.dtype_of(x) or np.dtype(float)) for x in self.examples[: self.n_x]]
