@@ -25,17 +25,30 @@ VERSIONS = "Python {}.{}, NumPy {}.{} and SciPy {}.{}".format(
 _HEAD = f"""\
 # Supported NumPy and SciPy
 
-The recorder has a definition of each function on this page, which serves every backend that records.
+This page lists the functions whose derivatives diffiface knows. They work on the tape, JAX, torch and
+autograd alike.
 
-Any other function that is written in Python is followed through its own code, down to these. That covers
-much of the rest of NumPy, such as `polyfit`, `corrcoef`, `nansum`, `trapezoid`, `piecewise` and
-`linalg.multi_dot`. It also covers the Python parts of SciPy, such as `integrate.simpson`, `stats.zscore` and
-further distributions, and [other packages](recording.md#other-peoples-packages). Splines, filters and sparse
-matrices have [a page of their own](scipy.md).
+**A function that is not listed usually works too.** If it is written in Python, diffiface
+[follows its code](recording.md#which-calls-are-followed) until it reaches functions that are listed. That
+covers much of the rest of NumPy, such as `polyfit`, `corrcoef`, `nansum`, `trapezoid`, `piecewise` and
+`linalg.multi_dot`. It also covers the parts of SciPy that are written in Python, such as `integrate.simpson`,
+`stats.zscore` and further distributions, and [other packages](recording.md#other-peoples-packages). The
+quickest way to find out is to try:
 
-Compiled code without a definition still works on values that depend only on `args`. Where it would lose a
-derivative, it raises `UntraceableError`; wrap that step in `di.differentiate_with`, or give it a rule with
-`di.custom_rule`.
+```pycon
+>>> import numpy as np
+>>> import diffiface as di
+>>> di.gradient(np.trapezoid, np.array([1.0, 4.0, 9.0]))
+array([0.5, 1. , 0.5])
+```
+
+A compiled function that is not listed still works on values that do not depend on x, the argument that you
+differentiate with respect to. If a derivative would have to pass through it, you get an `UntraceableError`.
+You can then [wrap that step](recording.md#ways-out) in `di.differentiate_with` or `di.custom_rule`. A few
+options of the listed functions, such as `pivoting=True` in `scipy.linalg.qr`, raise the same error, which
+names the option.
+
+SciPy's [splines, filters and sparse matrices](scipy.md) and its [solvers](solvers.md) have their own pages.
 
 `python docs/make_support.py` generates this page from the code, here with {VERSIONS}.
 """
@@ -49,6 +62,17 @@ _UNLISTED = "diffiface", "scipy"
 _DISTRIBUTIONS = "diffiface.library.scipy.stats"
 #: Classes that users know by another name.
 _KNOWN_AS = {"AxisConcatenator": "numpy.r_`, `numpy.c_", "MultiUFunc": "legendre_p`, `sph_harm_y"}
+#: What a reader has to know about a section whose heading is not simply a module.
+_INTRODUCTIONS = {
+    **{
+        f"ufunc.{method}": f"The method `{method}`, as in `np.add.{method}`, works for these functions:"
+        for method in ("accumulate", "outer", "reduce", "reduceat")
+    },
+    "scipy.stats distributions": (
+        "The methods of these distributions are listed under `rv_continuous` and `rv_discrete` in the\n"
+        "[last section](#methods-of-other-classes)."
+    ),
+}
 
 
 def _load() -> None:
@@ -106,13 +130,18 @@ def _listed(names: Any) -> str:
     return ", ".join(f"`{name}`" for name in sorted(names, key=lambda name: (name.lower(), name)))
 
 
+def _section(heading: str, names: set[str]) -> str:
+    paragraphs = [f"## {heading}", _INTRODUCTIONS.get(heading), textwrap.fill(_listed(names), 110)]
+    return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
 def page() -> str:
     _load()
     groups = defaultdict(set)
     for heading, name in _entries():
         groups[heading].add(name)
     order = sorted(groups, key=lambda heading: (heading.startswith("scipy"), "numpy" not in heading, heading))
-    sections = [f"## {heading}\n\n{textwrap.fill(_listed(groups[heading]), 110)}\n" for heading in order]
+    sections = [_section(heading, groups[heading]) for heading in order]
     table = [
         "## Methods of other classes",
         "",
