@@ -70,8 +70,12 @@ class Backend(DerivingBackend):
         if not (reused and self.compile) or _obstacle():
             return interpreted(trim(simplify(program)))
         from .link.executable import compile_program  # which loads LLVM
+        from .lower.packing import with_packed_arrays
 
-        return compile_program(_lowered(program), self.cpu, self._thread_count(), self._timed)
+        threads = self._thread_count()
+        return with_packed_arrays(
+            program, lambda p: compile_program(_lowered(p), self.cpu, threads, self._timed)
+        )
 
     def c_function(self, program: Program) -> MachineCode | None:
         if not self.compile or _obstacle():

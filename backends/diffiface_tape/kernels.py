@@ -44,6 +44,9 @@ def c_strides(shape: Shape) -> tuple[int, ...]:
 Box: TypeAlias = tuple[tuple[int, int, int], ...]
 
 
+_NO_AXES = frozenset[int]()
+
+
 class Expr:
     """A value at each point of a kernel's loops. Equal expressions are one object.
 
@@ -55,20 +58,19 @@ class Expr:
     - `inside`: the first argument within the box in `data`, where alone it is evaluated, else the second.
     """
 
-    __slots__ = ("args", "axes", "data", "dtype", "op")
+    __slots__ = ("args", "axes", "data", "dtype", "op", "view")
 
     def __init__(self, op: str, dtype: DType, args: tuple[Expr, ...], data: Any) -> None:
         self.op, self.dtype, self.args, self.data = op, dtype, args, data
-        view = self.view
-        own = [k for k, step in enumerate(view.strides) if step] if view else []
-        own += [axis for axis, _, _ in data] if op == "inside" else []
+        self.view: View | None = data if op == "load" else data[0] if op == "gather" else None
         #: The loops on which it depends.
-        self.axes: frozenset[int] = frozenset(own).union(*[a.axes for a in args])
-
-    @property
-    def view(self) -> View | None:
-        found: View | None = self.data if self.op == "load" else self.data[0] if self.op == "gather" else None
-        return found
+        self.axes: frozenset[int] = _NO_AXES
+        for a in args:
+            self.axes = self.axes | a.axes if a.axes else self.axes
+        if self.view and self.view.strides:
+            self.axes |= {k for k, step in enumerate(self.view.strides) if step}
+        elif op == "inside":
+            self.axes |= {axis for axis, _, _ in data}
 
 
 @dataclass(eq=False)

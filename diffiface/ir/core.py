@@ -6,8 +6,10 @@ older than it is, so sorting by number orders any graph without recursion.
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
+import weakref
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +34,18 @@ PRIMITIVES: dict[str, Primitive] = {}
 _numbers = itertools.count()
 
 
+#: By the `id` of some code: where each run of its instructions ends, and the line of that run.
+_line_tables: dict[int, tuple[list[int], list[int | None]]] = {}
+
+
+def _line_table(code: CodeType) -> tuple[list[int], list[int | None]]:
+    if id(code) not in _line_tables:
+        runs = list(code.co_lines())
+        _line_tables[id(code)] = [end for _, end, _ in runs], [line for _, _, line in runs]
+        weakref.finalize(code, _line_tables.pop, id(code), None).atexit = False
+    return _line_tables[id(code)]
+
+
 class Site(NamedTuple):
     """The instruction of the user's code that made a node."""
 
@@ -40,8 +54,11 @@ class Site(NamedTuple):
 
     @property
     def line(self) -> int:
-        lines = (line for start, end, line in self.code.co_lines() if start <= self.offset < end)
-        return next(lines, None) or self.code.co_firstlineno
+        ends, lines = _line_table(self.code)
+        return lines[min(bisect.bisect_right(ends, self.offset), len(lines) - 1)] or self.code.co_firstlineno
+
+    def __hash__(self) -> int:
+        return hash((self.code.co_firstlineno, self.offset))  # to hash code takes as long as that is
 
     def __str__(self) -> str:
         return f"{self.code.co_filename}:{self.line}"

@@ -5,7 +5,7 @@ The passes know such a primitive only by the methods here, so a new one brings a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from .core import TUPLE, Cotangent, Node, Primitive, Program, item
@@ -92,12 +92,10 @@ def programs_in(node: Node) -> Sequence[Program]:
     return prim.programs(node) if prim else ()
 
 
-def every_node(program: Program) -> Iterator[Node]:
-    """Yield the nodes of a program, and those of the programs that they hold."""
-    for node in program.nodes:
-        yield node
-        for inner in programs_in(node):
-            yield from every_node(inner)
+def every_node(program: Program) -> Sequence[Node]:
+    """Return the nodes of a program, and then those of the programs that they hold."""
+    inner = [own for node in program.nodes if node.dtype is TUPLE for own in programs_in(node)]
+    return [*program.nodes, *[node for own in inner for node in every_node(own)]] if inner else program.nodes
 
 
 def mapping_programs(node: Node, change: Callable[[Program], Program]) -> Node:

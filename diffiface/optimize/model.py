@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,7 @@ from ..trees.tree import branch_of
 from ..unprepared import ForFit
 from .false_slopes import Box, difference, differences, off_the_kink
 from .numbers import Vector, as_float64, as_vector
+from .pace import Pace
 from .singular import Differences
 from .variables import Variables
 
@@ -76,6 +79,9 @@ class Model:
     sibling: Model | None = None
     #: Whether the solver runs no other code of the user's, which might change captured data.
     is_alone = False
+    #: What times the first derivatives, if differences may take their place, and whether they have.
+    _pace: Pace | None = None
+    _takes_differences = False
     #: Gives the first derivative and the value from a kept recording, for as long as that holds.
     _shortcut: Callable[[Vector], Sequence[Any] | None] | None = None
 
@@ -148,6 +154,7 @@ class Model:
             prep = ForFit(request, ops, self.is_alone)._prepare(x, args)
             if self.first in ops and sparse is False and getattr(x, "dtype", None) is FLOAT64:
                 self._shortcut = prep.shortcut(self.first)
+                self._pace = Pace() if self.backend is None and len(ops) == 1 else None
             return prep
         if not is_chosen:  # the backends can be compared only once they have compiled
             request.expected_calls = None
@@ -170,6 +177,28 @@ class Model:
             if results := self._shortcut(x):
                 return self._as_value(results[1]), results[0]
             self._shortcut = None
+        if self._pace and op == self.first:
+            return self._paced(self._pace, prep, x, args)
+        return self._exact(prep, op, x, args, *seed)
+
+    def _paced(self, pace: Pace, prep: Prep[Any], x: Vector, args: Args) -> tuple[Any, Any]:
+        """Return the value and the first derivative, by differences once those have proved much quicker."""
+        if self._takes_differences:
+
+            def plainly(point: Vector) -> Any:
+                return copy.copy(self._plainly(point, args))  # the function may use its result again
+
+            with np.errstate(all="ignore"):
+                matrix = differences(plainly, x, self.variables.eps ** (1 / 3), self._box(x))
+            return plainly(x), matrix.ravel() if self.first == "gradient" else matrix
+        tally, began = prep._request.tally, perf_counter()
+        before, found = tally.recordings, self._exact(prep, self.first, x, args)
+        if pace.is_due(perf_counter() - began, tally.recordings > before):
+            self._takes_differences = pace.prefers_differences(lambda: self._plainly(x, args), 2 * x.size + 1)
+            self._edge = None if self._takes_differences else self._edge
+        return found
+
+    def _exact(self, prep: Prep[Any], op: str, x: Vector, args: Args, *seed: Vector) -> tuple[Any, Any]:
         convert = self.variables.converted
         prep._request.findings.latest = None
         if op == "gradient":
@@ -243,9 +272,12 @@ class Model:
         """For a solver that seldom wants the derivative. Unless a backend is named, this is a plain call."""
         x = self.variables.vector(x)
         if self.backend is None and (not self.ops or self.prep(self.first, x, args).backend == "tape"):
-            y = self.f(self.variables.converted(x.copy()), *args)
-            return self._as_value(as_float64(y) if self.first == "gradient" else y)
+            return self._plainly(x, args)
         return self.evaluate("value", x, args)[0]
+
+    def _plainly(self, x: Vector, args: Args) -> Any:
+        y = self.f(self.variables.converted(x.copy()), *args)
+        return self._as_value(as_float64(y) if self.first == "gradient" else y)
 
     def begin_fit(self) -> None:
         """Have the next call compare all the data that the function captures, however large."""
@@ -295,6 +327,8 @@ class Model:
             prep = None if self._for_scipy else self._preps.get(self.first)
             if not (prep and prep._is_stale()):
                 return spare[2]
+        if self._takes_differences and not wanted:
+            return copy.copy(self._plainly(x, args))
         pair = self.evaluate(self.first, x, args)
         self._spare = [1 - wanted, key, pair[1 - wanted], args]
         return pair[wanted]

@@ -12,6 +12,7 @@ import numpy as np
 from .._util import collector
 from .._util.cleanup import interruptible, isolated
 from ..backend_kit.deriving import DerivingBackend
+from ..ir.core import BOOL, Program, full
 from ..ir.hints import Counted, Hint, counted
 from ..ir.transforms.bounds import bounded, extents_of
 from ..ir.transforms.freezing import frozen
@@ -58,8 +59,13 @@ class Path:
 
     run: Run
 
-    def __init__(self, target: Target, trace: Trace, reused: bool, like: Path | None = None) -> None:
-        """A trace that is kept has lost its conditions. A path `like` this one then tells of them."""
+    def __init__(
+        self, target: Target, trace: Trace, reused: bool, like: Path | None = None, recurs: bool = False
+    ) -> None:
+        """A trace that is kept has lost its conditions. A path `like` this one then tells of them.
+
+        A function that `recurs` is recorded at every call, and the backend may know its program already.
+        """
         self.target, self.reused, self.name = target, reused, target.operation.name
         self.identity, self.result, self.guarded = trace.path, trace.out_tree, trace.is_guarded
         self.y = y_of(trace.out_tree, target.has_aux)
@@ -67,7 +73,8 @@ class Path:
         self.n_guards: int = like.n_guards if like else len(trace.conditions)
         #: Whether another path may give a result where this one does not hold.
         self.has_rivals: bool = like.has_rivals if like else trace.has_rivals
-        self._recorded = bounded(trace.recovered if reused or trace.length > _SHORT else trace.real)
+        is_long = trace.length > (collector.LONG if recurs else _SHORT)
+        self._recorded = bounded(trace.recovered if reused or is_long else trace.real)
         self.program, self.hints, always = self._counted(trace)
         #: The hints that every call meets.
         self.always: frozenset[Hint] = like.always if like else always
@@ -89,7 +96,10 @@ class Path:
         if self.name == "value":
             return Counted(self._recorded, (), frozenset())
         with_kinks = self.target.sees_kinks or self.name in SECOND_ORDER
-        found = counted(self._recorded, self.target.n_x, self.n_y, with_kinks)
+        if not self.reused and trace.is_clear:
+            found = Counted(self._recorded, (), frozenset())
+        else:
+            found = counted(self._recorded, self.target.n_x, self.n_y, with_kinks)
         return found._replace(always=found.always | hints_in_guards(trace)) if self.has_rivals else found
 
     def with_longer_loops(self, reused: bool) -> Path:
@@ -120,7 +130,7 @@ class Path:
         def build() -> Run:
             return operation.build(backend, function, self.y)
 
-        is_long = self.trace.length > collector.LONG
+        is_long = self.trace.length > collector.LONG // 5  # the derivative has more nodes
         run = interruptible(lambda: collector.paused(build) if is_long else build())
         if function.reused:  # a backend may hold on to the function, which must not keep the user's arrays
             cast(list[object], function.examples)[:] = map(_stand_in, function.examples)
@@ -128,8 +138,11 @@ class Path:
 
     def build(self, leaves: Sequence[Any]) -> Run:
         """Have the backend set `run` up. Unless the path is reused, that holds only at these leaves."""
-        target = self.target
-        self.run = self.ordinary = self._built(target.backend, target.operation, self.function(leaves))
+        target, function = self.target, self.function(leaves)
+        if self.guarded and not self.reused and self.trace.values:  # the guards hold where they were made
+            outputs = *self.program.outputs[:-1], full((), True, BOOL)
+            function = replace(function, program=Program(self.program.inputs, outputs))
+        self.run = self.ordinary = self._built(target.backend, target.operation, function)
         if self.reused:
             self._variants[self.name, False, True] = self.run
         return self.run

@@ -21,7 +21,9 @@ from .request import Answer
 from .verify import Verifier
 
 KEPT = 8  # compiled paths. A call that takes none of them has run them all.
-_REMEMBERED = 64  # paths seen once
+_REMEMBERED = 32  # recordings
+_RETRY = 64  # recordings, after which a few try to merge branches again
+_OFTEN = 2  # earlier times among the last few
 
 
 class TraceCache:
@@ -78,7 +80,7 @@ class TraceCache:
 
     def answer(self, trace: Trace, leaves: Sequence[Any], seed: Sequence[Any]) -> Answer:
         """The results where `trace` was recorded, without compiling."""
-        path = Path(self.target, trace, reused=False)
+        path = Path(self.target, trace, reused=False, recurs=self.misses > 1)
         return self.audit(path, path.build(leaves)(*leaves, *seed), leaves, seed, self.compiled), path.result
 
     def __call__(
@@ -86,6 +88,8 @@ class TraceCache:
     ) -> Answer:
         """The results, and how to build the function's own from those that follow the derivative."""
         compiled = self.compiled
+        if self.misses > _OFTEN and self._has_many_paths:  # a recording will tell if one of them holds
+            return self._record_again(leaves, seed)
         for path in compiled:
             run = path.run
             try:
@@ -124,19 +128,30 @@ class TraceCache:
         except Exception:  # beyond a failed guard anything may happen
             return False
 
+    @property
+    def _has_many_paths(self) -> bool:
+        return len(set(self.seen)) > KEPT
+
+    def _recurs(self, path: int | None) -> bool:
+        """Tell whether a path comes often enough to be kept. Among very many, one comes twice by chance."""
+        return self.seen[:KEPT].count(path) >= _OFTEN if self._has_many_paths else path in self.seen
+
     def _record_again(self, leaves: Sequence[Any], seed: Sequence[Any]) -> Answer:
         trace = self.record(leaves)
         self.misses += 1
         # A compiled path that it took was not tried, or compiled code rounded a guard the other way.
         is_compiled = any(path.identity == trace.path for path in self.compiled)
         is_new = not is_compiled and trace.path is not None and trace.path not in self.verify.impure
-        recurs = is_new and trace.path in self.seen
+        recurs = is_new and self._recurs(trace.path)
         trace = self.verify(trace, leaves, recurs, first=False)
         if not self.verify.impure:  # which has had its own warning
             self.verify.recurring.note(trace, is_new=not (is_compiled or recurs))
+        if is_new:
+            self.seen = [trace.path, *self.seen[: _REMEMBERED - 1]]
         if recurs:
             self.compile(trace, leaves, self._when_it_pays)
-        elif is_new:
-            self.seen = [trace.path, *self.seen[: _REMEMBERED - 1]]
         self.misses = 0 if is_compiled or recurs else self.misses
+        has_gained = trace.merged or any(fate.startswith("recorded") for fate in trace.loops.values())
+        is_due = self.verify.record.tally.recordings % _RETRY <= _OFTEN
+        self.verify.record.is_hasty = self._has_many_paths and not (has_gained or is_due)
         return self.answer(trace, leaves, seed)

@@ -192,17 +192,19 @@ def _has_traced_slice(key: Any) -> bool:
 
 
 def getitem(x: Tracer, key: Any) -> Any:
-    if type(x) is ArrayTracer and x.elastic and (found := x.elastic.item(x, key)) is not NotImplemented:
-        return found
-    if type(key) is int and type(x) is ArrayTracer and x.recording.open and len(x.shape) == 1:
-        if x.memory and x.memory.version:
-            return _read_written(x, key)
-        node, value = x.node, x.value[key]
-        entry = Node(slice_, (node,), (key % node.shape[0],), (), node.dtype)
-        if node.prim is constant:
-            return derive(x.recording, entry, value, x)
-        x.recording.note(entry, value, 3)
-        return Tracer(x.recording, entry, value, x.active)
+    if type(x) is ArrayTracer:
+        recording = x.recording
+        if x.elastic and (found := x.elastic.item(x, key)) is not NotImplemented:
+            return found
+        if type(key) is int and recording.open and len(shape := x.shape) == 1:
+            if x.memory and x.memory.version:
+                return _read_written(x, key)
+            node, value = x.node, x.value[key]
+            entry = Node(slice_, (node,), (key % shape[0],), (), node.dtype)
+            if node.prim is constant:
+                return derive(recording, entry, value, x)
+            recording.note(entry, value, 3)
+            return Tracer(recording, entry, value, x.active)
     return guarded(x.recording, operator.getitem, lambda: _index(x, key), (x, key), {})
 
 

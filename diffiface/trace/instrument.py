@@ -6,11 +6,14 @@ The copy has the function's own globals, closure and defaults, so nothing in the
 from __future__ import annotations
 
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import TypeVar
 
+from .._util import collector
 from .callers import Namespace
 from .expressions import OPERAND_MARK
 from .rewrite import CELL_MARK, PLACEHOLDER, rewrite
@@ -92,7 +95,9 @@ def instrumented_code(code: CodeType, namespace: Namespace, with_flow: bool = Fa
     try:
         return _copies[id(code), with_flow]
     except KeyError:
-        copy = _copy_of(code, namespace, with_flow)
+        make = partial(_copy_of, code, namespace, with_flow)
+        is_long = len(code.co_code) > collector.LONG and threading.active_count() == 1
+        copy = collector.paused(make) if is_long else make()
         weakref.finalize(code, _copies.pop, (id(code), with_flow), None).atexit = False
         return _copies.setdefault((id(code), with_flow), copy)
 

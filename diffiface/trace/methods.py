@@ -244,6 +244,10 @@ def repeats(name: str, own: object, other: object) -> bool:
     return name == "mul" and not isinstance(own, np.ndarray) and isinstance(other, Sequence)
 
 
+#: The IR has no primitives for these comparisons, but only for their mirror images.
+_MIRRORED = {"gt": (ELEMENTWISE[np.less], operator.lt), "ge": (ELEMENTWISE[np.less_equal], operator.le)}
+
+
 def _on_python_integer(name: str, own: Tracer, others: tuple[object, ...]) -> object:
     """Apply an operator in which Python's integers and flags differ from NumPy's, or else return `None`."""
     require_one_answer(own.recording, own, lambda kind: kind in (int, bool))
@@ -258,8 +262,14 @@ def _define_operators(name: str, ufunc: np.ufunc, *, arithmetic: bool = False) -
 
     prim = ELEMENTWISE.get(ufunc)
 
+    mirrored = _MIRRORED.get(name)
+
     def forward(self: Any, *other: Any) -> Any:
-        if (found := shortcut(self, prim, compute, (self, *other))) is not None:
+        if mirrored:
+            found = shortcut(self, *mirrored, (*other, self))
+        else:
+            found = shortcut(self, prim, compute, (self, *other))
+        if found is not None:
             return found
         if other and repeats(name, self, other[0]):
             return NotImplemented

@@ -137,7 +137,6 @@ class Recording:
         #: The nodes whose values are fixed, in the order of their guards.
         self.pinned: dict[Node, None] = {}
         self._sites: dict[tuple[int, int], Site] = {}
-        self._lines: dict[int, int] = {}
         self._is_ours: dict[str, bool] = {}
         self._checked: FrameType | None = None
         self._context: contextvars.Context | None = None
@@ -285,7 +284,7 @@ class Recording:
 
     def key(self, kind: str) -> Key:
         site = self.site()
-        return (kind, site.code.co_filename, self.caller_line(site)) if site else (kind, "", 0)
+        return (kind, site.code.co_filename, site.line) if site else (kind, "", 0)
 
     def site_of(self, error: BaseException) -> Site | None:
         """Return the innermost instruction that an exception has left, other than ours and NumPy's."""
@@ -295,9 +294,6 @@ class Recording:
                 found = Site(entry.tb_frame.f_code, entry.tb_lasti)
             entry = entry.tb_next
         return found
-
-    def caller_line(self, site: Site) -> int:
-        return self._lines.get(id(site)) or self._lines.setdefault(id(site), site.line)
 
     def abandon(self, reason: str, may_pass: bool = False) -> NoReturn:
         self.journal.abandon(Abandon(reason, self.site(), may_pass=may_pass))
@@ -323,7 +319,9 @@ class Recording:
             self.room -= value.nbytes if value.base is None else 0
             if self.room < 0:
                 return
-        if self.journal.is_real or node not in self.values:  # a value that is only tried may be made up
+        if (
+            not self.journal.regions or self.journal.is_real or node not in self.values
+        ):  # a value that is only tried may be made up
             self.values[node] = value
 
     def _grown(self) -> None:

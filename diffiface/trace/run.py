@@ -14,9 +14,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._util import collector
 from .._util.cleanup import in_forked_child, isolated, undoing
 from ..errors import REPEATING, InputError, UntraceableError
 from ..ir.core import BOOL, FLOAT64, Node, Program, full, placeholder
+from ..ir.hints.clearance import is_clear
 from ..ir.loops import recover_loops
 from ..ir.pairs import split
 from ..ir.primitives import elementwise as e
@@ -41,6 +43,7 @@ from .walk import Walk
 T = TypeVar("T")
 
 _DISAGREES = "gives other numbers than a plain call if its branches and loops are merged"
+_IN_VAIN = "has had nothing that could be merged"
 
 
 @dataclass
@@ -108,9 +111,18 @@ class Trace:
         return kept
 
     @cached_property
+    def is_clear(self) -> bool:
+        """Whether it surely meets no hint where it was recorded."""
+        return is_clear(self.real, self.values)
+
+    @cached_property
     def recovered(self) -> Program:
         """The program with its loops found, in real numbers."""
-        return split(recover_loops(trim(self.program)), self.values)
+
+        def recover() -> Program:
+            return split(recover_loops(trim(self.program)), self.values)
+
+        return collector.paused(recover) if self.length > collector.LONG else recover()
 
     @cached_property
     def real(self) -> Program:
@@ -172,12 +184,16 @@ class Recorder:
     #: The branches and loops that have turned out to need guards, with the reasons. `None` stands for all.
     avoided: dict[Key | None, str] = field(default_factory=dict)
 
+    #: Whether it is to save the time that trying to merge takes, since that has been in vain.
+    is_hasty: bool = False
+
     def __call__(self, leaves: Sequence[Any], with_flow: bool = True) -> Trace:
         """Record the function. It runs once, unless a merged branch or loop turns out to need a guard."""
         if isinstance(outer := WITHIN.get(), Recording):
             outer.irreversible("takes a derivative of plain values")
         self.tally.recordings += 1
         avoided = self.avoided if with_flow else {**self.avoided, None: _DISAGREES}
+        avoided = {None: _IN_VAIN} if self.is_hasty else avoided
         while True:
             try:
                 return self._once(leaves, avoided)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.core import FLOAT64, Node
+from ..ir.core import BOOL, FLOAT64, Node
 from ..ir.primitives import elementwise as e
 from ..ir.primitives.structure import broadcast_to
 from ..ir.transforms.simplify import stabilised
@@ -18,25 +18,24 @@ from .shadows import load
 from .tracer import ArrayTracer, Tracer
 
 UNSTABLE = {e.divide, e.power, e.square, e.multiply}
+_INEQUALITIES = {e.less, e.less_equal}
 _NUMBERS = {float, int, np.float64}
 
 
 def shortcut(own: Any, prim: Any, compute: Callable[..., Any], operands: Any) -> Any:
     """The result, or `None` if this is not such a case. `own` is one of the operands."""
     recording = own.recording
-    if (
-        prim is None
-        or not (prim.differentiable and own.active)
-        or type(own.value) is float
-        or recording.solver
-        or (recording.flow.loose and any(type(o) is Tracer and recording.looseness(o) for o in operands))
-    ):
+    if prim is None or not (prim.differentiable or prim in _INEQUALITIES) or recording.solver:
         return None
-    values = []
+    if not own.active or type(own.value) is float:
+        return None
+    values, loose = [], recording.flow.loose
     for operand in operands:
         kind = type(operand)
         if kind is Tracer or kind is ArrayTracer:
             if operand.recording is not recording or operand.node.dtype is not FLOAT64:
+                return None
+            if loose and kind is Tracer and recording.looseness(operand):
                 return None
             operand = operand.value
         elif kind is np.ndarray:
@@ -58,9 +57,9 @@ def shortcut(own: Any, prim: Any, compute: Callable[..., Any], operands: Any) ->
         else:
             node = recording.constant(operand) if kind is np.ndarray else operand.node
             args.append(node if node.shape == shape else broadcast_to(node, shape))
-    node = Node(prim, tuple(args), None, shape, FLOAT64)
-    if prim in UNSTABLE:
+    node = Node(prim, tuple(args), None, shape, FLOAT64 if prim.differentiable else BOOL)
+    if prim in UNSTABLE and (prim is not e.multiply or args[0] is args[1]):
         node = stabilised(node)
     recording.note(node, value, 4)
     recording.watch_errors(node, value)
-    return (ArrayTracer if shape else Tracer)(recording, node, value, True)
+    return (ArrayTracer if shape else Tracer)(recording, node, value, prim.differentiable)

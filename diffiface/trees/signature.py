@@ -82,7 +82,7 @@ class Array(Tree):
     def read(self, value: Any, leaves: list[Any]) -> bool:
         if type(value) is np.ndarray is self.kind and value.dtype is self.dtype:
             leaves.append(value)
-            return value.shape == self.shape  # type: ignore[no-any-return]
+            return value.shape == self.shape
         if type(value) is not self.kind or self.kind is np.ndarray:
             value = (_x_leaf if self.path[0] == "x" else _arg_leaf)(value, self.path)
         leaves.append(value)

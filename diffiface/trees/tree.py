@@ -13,6 +13,7 @@ from ..errors import InputError
 from .subclasses import Template, keys_of, stored_item, template_of
 
 _MAX_DEPTH = 100
+_LONG = 8  # items
 
 
 class Tree:
@@ -20,6 +21,8 @@ class Tree:
 
     #: How many leaves it reads, unless it is a container or a setting.
     n_leaves = 1
+    #: The type of the value, if it has to have just one.
+    kind: Any = None
 
     def read(self, value: Any, leaves: list[Any]) -> bool:
         """Append the leaves of `value`, and tell whether it has this form."""
@@ -71,7 +74,7 @@ class Branch(Tree):
     step = "[{!r}]"
 
     def __init__(self, example: Any, keys: Iterable[Any]) -> None:
-        self.kind: Any = type(example)
+        self.kind = type(example)
         self.keys = tuple(keys)
         self.children: tuple[Tree, ...] = ()
 
@@ -93,9 +96,16 @@ class Branch(Tree):
 
 
 class _Sequence(Branch):
+    @cached_property
+    def _holds_floats(self) -> bool:
+        return all(child.kind is float for child in self.children)
+
     def read(self, value: Any, leaves: list[Any]) -> bool:
-        if type(value) is not self.kind or len(value) != len(self.children):
+        if type(value) is not self.kind or (length := len(value)) != len(self.children):
             return False
+        if length > _LONG and self._holds_floats:
+            leaves += value
+            return set(map(type, value)) == {float}
         for child, item in zip(self.children, value):  # noqa: SIM110 (a generator costs more per call)
             if not child.read(item, leaves):
                 return False

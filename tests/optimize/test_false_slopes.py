@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import diffiface as di
-from diffiface.optimize import Objective, curve_fit, least_squares, minimize, root
+from diffiface.optimize import Objective, curve_fit, least_squares, minimize, pace, root
 
 T = np.linspace(0, 4, 30)
 METHODS = ["BFGS", "CG", "L-BFGS-B", "TNC", "SLSQP", "Newton-CG", "trust-ncg", "trust-exact", "trust-constr"]
@@ -159,3 +159,40 @@ def test_a_true_minimum_on_a_kink_is_kept(method):
     assert found.success
     assert_allclose(found.x, [0, 1, 0, 0], atol=1e-6)
     assert_allclose(least_squares(lambda p: p[0] * np.exp(-abs(p[1]) * T) - 2 - T, [1.0, 0.0]).x, [4, 0])
+
+
+def bumpy(x, scale):
+    """Each point takes a path of its own, which no branch can merge."""
+    levels = [len(str(round(1e6 * v))) for v in x]
+    return [x[0] - 1 + 0 * levels[0], scale * (x[1] - x[0] ** 2)]
+
+
+@pytest.mark.parametrize("solver", ["least_squares", "minimize"])
+def test_a_function_that_keeps_being_recorded_gets_differences(solver, monkeypatch):
+    monkeypatch.setattr(pace, "_MUCH", 0)  # so that the test does not rest on times
+
+    def fit(**options):
+        if solver == "least_squares":
+            return least_squares(bumpy, [-1.2, 1.0], args=(10.0,), **options)
+        return minimize(lambda x: np.sum(np.square(bumpy(x, 10.0))), [-1.2, 1.0], **options)
+
+    with pytest.warns(UserWarning) as caught:
+        assert_allclose(fit().x, 1, atol=1e-5)
+    assert sum("goes on with finite differences" in str(w.message) for w in caught) == 1
+    with pytest.warns(UserWarning, match="recorded again and again"):
+        assert_allclose(fit(backend="tape").x, 1, atol=1e-5)
+    monkeypatch.setattr(pace, "_MUCH", np.inf)
+    with pytest.warns(UserWarning, match="recorded again and again"):
+        assert_allclose(fit().x, 1, atol=1e-5)
+
+
+def test_a_function_that_draws_numbers_gets_no_differences(monkeypatch):
+    monkeypatch.setattr(pace, "_MUCH", 0)
+    rng = np.random.default_rng(0)
+
+    def noisy(x):
+        return [x[0] - 1 + 1e-7 * rng.random() * (x[1] - 1), 10 * (x[1] - x[0] ** 2)]
+
+    with pytest.warns(UserWarning) as caught:
+        assert_allclose(least_squares(noisy, [-1.2, 1.0]).x, 1)
+    assert ["draws from" in str(w.message) for w in caught] == [True]

@@ -53,7 +53,7 @@ class _Emitter:
     def turns(self, axis: int, piece: Piece) -> Iterator[str]:
         """The loop over a piece. Chunks share the longest piece out, and the outer two take the others."""
         builder, nest = self.builder, self.nest
-        start, stop = str(piece.start), str(piece.start + piece.turns * piece.step)
+        start, stop = str(piece.start), str(piece.stop)
         condition: Any = nullcontext()
         if axis == nest.split and piece == nest.longest(axis):
             chunk = Value(builder, "i64", 1, "%chunk")
@@ -65,6 +65,10 @@ class _Emitter:
         elif axis == nest.split:
             owner = 0 if piece.start < nest.longest(axis).start else nest.chunks - 1
             condition = builder.rarely(builder.get(f"icmp eq i64 %chunk, {owner}"))
+        elif nest.stretches and piece.start >= (longest := nest.longest(axis)).start:
+            beyond = piece.start - longest.stop
+            start = start if piece == longest else builder.get(f"add nsw i64 %end, {beyond}")
+            stop = builder.get(f"add nsw i64 %end, {piece.stop - longest.stop}")
         with (
             condition,
             builder.loop(start, stop, piece.step) if piece.turns > 1 else nullcontext(start) as index,
@@ -184,7 +188,7 @@ class _Emitter:
 
 class Function(NamedTuple):
     name: str
-    #: For each of its pointers, the buffer and the entry. A kernel that threads share also takes the chunk.
+    #: For each of its pointers, the buffer and the entry. The chunk or the end of a piece may follow.
     arguments: Sequence[tuple[Buffer, int]]
 
 
@@ -197,6 +201,7 @@ def emit(kernel: Kernel, module: Module, may_inline: bool = True) -> Function:
     emitter.builder.do("ret void")
     pointers = emitter.memory.pointers
     signature = [f"ptr noalias {name}" for name, _ in pointers.values()] + ["i64 %chunk"] * (nest.chunks > 1)
-    inlining = "alwaysinline" if may_inline and points <= 64 else "noinline"
+    signature += ["i64 %end"] * nest.stretches
+    inlining = "alwaysinline" if may_inline and points <= 64 and not nest.stretches else "noinline"
     name = module.define(", ".join(signature), emitter.builder.body(), inlining)
     return Function(name, [(buffer, origin) for buffer, (_, origin) in pointers.items()])

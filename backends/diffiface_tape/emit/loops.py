@@ -30,6 +30,10 @@ class Piece(NamedTuple):
     def step(self) -> int:
         return self.copies * self.width
 
+    @property
+    def stop(self) -> int:
+        return self.start + self.turns * self.step
+
 
 @dataclass
 class Nest:
@@ -47,6 +51,8 @@ class Nest:
     split: int | None = None
     chunks: int = 1
     partials: dict[Buffer, int] = field(default_factory=dict)
+    #: Whether its one loop gets the end of its longest piece at run time, so that other lengths can share it.
+    stretches: bool = False
 
     def longest(self, axis: int) -> Piece:
         return max(self.pieces[axis], key=lambda piece: piece.turns)
@@ -181,7 +187,7 @@ class _Chooser:
         shared = any(view.strides[inner] and not view.strides[outer] for view in self.loads)
         return outer != inner and shared and self.extents[outer] * max(body, 32) <= 256
 
-    def nest(self) -> Nest:
+    def nest(self, stretches: bool) -> Nest:
         axis = self._vector_axis()
         lanes = 1 if axis is None else self._lanes(axis)
         reducing = [store for store in self.kernel.stores if any(k in self.axes for k in store.reduced)]
@@ -193,7 +199,8 @@ class _Chooser:
         budget = max(1, min(self.target.registers // 2 // max(len(reducing), 1), 96 // (body + 1)))
         order = self._order(axis, reduced, lanes * min(budget, 8))
         copies = dict.fromkeys(self.axes, 1)
-        if self.running is None and order:
+        stretches = stretches and len(order) == 1
+        if self.running is None and order and not stretches:
             inner = order[-1] if axis is None else axis
             vectors = math.ceil(self.extents[inner] / lanes)
             others = [k for k in order if k != inner and (k in reduced) == (order[-1] not in reduced)]
@@ -211,10 +218,9 @@ class _Chooser:
         pieces = {
             k: _pieces(self.extents[k], self.edges[k], copies[k], lanes if k == axis else 1) for k in order
         }
-        return Nest(
-            self.extents, order, axis, lanes, pieces, self.bounds, math.prod(self.extents) * self._cost(axis)
-        )
+        cycles = math.prod(self.extents) * self._cost(axis)
+        return Nest(self.extents, order, axis, lanes, pieces, self.bounds, cycles, stretches=stretches)
 
 
-def choose_loops(kernel: Kernel, target: Target) -> Nest:
-    return _Chooser(kernel, target).nest()
+def choose_loops(kernel: Kernel, target: Target, stretches: bool = False) -> Nest:
+    return _Chooser(kernel, target).nest(stretches)

@@ -13,6 +13,8 @@ from .loops import Nest, choose_loops
 
 _MOST_COMPILED = 4000  # operations in tiny kernels. LLVM takes about a second for so many.
 _TINY = 32  # points
+#: Among so many shapes, kernels between these sizes share their code, although that is not unrolled.
+_MANY_SHAPES, _VECTOR, _STRETCHED = 32, 16, 20_000
 _WORTH_THREADS = 100_000  # cycles
 _BESIDE_BLAS = 30  # times as many beside BLAS, whose threads spin on the cores that ours need
 _CYCLES_PER_CHUNK = 25_000
@@ -51,10 +53,11 @@ def _split(kernel: Kernel, nest: Nest, least: float) -> None:
         nest.split, nest.chunks = axis, chunks - chunks % 2
 
 
-def _compiled(kernel: Kernel, target: Target, least: float = math.inf) -> list[Step]:
+def _compiled(kernel: Kernel, target: Target, least: float = math.inf, stretches: bool = False) -> list[Step]:
     """The kernel, after the fillings that its reductions start from and before the sums over its chunks."""
-    kernel.nest = nest = choose_loops(kernel, target)
-    _split(kernel, nest, least)
+    kernel.nest = nest = choose_loops(kernel, target, stretches)
+    if not nest.stretches:
+        _split(kernel, nest, least)
     before, after = [], []
     for store in (store for store in kernel.stores if store.combine and store.running is None):
         assert store.combine
@@ -91,6 +94,7 @@ def tune(steps: list[Step], target: Target) -> list[Step]:
     tiny = {step for step in steps if isinstance(step, Kernel) and _is_tiny(step)}
     operations = sum(len(kernel.expressions()) + 10 for kernel in tiny)
     blas = any(isinstance(step, Call) and _may_start_blas(step) for step in leaves(steps))
+    shapes = {step.shape for step in steps if isinstance(step, Kernel) and step not in tiny}
     tuned: list[Step] = []
     for step in steps:
         if isinstance(step, Repeat):
@@ -100,5 +104,6 @@ def tune(steps: list[Step], target: Target) -> list[Step]:
         elif isinstance(step, Call) or (step in tiny and operations > _MOST_COMPILED):
             tuned.append(step)
         else:
-            tuned += _compiled(step, target, _WORTH_THREADS * (_BESIDE_BLAS if blas else 1))
+            stretches = len(shapes) > _MANY_SHAPES and _VECTOR < math.prod(step.shape) <= _STRETCHED
+            tuned += _compiled(step, target, _WORTH_THREADS * (_BESIDE_BLAS if blas else 1), stretches)
     return tuned

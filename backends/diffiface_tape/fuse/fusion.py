@@ -7,7 +7,7 @@ would repeat too much work, and loses it again if all who read it end up in the 
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -36,7 +36,11 @@ _ADDRESSED, _CONTIGUOUS = 1, 2
 
 
 def _load_cost(view: View, node: Node) -> int:
-    return 7 if math.prod([n for n, step in zip(node.shape, view.strides) if step]) > _CACHED else 1
+    return (
+        7
+        if node.shape and math.prod([n for n, step in zip(node.shape, view.strides) if step]) > _CACHED
+        else 1
+    )
 
 
 def _keys(node: Node) -> Sequence[s.Key]:
@@ -72,7 +76,7 @@ class _Planner:
         self.lowered: dict[tuple[Node, Index, int], Expr] = {}
         self.homes: dict[Node, Buffer] = {}
         self.needs: dict[Node, int] = defaultdict(int)
-        self.uses: Counter[Node] = Counter()
+        self.uses: dict[Node, int] = defaultdict(int)
         self.items = {(n.args[0], n.params): n for n in program.nodes if n.prim is item}
 
         wanted = [(node, home) for node, home in zip(program.outputs, outputs) if home]
@@ -106,6 +110,10 @@ class _Planner:
         if not node.args or node.prim is item:
             return
         native = is_native(node)
+        if native and isinstance(node.prim, Elementwise):
+            for arg in node.args:
+                self.uses[arg] += 1
+            return
         repeats = self.uses[node] if node.prim in VIEWS else 1
         for k, arg in enumerate(node.args):
             self.uses[arg] += repeats
@@ -193,7 +201,10 @@ class _Planner:
         if uniform(node) is not None:
             return self._expr("constant", node.dtype, data=node.params)
         if node in self.views:
-            return self._expr("load", node.dtype, data=seen_from(self.views[node], index, loops))
+            view = self.views[node]
+            return self._expr(
+                "load", node.dtype, data=seen_from(view, index, loops) if index or loops else view
+            )
         key = node, index, loops
         if key not in self.lowered:
             self.lowered[key] = self._inline(node, index, loops)
@@ -249,7 +260,7 @@ class _Planner:
 
     def _innermost(self, node: Node, value: Expr, loops: Sequence[int]) -> int | None:
         """A long axis that the operands have innermost, and that the result should therefore have there."""
-        axis = long_axis(node.shape, c_strides(node.shape))
+        axis = long_axis(node.shape, c_strides(node.shape)) if node.ndim > 1 else None
         views = [view for expr in reachable([value]) if (view := expr.view)] if axis is not None else []
         return axis if axis is not None and any(v.strides[loops[axis]] == 1 for v in views) else None
 

@@ -137,7 +137,8 @@ class Driver:
         function = emit(kernel, self.module, self.may_inline)
         pointers = [self.address(*argument) for argument in function.arguments]
         if nest.chunks == 1:
-            builder.call("void", function.name, *[f"ptr {pointer}" for pointer in pointers])
+            end = [f"i64 {nest.longest(nest.order[0]).stop}"] if nest.stretches else []
+            builder.call("void", function.name, *[f"ptr {pointer}" for pointer in pointers], *end)
             return
         task, table = self._task(function, nest), self.table(pointers)
         if self.threads > 1 and (share := threads.share()):

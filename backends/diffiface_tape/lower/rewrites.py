@@ -20,11 +20,14 @@ from diffiface.ir.transforms.precision import widened_sum
 from ..emit.scalar_ops import LIBM, has_instruction
 from .exponentials import exponential
 from .factorisations import factored
+from .packing import rejoined
 from .small_matrices import written_out
 
 DTYPES = (FLOAT64, FLOAT32, INT, np.dtype(np.int32), BOOL)
 _MOVES = {s.reshape, s.transpose, s.broadcast, s.slice_, s.embed, s.concat, s.take, s.scatter_add}
 _MOVES |= {w.window, w.update, w.accumulate}
+#: Most nodes are of these, for which there is no rewrite to try.
+_COMMON = {e.add, e.subtract, e.multiply, e.negative, e.square, e.where, s.slice_, constant}
 #: The elementwise operation with which each reduction or accumulation combines two entries.
 COMBINERS = {
     r.sum_: "add",
@@ -44,8 +47,9 @@ _FLOAT32_TERMS = 256  # a longer float32 product would add up less accurately th
 def is_native(node: Node) -> bool:
     """Whether a kernel can compute the node. NumPy is called for the others."""
     prim, args = node.prim, node.args
-    if any(n.dtype not in DTYPES or not n.size for n in (node, *args)):
-        return False
+    for own in node, *args:
+        if own.dtype not in DTYPES or 0 in own.shape:
+            return False
     if prim is matmul:
         rows, terms, columns = *args[0].shape[-2:], node.shape[-1]
         small = min(rows, columns) < 4 or rows * terms * columns <= _PRODUCT_TERMS
@@ -118,6 +122,8 @@ def _of_small_matrices(node: Node) -> Node | None:
 def lower(node: Node) -> Node | None:
     """A rewrite for `simplify`, to apply once every derivative has been taken."""
     prim, args = node.prim, node.args
+    if prim in _COMMON:
+        return None
     if prim is e.power and node.dtype.kind == "f" and (exponent := uniform(args[1])) is not None:
         return _power(args[0], float(exponent))
     if prim is e.power and uniform(args[1]) in range(1, 7):
@@ -144,4 +150,4 @@ def lower(node: Node) -> Node | None:
         return _hypot(*args)
     if found := unpacked(node, _of_small_matrices) or _of_small_matrices(node):
         return found
-    return widened_sum(node) or factored(node) or prim.expand(node)
+    return rejoined(node) or widened_sum(node) or factored(node) or prim.expand(node)

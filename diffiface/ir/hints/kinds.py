@@ -90,7 +90,7 @@ def band(node: Node, other: Node) -> Node | None:
     return e.absolute(values.pop() - (low + high) / 2) <= (high - low) / 2
 
 
-def _is_size(node: Node) -> bool:
+def is_size(node: Node) -> bool:
     while node.prim in _KEEP_A_SIZE:
         node = node.args[0]
     return node.prim in _SIZES
@@ -115,12 +115,12 @@ def tolerance(node: Node, active: Container[Node], in_loop: bool) -> Node | None
         if value not in active:
             continue
         if (limit := _number(bound)) is not None:
-            centre = float(np.clip(np.rint(limit), -1, 1))  # as in `cosine > 1 - 1e-12`
+            centre = 1.0 if limit > 0.5 else -1.0 if limit < -0.5 else 0.0  # as in `cosine > 1 - 1e-12`
             if 0 < (width := abs(limit - centre)) <= TINY * (1 + 1e-9):
                 return e.absolute(value - centre if centre else value) <= width
-        elif _is_size(value) and _has_tiny_factor(bound):
+        elif is_size(value) and _has_tiny_factor(bound):
             return value <= bound
-        elif bound not in active and (_is_size(value) or (_is_given_number(bound) and not in_loop)):
+        elif bound not in active and (is_size(value) or (_is_given_number(bound) and not in_loop)):
             return (e.absolute(value) <= e.absolute(bound)) & (e.absolute(bound) <= TINY)
     return None
 
@@ -128,7 +128,7 @@ def tolerance(node: Node, active: Container[Node], in_loop: bool) -> Node | None
 def _is_plain_threshold(node: Node) -> bool:
     """Tell whether a size is compared with a number that it crosses, and at which it has no kink itself."""
     pairs = node.args, node.args[::-1]
-    return any(_is_size(size) and _number(bound) not in (None, 0, 1) for size, bound in pairs)
+    return any(is_size(size) and _number(bound) not in (None, 0, 1) for size, bound in pairs)
 
 
 def _near_ties(values: Node, with_zero: bool) -> Node:

@@ -29,17 +29,21 @@ from .kinds import (
 #: The decisions in a row, each made on what the last has chosen, from which they are taken for a search.
 _CHAIN = 6
 #: The comparisons with one entry of x from which their jumps may add up to a slope.
-_MANY = 1000
+MANY = 1000
 
 _MOVES = {s.slice_, s.reshape, s.broadcast, s.transpose, s.concat}
 _DECISIONS: set[Primitive] = {*INEQUALITIES, e.sign, e.copysign}
-_SUSPECTS = {*TESTED, *DECOMPOSITIONS, opaque, argmax, argmin}
+SUSPECTS = {*TESTED, *DECOMPOSITIONS, opaque, argmax, argmin}
 
 
 def may_have_hints(program: Program) -> bool:
     return any(
-        node.prim in _SUSPECTS or (node.prim is e.divide and is_padded(node)) for node in every_node(program)
+        node.prim in SUSPECTS or (node.prim is e.divide and is_padded(node)) for node in every_node(program)
     )
+
+
+def _hint(kind: Kind, site: Site | None) -> Hint:
+    return Hint(kind, site and (site.code.co_filename, site.line))
 
 
 class Survey:
@@ -65,7 +69,6 @@ class Survey:
         #: For each loop that has hints: the survey of its body, and its own hint if x decides when it stops.
         self.loops: dict[Node, tuple[Survey, Hint | None]] = {}
         self._results: dict[Node, list[tuple[int | None, bool]]] = {}
-        self._lines: dict[int, tuple[str, int]] = {}
         #: What depends on a hint other than a tie, and the conditions that have been counted for choosing it.
         self._hinted: set[Node] = set()
         self._counted: set[Node] = set()
@@ -90,14 +93,9 @@ class Survey:
     def _is_sought(self, node: Node) -> bool:
         return node.dtype.kind == "f" and node not in self.active and self.depths.get(node, 0) >= _CHAIN - 1
 
-    def _hint(self, kind: Kind, site: Site | None) -> Hint:
-        if site and id(site) not in self._lines:
-            self._lines[id(site)] = site.code.co_filename, site.line
-        return Hint(kind, site and self._lines[id(site)])
-
     def _note(self, kind: Kind, node: Node, met: Node | None = None) -> None:
         """Note a hint that is met by the entries of a mask, or else whenever the node is computed."""
-        hint = self._hint(kind, node.site)
+        hint = _hint(kind, node.site)
         if met is None:
             self.always.add(hint)
         else:
@@ -173,7 +171,7 @@ class Survey:
         self.depths[node] = min(self.depths[node] + 1, _CHAIN)
         if self.depths[node] == _CHAIN:
             self._note(Kind.STEPS if self._sought.isdisjoint(node.args) else Kind.SEARCH, node)
-        elif node.size * (self.iterations or 1) >= _MANY:
+        elif node.size * (self.iterations or 1) >= MANY:
             moving = [a for a in node.args if a in self.depths]
             is_threshold = len(moving) == 1 and moving[0].prim is s.broadcast
             if is_threshold or not self._blind.isdisjoint(node.args):
@@ -225,7 +223,7 @@ class Survey:
         if not loop.is_dynamic:  # which may not run at all
             self.always, inner.always = self.always | inner.always, set()
         if stops_on_x or inner.always or inner.counts or inner.loops:
-            self.loops[node] = inner, self._hint(Kind.LOOP, node.site) if stops_on_x else None
+            self.loops[node] = inner, _hint(Kind.LOOP, node.site) if stops_on_x else None
         if stops_on_x or inner._hinted:
             self._hinted.add(node)
 

@@ -6,6 +6,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter
+from types import CodeType
 from typing import NamedTuple
 
 from ..core import Node, Program, Site, item
@@ -53,10 +54,16 @@ class _Spans(dict[int, int]):
 
     def __init__(self, sites: list[Site | None]) -> None:
         distinct = {key: site for key, site in dict(zip(map(id, sites), sites)).items() if site}
-        positions = {code: list(code.co_positions()) for code in {site.code for site in distinct.values()}}
+        if max(Counter(map(id, filter(None, sites))).values(), default=0) < FEWEST // 2:  # nothing is a loop
+            self.update(zip(distinct, itertools.count(1)))
+            return
+        codes = {id(site.code): site.code for site in distinct.values()}
+        kinds: dict[CodeType, int] = {}  # to hash code takes as long as that is, so each is hashed once
+        positions = {k: (kinds.setdefault(c, len(kinds)), list(c.co_positions())) for k, c in codes.items()}
         numbers: dict[Hashable, int] = {}
         for key, (code, offset) in distinct.items():
-            self[key] = numbers.setdefault((code, positions[code][offset // 2]), len(numbers) + 1)
+            kind, spans = positions[id(code)]
+            self[key] = numbers.setdefault((kind, spans[offset // 2]), len(numbers) + 1)
 
     def of(self, nodes: Iterable[Node]) -> Iterator[int | None]:
         return map(self.get, map(id, map(_site, nodes)))

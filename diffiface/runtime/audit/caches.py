@@ -80,9 +80,11 @@ class ColdRecorder:
         signs: set[Hashable] = {_CONSTANT} if len(outputs) > 1 and outputs[0].prim is constant else set()
         if not trace.has_rivals:
             return signs
+        in_guards: set[Hashable] = {_KEYED for c in trace.conditions if c.reason == NEEDS_VALUE}
+        if not in_guards and trace.is_clear:
+            return signs
         guards = bounded(Program(inputs, outputs[-1:]))
         program, hints, _ = counted(guards, self.record.n_x, 0, with_kinks=False)
-        in_guards: set[Hashable] = {_KEYED for c in trace.conditions if c.reason == NEEDS_VALUE}
         with np.errstate(all="ignore"):
             if any(hint.kind is Kind.SHORTCUT and hint not in self._harmless for hint in hints):
                 (counts,) = evaluate(program.outputs[:1], trace.values)

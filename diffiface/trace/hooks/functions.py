@@ -34,7 +34,7 @@ from ..methods import OPERANDS
 from ..objects import as_in_plain_call, involves_objects, with_objects
 from ..recording import CURRENT, Recording, Unsupported
 from ..shadows import as_base_class, load, root_of
-from ..tracer import HANDLERS, ArrayTracer
+from ..tracer import HANDLERS, ArrayTracer, Tracer
 from ..values import TRACERS, holds_tracers, is_traced, lift, tracers_in, values_of
 from .calls import BY_TYPE, METHODS_BY_CLASS, bound, followed, invoke, is_python
 from .compiled import Args, Function, Options, Thunk
@@ -60,6 +60,9 @@ _PARAMETERS = {
 def catalogued(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
     """Route a call of a function that the catalogue defines, or that takes part in NumPy's dispatch."""
     if type(function) is np.ufunc:
+        is_simple = not options and len(args) == function.nin and TRACERS.issuperset(map(type, args))
+        if is_simple and function in ELEMENTWISE:  # as NumPy's dispatch would, in twice the time
+            return partial(call_ufunc, cast(Tracer, args[0]).recording, function, "__call__", args, options)
         function = with_hooks(function, args)
     if function in _TAKE_ITERATORS and (
         cast(int, options.get("count", -1)) < 0 or (args and isinstance(args[0], Sized))

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import diffiface as di
+from diffiface_tape import host
 
 
 def differences(f, x, step=1e-6):
@@ -129,3 +131,46 @@ def test_outputs_of_a_dtype_that_no_kernel_has(dtype):
     (_, aux), _ = di.prepare(f, 2 * x, 2 * counts, has_aux=True).value_and_gradient(x, counts)
     for found, expected in zip(aux, f(x, counts)[1], strict=True):
         np.testing.assert_array_equal(found, expected, strict=True)
+
+
+def test_arrays_that_shrink_share_their_kernels(monkeypatch):
+    def price(x):
+        v = np.maximum(x[0] * 1.01 ** np.arange(-150, 151, 2) - 1, 0)
+        for _ in range(150):
+            v = (x[1] * v[1:] + (1 - x[1]) * v[:-1]) * 0.999
+        return v[0]
+
+    texts, load = [], host.load
+    monkeypatch.setattr(host, "load", lambda text, target: (texts.append(text), load(text, target))[1])
+    prep, x = di.prepare(price, np.array([1, 0.5])), np.array([1.103, 0.45])
+    y, gradient = prep.value_and_gradient(x)
+    assert_allclose(y, price(x))
+    assert_allclose(gradient, [(price(x + h) - price(x - h)) / 2e-7 for h in 1e-7 * np.eye(2)], rtol=1e-6)
+    assert sum(text.count("\ndefine ") for text in texts) < 170  # of 450 kernels
+
+
+def test_many_small_inputs_and_outputs():
+    rng = np.random.default_rng(0)
+
+    def draw():
+        arrays = [rng.normal(size=shape) for shape in [(2, 3)] * 40 + [(4,), (300,), (0,)] * 20]
+        return [*arrays, np.float32([1, 2]), *rng.normal(size=30)], rng.normal(size=100).tolist()
+
+    def f(p, data):
+        return (
+            sum((k + 1) * np.sum(v**2) for k, v in enumerate(p))
+            + np.array(data)[::-1] @ np.arange(100) * p[-1]
+        )
+
+    prep = di.prepare(f, *draw())
+    p, data = draw()
+    p[0] = np.asfortranarray(p[0])
+    (y, gradient), again = prep.value_and_gradient(p, data), prep.gradient(*draw())
+    wanted = [2 * (k + 1) * v for k, v in enumerate(p)]
+    wanted[-1] += np.array(data)[::-1] @ np.arange(100)
+    assert_allclose(y, f(p, data))
+    for found, other, want in zip(gradient, again, wanted, strict=True):
+        assert (found.shape, found.dtype, type(found)) == (want.shape, want.dtype, type(other))
+        assert_allclose(found, want)
+    with pytest.raises(di.PrepMismatchError):
+        prep.gradient(p, [*data[1:], np.ones(2)])
