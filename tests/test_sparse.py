@@ -227,7 +227,7 @@ def assembled(f, x, hessian=False, given=True, mode=None, chunk=64, backend="tap
     backend, y = di.backend(backend), np.asarray(f(x))
     code = {"program": recorded(f, x)} if backend.records else {"call": lambda x: (f(x), None)}
     function = Function([x], 1, 1, False, y_forms=[(y.shape, y.dtype)], **code)
-    return sparse_matrix(backend, function, hessian, given, mode, chunk)
+    return sparse_matrix(backend, function, hessian, given, mode, lambda _: chunk)
 
 
 @pytest.mark.parametrize(
@@ -363,3 +363,28 @@ def test_the_probe_sees_a_small_row_beside_huge_ones():
 def test_the_probe_does_not_take_a_kink_for_an_entry():
     x, band = 1e-5 * np.random.default_rng(1).normal(size=40), np.eye(39, 40) + np.eye(39, 40, k=1)
     di.jacobian(lambda x: np.maximum(x[1:], x[:-1]) + abs(x[1:]), x, sparse=band, backend="finite")
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_many_observations_of_gathered_blocks(mode):
+    rng, n = np.random.default_rng(0), 300
+    cameras, points, on = rng.integers(0, 5, n), rng.integers(0, 40, n), rng.random((n, 1)) < 0.5
+
+    def f(p):
+        c, q = p["cameras"][cameras], p["points"][points]
+        d = q - c[:, :3]
+        turned = np.concatenate([d[:, 1:] * c[:, 3:4], np.sum(d**2, 1, keepdims=True)], 1)
+        flat = np.where(d > 0, turned, c[:, 4:5]).reshape(n, 3, 1)[:, ::-1, 0] * np.floor(c[:, 5:])
+        return flat * p["scale"], np.sin(d[:, :1]) * on + q[:, 2:], np.where(on, d, 1.0).T
+
+    def draw():
+        return {"cameras": rng.normal(size=(5, 6)) + 9, "points": rng.normal(size=(40, 3)) + 9, "scale": 2.0}
+
+    prep = di.prepare(f, draw(), ops="jacobian", sparse=True, mode=mode)
+    seen = 0
+    for _ in range(20):
+        dense = di.jacobian(f, x := draw())
+        assert_allclose(prep.jacobian(x).toarray(), dense, atol=1e-12)
+        seen += dense != 0
+    pattern = prep.sparsity().pattern.toarray()
+    assert np.count_nonzero(seen) <= np.count_nonzero(pattern) <= 1.1 * np.count_nonzero(seen)

@@ -106,8 +106,11 @@ class Backend(DerivingBackend):
 
 def _lowered(program: Program) -> Program:
     from .lower.rewrites import lower
+    from .lower.unrolling import with_unrolled_loops
 
-    return trim(simplify(with_native_solvers(program), lower))
+    lowered = trim(simplify(with_native_solvers(program), lower))
+    unrolled = with_unrolled_loops(lowered)
+    return lowered if unrolled is lowered else simplify(unrolled, lower)
 
 
 def _find_obstacle() -> tuple[str, str] | None:

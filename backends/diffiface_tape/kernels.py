@@ -194,12 +194,36 @@ class Repeat:
         yield from self._outside(buffer for step in self.steps() for buffer in step.writes())
 
 
-Step: TypeAlias = Kernel | Call | Repeat
+@dataclass(eq=False)
+class Tiled:
+    """Kernels that all run on one tile of `rows` of a long axis before any goes on to the next.
+
+    The last tile also takes the rows that are left over. Threads share the tiles out in `chunks`.
+    """
+
+    kernels: list[Kernel]
+    rows: int
+    tiles: int
+    chunks: int
+    #: The buffers that hold only the tile that a chunk is at, with the stride of the axis in each.
+    inner: dict[Buffer, int]
+
+    def steps(self) -> list[Step]:
+        return list(self.kernels)
+
+    def reads(self) -> Iterator[Buffer]:
+        return (buffer for kernel in self.kernels for buffer in kernel.reads())
+
+    def writes(self) -> Iterator[Buffer]:
+        return (buffer for kernel in self.kernels for buffer in kernel.writes())
+
+
+Step: TypeAlias = Kernel | Call | Repeat | Tiled
 
 
 def leaves(steps: list[Step]) -> Iterator[Kernel | Call]:
     for step in steps:
-        yield from leaves(step.steps()) if isinstance(step, Repeat) else [step]
+        yield from leaves(step.steps()) if isinstance(step, Repeat | Tiled) else [step]
 
 
 def copying(target: Buffer, source: Buffer) -> Store:

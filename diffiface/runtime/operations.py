@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InputError
+from ..ir.core import Program
 from ..ir.transforms.checkpointing import footprint
 from ..protocol import Backend, Function, Product, Run, fallbacks
 from ..trees.pairs import ComplexLeaf
@@ -104,12 +105,27 @@ def product_for(operator: str, mode: str | None, rows: int, columns: int) -> Pro
     return "jvp" if mode == "forward" or (mode is None and columns <= rows) else "vjp"
 
 
-def _chunk(function: Function, operator: str) -> int:
+def _most_alive(program: Program) -> int:
+    """Return the most entries that are needed at one time, which is all that forward mode holds."""
+    last = {a: node for node in program.nodes for a in node.args}
+    alive = most = 0
+    for node in program.nodes:
+        alive += node.size if node.args else 0
+        most = max(most, alive)
+        alive -= sum([a.size for a in set(node.args) if a.args and last[a] is node])
+    return most
+
+
+def _chunk(function: Function, product: Product) -> int:
     """How many directions fit into the memory that is set aside for them."""
     sizes = fallbacks.size_of(function.x_forms) + fallbacks.size_of(function.y_forms)
-    program = function.program
-    entries = sum(node.size for node in program.nodes if node.args) if program else _NATIVE_ARRAYS * sizes
-    if program and operator == "hessian":  # for which loops store residuals in each direction
+    if not (program := function.program):
+        entries = _NATIVE_ARRAYS * sizes
+    elif product == "jvp":
+        entries = _most_alive(program)
+    else:
+        entries = sum(node.size for node in program.nodes if node.args)
+    if program and product == "hvp":  # for which loops store residuals in each direction
         entries += footprint(program) // 8
     return max(1, _CHUNK_BYTES // (8 * max(entries + sizes, 1)))
 
@@ -121,7 +137,7 @@ def _dense(backend: Backend, function: Function, operator: str, mode: str | None
     product = product_for(operator, mode, rows, columns)
     as_columns = product == "jvp"
     total = columns if as_columns else rows
-    count = math.ceil(total / math.ceil(total / _chunk(function, operator))) if total else 1
+    count = math.ceil(total / math.ceil(total / _chunk(function, product))) if total else 1
     block = backend.block(function, product, count, as_columns)
     colours, starts = (
         np.arange(total, dtype=np.int64),
@@ -210,7 +226,7 @@ class Operation:
             return _dense(backend, function, name, self.mode)
         from ..sparse.assembly import sparse_matrix  # loads SciPy
 
-        chunk = _chunk(function, name)
+        chunk = functools.partial(_chunk, function)
         pattern = self.sparse if name == "hessian" else for_both_parts(self.sparse, y, function.y_forms)
         return sparse_matrix(backend, function, name == "hessian", pattern, self.mode, chunk)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -54,12 +54,17 @@ class _Assembly:
 
 
 def sparse_matrix(
-    backend: Backend, function: Function, hessian: bool, sparse: Any, mode: str | None, chunk: int
+    backend: Backend,
+    function: Function,
+    hessian: bool,
+    sparse: Any,
+    mode: str | None,
+    chunk: Callable[[Product], int],
 ) -> Run:
     """`inputs -> (csr_array, *what follows the matrix in the results of backend.block)`
 
-    `sparse` is `True` or a pattern, and `chunk` is the most directions in one block. The `Run` has the
-    attribute `sparsity`.
+    `sparse` is `True` or a pattern, and `chunk` gives the most directions in one block. The `Run` has
+    the attribute `sparsity`.
     """
     if function.nested:
         raise BackendError(
@@ -74,7 +79,7 @@ def sparse_matrix(
     sides: dict[Product, Any] = {"hvp" if hessian else "jvp": colouring.columns, "vjp": colouring.rows}
     products = [product for product, colours in sides.items() if count(colours)]
     products = products or ["hvp" if hessian else "vjp" if mode == "reverse" else "jvp"]  # for the outputs
-    blocks = [block for p in products for block in _blocks(backend, function, p, colouring, chunk)]
+    blocks = [block for p in products for block in _blocks(backend, function, p, colouring, chunk(p))]
     sparsity = Sparsity(pattern, colouring.columns.copy(), colouring.rows.copy())
     run = _Assembly(blocks, sparsity, fallbacks.matrix_dtype(function))
     if sparse is not True:
@@ -122,6 +127,8 @@ def _blocks(
     places = np.flatnonzero(colouring.by_row == (product == "vjp"))
     block, line = np.divmod(colouring.colour[places], directions)
     sources = line * size + colouring.position[places]
+    if n_blocks == 1:
+        return [_Block(run, colours, np.int64(0), sources, places)]
     order, ends = np.argsort(block, kind="stable"), np.cumsum(np.bincount(block))
     return [
         _Block(run, colours, np.int64(k * directions), sources[chosen], places[chosen])

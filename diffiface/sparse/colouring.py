@@ -54,6 +54,17 @@ def _periodic(pattern: Pattern) -> Any:
     return np.arange(n) * stretches % n // stretches
 
 
+def _by_position(pattern: Pattern) -> Any:
+    """Colours for blocks, as where each row has one of several cameras and then one of many points.
+
+    A column's colour is its last position in any row. The result is `None` if that leaves a conflict.
+    """
+    places = np.arange(pattern.nnz) - np.repeat(pattern.indptr[:-1], np.diff(pattern.indptr))
+    colours = np.zeros(pattern.shape[1], np.int64)
+    np.maximum.at(colours, pattern.indices, places)
+    return colours if np.all((np.diff(colours[pattern.indices]) > 0) | (places[1:] == 0)) else None
+
+
 def _only(colours: Any, needed: Any) -> Any:
     """Uncolour all but the needed members, and close the gaps that this leaves among the colours."""
     found = np.full(len(colours), -1, np.int64)
@@ -84,6 +95,8 @@ def colour_columns(pattern: Pattern) -> Any:
     """No two columns of one colour share a row."""
     fewest, span = _longest(pattern), _span(pattern)
     best = _only(np.arange(pattern.shape[1]) % span, pattern.indices)
+    if count(best) > fewest and (found := _by_position(pattern)) is not None:
+        best = min(best, _only(found, pattern.indices), key=count)
     if count(best) > fewest:
         best = min(best, _only(_periodic(pattern), pattern.indices), key=count)
     if count(best) > fewest:

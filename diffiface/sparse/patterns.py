@@ -32,6 +32,7 @@ from ..ir.primitives.structure import (
 from ..ir.transforms.simplify import simplify
 from ..ir.transforms.trim import trim
 from .graph import Graph, Pattern, Sets, pattern_of, rows_of
+from .rows import Columns, is_by_rows, of_one_row
 
 _MOVES = {reshape, transpose, broadcast, slice_, concat, take, w.window}
 _MOST_TERMS = 2 * 10**7  # of a product with a constant matrix, beyond which its zeros are not used
@@ -76,10 +77,41 @@ def _sets(fact: Fact, node: Node) -> Sets:
 
 def _walk(graph: Graph, program: Program, given: Sequence[Fact]) -> list[Fact]:
     facts: dict[Node, Any] = dict(zip(program.inputs, given))
+    columns, masks = Columns(graph), dict[Node, np.ndarray]()
+
+    def fact(node: Node) -> Any:
+        if node not in facts:
+            facts[node] = Fact(columns.sets_of(masks[node], node.shape[0]))
+        return facts[node]
+
+    def mask(node: Node) -> np.ndarray | None:
+        if node not in masks and facts[node].sets is not None:
+            masks[node] = columns.masks_of(facts[node].sets)
+        return masks.get(node)
+
+    def goes_by_rows(node: Node) -> bool:
+        """The zeros of a constant differ from row to row, and may cut a dependency."""
+        if not (is_by_rows(node) and derivatives.carries_derivative(node)):
+            return False
+        known = [facts[a] for a in node.args if a not in masks]
+        is_active = len(known) < len(node.args) or any(own.sets is not None for own in known)
+        if node.prim is where:
+            return is_active and facts[node.args[0]].value is None
+        has_zeros = node.prim is multiply and not all(
+            np.all(own.value) for own in known if own.value is not None
+        )
+        return is_active and not has_zeros
+
     for node in program.nodes:
-        if node.prim is not placeholder:
-            facts[node] = _fact(graph, node, [facts[a] for a in node.args])
-    return [facts[y] for y in program.outputs]
+        if node.prim is not placeholder and goes_by_rows(node):
+            masks[node] = of_one_row(node, list(map(mask, node.args)))
+        elif node.prim is not placeholder:
+            is_flat = node.dtype is not TUPLE and not derivatives.carries_derivative(node)
+            args = [
+                facts.get(a, _NOTHING) if is_flat and node.prim is not item else fact(a) for a in node.args
+            ]
+            facts[node] = _fact(graph, node, args)
+    return list(map(fact, program.outputs))
 
 
 def _fact(graph: Graph, node: Node, args: Sequence[Any]) -> Any:

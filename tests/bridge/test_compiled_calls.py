@@ -233,7 +233,7 @@ def test_a_function_may_compute_with_jax_while_runs_are_queued_and_ctrl_c_stays_
         try:
             for _ in range(3):
                 try:
-                    compiled(-1.0)
+                    compiled(-1.0).block_until_ready()
                 except Exception:
                     continue
         except KeyboardInterrupt:

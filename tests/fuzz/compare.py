@@ -9,14 +9,21 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import diffiface as di
-from diffiface_tape.emit import tuning
+from diffiface_tape.emit import tiling, tuning
+from diffiface_tape.lower import packing, unrolling
 
 from .fences import Fences
 from .programs import laid_out, trial
 
+#: What makes small programs take the ways that are meant for large ones.
 FORCED = {
-    "chunks": {"_WORTH_THREADS": 0, "_CYCLES_PER_CHUNK": 10},
-    "bytecode": {"_MOST_COMPILED": 0, "_TINY": 300},
+    "chunks": {tuning: {"_WORTH_THREADS": 0, "_CYCLES_PER_CHUNK": 10}},
+    "bytecode": {tuning: {"_MOST_COMPILED": 0, "_TINY": 300}},
+    "tiles": {
+        tuning: {"_WORTH_THREADS": 0},
+        tiling: {"_SHORTEST": 8, "_FEWEST_POINTS": 8, "_WORTH_IT": 1, "_TILE_BYTES": 2**10, "_VECTORS": 1},
+    },
+    "shared": {tuning: {"_MANY_SHAPES": 0}, packing: {"_MANY": 0, "_FEW_PARTS": 2}, unrolling: {"_LONG": 2}},
 }
 METHODS = {"hvp": "gradient_and_hvp", "hessian": "value_gradient_and_hessian"}
 
@@ -82,8 +89,9 @@ def compare(seed, with_jax=True):
     given = mapped(fences.copy if own.fenced else lambda a: laid_out(pick, copy.copy(a)), inputs)
     for start in own.start, own.point:
         with pytest.MonkeyPatch.context() as patch, fences.compiling() if own.fenced else nullcontext():
-            for name, value in FORCED.get(own.forced, {}).items():
-                patch.setattr(tuning, name, value)
+            for module, values in FORCED.get(own.forced, {}).items():
+                for name, value in values.items():
+                    patch.setattr(module, name, value)
             compiled = prepared(backend, start, own.sparse)
         calls.clear()
         found = compiled(*given)

@@ -250,7 +250,7 @@ class Trial:
     sparse: bool
     cpu: str
     fenced: bool
-    #: `"chunks"` shares every kernel among threads, and `"bytecode"` interprets the small ones.
+    #: The name of some settings in `compare.FORCED`.
     forced: str | None
 
 
@@ -301,5 +301,5 @@ def trial(seed):
         sparse=op in ("jacobian", "hessian") and pick.random() < 0.5,
         cpu="baseline" if pick.random() < 0.25 else "host",
         fenced=pick.random() < 0.35,
-        forced=pick.choices([None, "chunks", "bytecode"], [80, 12, 8])[0],
+        forced=pick.choices([None, "chunks", "bytecode", "tiles", "shared"], [55, 12, 8, 15, 10])[0],
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from ..kernels import Buffer, View
@@ -22,8 +22,9 @@ def _stored_type(buffer: Buffer) -> str:
 
 
 class Memory:
-    def __init__(self, builder: Builder, axis: int | None, lanes: int) -> None:
-        self.builder, self.axis, self.lanes = builder, axis, lanes
+    def __init__(self, builder: Builder, axis: int | None, lanes: int, views: Mapping[View, View]) -> None:
+        """`views` has those that are to stand for others, with the same order of entries."""
+        self.builder, self.axis, self.lanes, self.views = builder, axis, lanes, views
         #: The index of each loop that is open.
         self.indices: dict[int, str] = {}
         #: The argument of the function for each buffer, and the entry that it points to.
@@ -39,7 +40,7 @@ class Memory:
         return 0 if self.axis is None else view.strides[self.axis]
 
     def _address(self, view: View, point: Point, lane: int, rows: Value | None) -> str:
-        builder, element = self.builder, _stored_type(view.buffer)
+        builder, element, view = self.builder, _stored_type(view.buffer), self.views.get(view, view)
         address, origin = self.pointers.setdefault(view.buffer, (f"%p{len(self.pointers)}", view.offset))
         moves = [
             builder.pure(f"mul nsw i64 {i}, {view.strides[k]}")

@@ -24,7 +24,7 @@ class _Accumulator(NamedTuple):
 class _Emitter:
     def __init__(self, kernel: Kernel, nest: Nest, builder: Builder) -> None:
         self.kernel, self.nest, self.builder = kernel, nest, builder
-        self.memory = Memory(builder, nest.axis, nest.lanes)
+        self.memory = Memory(builder, nest.axis, nest.lanes, nest.views)
         self.pieces: dict[int, Piece] = {}
         self.sums: dict[Store, dict[Hashable, _Accumulator]] = {}
         self.starts: dict[Store, list[str]] = {}
@@ -55,7 +55,11 @@ class _Emitter:
         builder, nest = self.builder, self.nest
         start, stop = str(piece.start), str(piece.stop)
         condition: Any = nullcontext()
-        if axis == nest.split and piece == nest.longest(axis):
+        if axis == nest.split and nest.tile and piece == nest.longest(axis):
+            tile = Value(builder, "i64", 1, "%chunk")
+            first = tile * nest.tile
+            start, stop = first.name, tile.equals(nest.chunks - 1).select(piece.stop, first + nest.tile).name
+        elif axis == nest.split and piece == nest.longest(axis):
             chunk = Value(builder, "i64", 1, "%chunk")
             edges = [
                 (c * piece.turns).binary("udiv", nest.chunks) * piece.step + piece.start

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..host import Target
-from ..kernels import Buffer, Expr, Kernel, Store
+from ..kernels import Buffer, Expr, Kernel, Store, View
 from .scalar_ops import LIBM, cost_of
 
 _IN_CACHE = 2**18  # bytes that a loop may stride over and still find them in the cache next time
@@ -53,6 +53,9 @@ class Nest:
     partials: dict[Buffer, int] = field(default_factory=dict)
     #: Whether its one loop gets the end of its longest piece at run time, so that other lengths can share it.
     stretches: bool = False
+    #: For a kernel whose chunks are tiles: their rows, and its views of the buffers that hold just one tile.
+    tile: int = 0
+    views: dict[View, View] = field(default_factory=dict)
 
     def longest(self, axis: int) -> Piece:
         return max(self.pieces[axis], key=lambda piece: piece.turns)
@@ -67,7 +70,8 @@ class Nest:
     def revisits(self, store: Store) -> bool:
         """Whether the store comes back to entries that it has written, and so must start from a filling."""
         outer = [k for k in self.order[: self.level(store)] if k in store.reduced]
-        return any(sum(piece.turns for piece in self.pieces[k]) > 1 for k in outer)
+        is_in_tiles = self.tile > 0 and self.split in store.reduced
+        return is_in_tiles or any(sum(piece.turns for piece in self.pieces[k]) > 1 for k in outer)
 
 
 def _pieces(extent: int, edges: set[int], copies: int, width: int) -> list[Piece]:
@@ -94,8 +98,8 @@ def _pieces(extent: int, edges: set[int], copies: int, width: int) -> list[Piece
 
 
 class _Chooser:
-    def __init__(self, kernel: Kernel, target: Target) -> None:
-        self.kernel, self.target = kernel, target
+    def __init__(self, kernel: Kernel, target: Target, tiled: tuple[int, int] | None) -> None:
+        self.kernel, self.target, self.tiled = kernel, target, tiled
         self.exprs: list[Expr] = kernel.expressions()
         self.loads = [view for expr in self.exprs if (view := expr.view)]
         self.views = self.loads + [store.target for store in kernel.stores]
@@ -110,6 +114,9 @@ class _Chooser:
                 self.edges[axis] |= {edge for edge in (start, stop) if 0 < edge < kernel.shape[axis]}
         self.boxed = {axis for expr in self.exprs if expr.op == "inside" for axis, _, _ in expr.data}
         self.running = kernel.stores[0].running
+        if tiled:  # which is one tile to the choices, and no loop to merge
+            self.extents[tiled[0]] = tiled[1]
+            self.boxed.add(tiled[0])
         self._merge_axes()
         self.axes = [k for k, n in enumerate(self.extents) if n > 1]
 
@@ -215,6 +222,12 @@ class _Chooser:
                 copies[order[-1]] = max(1, min(budget, 4) // copies[inner])
             elif len(order) == 2 and vectors > 64 and self._is_short_and_shares(order[0], inner, body):
                 copies = {inner: 1, order[0]: self.extents[order[0]]}
+        if self.tiled:
+            along, rows = self.tiled
+            order, self.extents[along] = [along] * (rows == 1) + order, self.kernel.shape[along]
+            copies[along] = min(
+                1 << (copies.get(along, 1).bit_length() - 1), rows // (lanes if along == axis else 1)
+            )
         pieces = {
             k: _pieces(self.extents[k], self.edges[k], copies[k], lanes if k == axis else 1) for k in order
         }
@@ -222,5 +235,8 @@ class _Chooser:
         return Nest(self.extents, order, axis, lanes, pieces, self.bounds, cycles, stretches=stretches)
 
 
-def choose_loops(kernel: Kernel, target: Target, stretches: bool = False) -> Nest:
-    return _Chooser(kernel, target).nest(stretches)
+def choose_loops(
+    kernel: Kernel, target: Target, stretches: bool = False, tiled: tuple[int, int] | None = None
+) -> Nest:
+    """`tiled` is a loop, and the power of two of its turns that one call of the kernel makes."""
+    return _Chooser(kernel, target, tiled).nest(stretches)

@@ -128,9 +128,13 @@ class _Planner:
                 need = _CONTIGUOUS
             elif node.prim is s.broadcast or (node.prim in (s.take, s.scatter_add) and arg.size < node.size):
                 need = max(need, _ADDRESSED)
-            elif node.prim in VIEWS and self.needs[node]:
+            elif node.prim in VIEWS and self.needs[node] and not self._is_copied(node):
                 need = _ADDRESSED
             self.needs[arg] = max(self.needs[arg], need)
+
+    def _is_copied(self, node: Node) -> bool:
+        """Tell whether a view will be stored in any case, so that its argument need not be."""
+        return node.prim is s.transpose and self.needs[node] == _CONTIGUOUS and node.size > _CACHED
 
     def _place(self, node: Node) -> None:
         prim, need = node.prim, self.needs[node]
@@ -259,10 +263,18 @@ class _Planner:
         return self.views[node]
 
     def _innermost(self, node: Node, value: Expr, loops: Sequence[int]) -> int | None:
-        """A long axis that the operands have innermost, and that the result should therefore have there."""
-        axis = long_axis(node.shape, c_strides(node.shape)) if node.ndim > 1 else None
-        views = [view for expr in reachable([value]) if (view := expr.view)] if axis is not None else []
-        return axis if axis is not None and any(v.strides[loops[axis]] == 1 for v in views) else None
+        """Return a long axis that the operands have innermost, and that the result should have there too."""
+        if node.ndim < 2:
+            return None
+        strides = [[view.strides[k] for k in loops] for expr in reachable([value]) if (view := expr.view)]
+        axis = long_axis(node.shape, c_strides(node.shape))
+        if axis is not None and any(own[axis] == 1 for own in strides):
+            return axis
+        # Large operands that agree on another order than C's would be transposed entry by entry.
+        whole = [own for own in strides if all(step or n == 1 for step, n in zip(own, node.shape))]
+        axes = {own.index(1) if 1 in own else None for own in whole}
+        axis = axes.pop() if len(axes) == 1 and node.size > _CACHED else None
+        return axis if axis is not None and node.shape[axis] >= 32 else None
 
     def _store(self, node: Node) -> None:
         value = self._all_of(node)

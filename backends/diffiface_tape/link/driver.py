@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..emit.assembly import Builder, Value
 from ..emit.kernel import Function, emit
 from ..emit.loops import Nest
-from ..kernels import Buffer, Call, Kernel, Repeat, Step, leaves
+from ..kernels import Buffer, Call, Kernel, Repeat, Step, Tiled, leaves
 from . import threads
 from .bytecode import Interpreter
 from .cpython import Objects
@@ -25,6 +25,8 @@ _Writer = Callable[[list[Step]], None]
 def _cycles(step: Step) -> float:
     if isinstance(step, Repeat):
         return len(step.iterations) * sum(map(_cycles, step.body))
+    if isinstance(step, Tiled):
+        return sum(map(_cycles, step.kernels))
     return 0 if isinstance(step, Call) else step.nest.cycles if step.nest else 20 * len(step.stores)
 
 
@@ -69,6 +71,9 @@ class Driver:
                     self.call(run)
                 elif kind[1]:
                     self.interpreter.run(run, self)
+                elif kind[0] is Tiled:
+                    for step in run:
+                        self._tiles(step)
                 else:
                     inner = functools.partial(self.run, holds_gil=holds_gil and in_python)
                     for step in run:
@@ -140,21 +145,51 @@ class Driver:
             end = [f"i64 {nest.longest(nest.order[0]).stop}"] if nest.stretches else []
             builder.call("void", function.name, *[f"ptr {pointer}" for pointer in pointers], *end)
             return
-        task, table = self._task(function, nest), self.table(pointers)
-        if self.threads > 1 and (share := threads.share()):
-            arguments = f"ptr @{task}, ptr {table}, i64 {nest.chunks}, i64 {min(self.threads, nest.chunks)}"
+        task = Builder(self.module)
+        task.call("void", function.name, *_arguments(task, function, nest, 0), "i64 %chunk")
+        self._share(task, pointers, nest.chunks)
+
+    def _tiles(self, tiled: Tiled) -> None:
+        task, pointers = Builder(self.module), list[str]()
+        chunk = Value(task, "i64", 1, "%chunk")
+        first, last = ((c * tiled.tiles).binary("udiv", tiled.chunks).name for c in (chunk, chunk + 1))
+        with task.loop(first, last, 1) as tile:
+            # Such a buffer is addressed as if it had all the rows.
+            back = {
+                buffer: Value(task, "i64", 1, tile) * (-tiled.rows * step)
+                for buffer, step in tiled.inner.items()
+            }
+            for kernel in tiled.kernels:
+                function = emit(kernel, self.module)
+                arguments = _arguments(task, function, kernel.nest, len(pointers), back)
+                task.call("void", function.name, *arguments, f"i64 {tile}")
+                pointers += [self.address(*argument) for argument in function.arguments]
+        self._share(task, pointers, tiled.chunks)
+
+    def _share(self, body: Builder, pointers: Sequence[str], chunks: int) -> None:
+        """Have the threads run a task for each chunk. Its `body` finds the pointers in a table."""
+        body.do("ret void")
+        builder, table = self.builder, self.table(pointers)
+        task = self.module.define("ptr %table, i64 %chunk", body.body())
+        if min(self.threads, chunks) > 1 and (share := threads.share()):
+            arguments = f"ptr @{task}, ptr {table}, i64 {chunks}, i64 {min(self.threads, chunks)}"
             builder.do(f"call void inttoptr (i64 {share} to ptr)({arguments})")
             return
-        with builder.loop(0, nest.chunks, 1) as chunk:
+        with builder.loop(0, chunks, 1) as chunk:
             builder.call("void", task, f"ptr {table}", f"i64 {chunk}")
 
-    def _task(self, function: Function, nest: Nest) -> str:
-        """The function that does one chunk, given the table of the kernel's pointers."""
-        task, arguments = Builder(self.module), []
-        for k, (buffer, _) in enumerate(function.arguments):
-            pointer = task.get(f"load ptr, ptr {task.get(f'getelementptr ptr, ptr %table, i64 {k}')}")
-            offset = task.get(f"mul i64 %chunk, {nest.partials.get(buffer, 0) * buffer.dtype.itemsize}")
-            arguments.append("ptr " + task.get(f"getelementptr i8, ptr {pointer}, i64 {offset}"))
-        task.call("void", function.name, *arguments, "i64 %chunk")
-        task.do("ret void")
-        return self.module.define("ptr %table, i64 %chunk", task.body())
+
+def _arguments(
+    task: Builder, function: Function, nest: Nest, first: int, moves: Mapping[Buffer, Value] | None = None
+) -> list[str]:
+    """Return a kernel's pointers for one chunk, from a place in the table on, with some of them moved."""
+    arguments = []
+    for k, (buffer, _) in enumerate(function.arguments, first):
+        pointer = task.get(f"load ptr, ptr {task.get(f'getelementptr ptr, ptr %table, i64 {k}')}")
+        entries = Value(task, "i64", 1, "%chunk") * nest.partials.get(buffer, 0) + (moves or {}).get(
+            buffer, 0
+        )
+        arguments.append(
+            "ptr " + task.get(f"getelementptr i8, ptr {pointer}, {entries * buffer.dtype.itemsize}")
+        )
+    return arguments

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from diffiface.protocol import Run
 from diffiface.protocol.stages import Stage, lines_of
 
 from ..fuse.indices import VIEWS
-from ..kernels import Call, Kernel, Repeat, Step, leaves
+from ..kernels import Call, Kernel, Repeat, Step, Tiled, leaves
 from ..lower.rewrites import COMBINERS
 from .driver import Driver
 
@@ -48,11 +49,17 @@ def _what(group: list[Step]) -> str:
         way = ", backwards" * (step.iterations.step < 0)
         count = f"{'at most ' * bool(step.count or step.flag)}{len(step.iterations):,}"
         return f"loop of {count} iterations{way}" + f", calling {', '.join(called)}" * bool(called)
-    if step.nest is None:
+    if isinstance(step, Kernel) and step.nest is None:
         return f"bytecode for {len(group):,} small kernels"
     names = {n.prim.name for n in _results(group) if n.prim in COMBINERS or n.prim is matmul}
-    notes = [*sorted(names), *["shared among threads"] * (step.nest.chunks > 1)]
-    return f"kernel over {_size(step.shape)}" + f" ({', '.join(notes)})" * bool(notes)
+    chunks = step.chunks if isinstance(step, Tiled) else step.nest.chunks
+    notes = ", ".join([*sorted(names), *["shared among threads"] * (chunks > 1)])
+    if isinstance(step, Tiled):
+        largest = max([kernel.shape for kernel in step.kernels], key=math.prod)
+        what = f"{len(step.kernels)} kernels over up to {_size(largest)}, in {step.tiles:,} tiles"
+    else:
+        what = f"kernel over {_size(step.shape)}"
+    return what + f" ({notes})" * bool(notes)
 
 
 def _grouped(steps: list[Step]) -> Iterator[list[Step]]:

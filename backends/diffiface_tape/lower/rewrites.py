@@ -41,6 +41,7 @@ COMBINERS = {
 _LIBM_ENTRIES = 64  # beyond this NumPy's vector loops beat one call of the C library per entry
 _SEARCHED = 32  # entries, beyond which one call of NumPy costs little beside the searching
 _PRODUCT_TERMS = 128**3  # beyond this BLAS, which packs its operands and has threads, is faster
+_STACKED, _NARROW = 8, 128
 _FLOAT32_TERMS = 256  # a longer float32 product would add up less accurately than BLAS does
 
 
@@ -53,6 +54,9 @@ def is_native(node: Node) -> bool:
     if prim is matmul:
         rows, terms, columns = *args[0].shape[-2:], node.shape[-1]
         small = min(rows, columns) < 4 or rows * terms * columns <= _PRODUCT_TERMS
+        # BLAS takes the matrices of a stack one by one, and its threads gain little on narrow ones.
+        _, middle, longest = sorted([rows, terms, columns])
+        small |= node.size >= _STACKED * rows * columns and middle <= _NARROW and longest <= _NARROW**2 // 4
         return small and (node.dtype == FLOAT64 or (node.dtype == FLOAT32 and terms <= _FLOAT32_TERMS))
     if isinstance(prim, e.Elementwise):
         dtype = args[-1].dtype

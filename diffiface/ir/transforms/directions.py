@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from .. import derivatives
-from ..core import INT, TUPLE, Node, Program, constant, descendants, item, items, placeholder
+from ..core import INT, TUPLE, DType, Node, Program, constant, descendants, item, items, placeholder
 from ..higher_order import higher_order
 from ..primitives import elementwise as e
 from ..primitives import structure as s
@@ -15,6 +15,8 @@ from ..primitives.products import matmul
 from ..primitives.windows import update
 from ..scan import LoopBuilder
 from .batching import batch, can_batch, repeated
+
+_MOVES = {s.reshape, s.transpose, s.slice_, s.take}
 
 
 def _swapped(x: Node) -> Node:
@@ -97,12 +99,23 @@ def block(program: Program, name: str, n_x: int, n_y: int, count: int, as_column
     seeds = single.inputs[len(program.inputs) :]
     colours, first = placeholder((sum(seed.size for seed in seeds),), INT), placeholder((), INT)
     numbers = constant(np.arange(count, dtype=INT)) + s.broadcast(first, (count,), [0])
-    batches, groups, start = {}, {}, 0
+    batches, groups, start, moved = {}, {}, 0, {}
+
+    def unit_seeds(own: Node, dtype: DType) -> Node:
+        own = repeated(own, count)
+        return e.cast(e.equal(own, s.broadcast(numbers, own.shape, range(1, own.ndim))), dtype)
+
     for seed in seeds:
         flat = s.along(colours, 0, range(start, start + seed.size))
-        own = repeated(s.reshape(flat, seed.shape), count)
-        batches[seed] = e.cast(e.equal(own, s.broadcast(numbers, own.shape, range(1, own.ndim))), seed.dtype)
+        moved[seed] = s.reshape(flat, seed.shape)
+        batches[seed] = unit_seeds(moved[seed], seed.dtype)
         groups[batches[seed]], start = flat - s.broadcast(first, flat.shape, [0]), start + seed.size
+    # To gather the colours once is cheaper than to gather the seeds of each direction.
+    for node in descendants(seeds, single.outputs[:n_products]):
+        if node.prim in _MOVES and node.args[0] in moved:
+            moved[node] = Node(node.prim, (moved[node.args[0]], *node.args[1:]), node.params, node.shape, INT)
+            if node.prim is s.take:
+                batches[node] = unit_seeds(moved[node], node.dtype)
     dtype = np.result_type(*[x.dtype for x in program.inputs[:n_x]])
     found = _without_products(vmap(single.outputs[:n_products], batches, count), groups)
     matrix = s.concat([e.cast(s.merge_last(y, range(1, y.ndim)), dtype) for y in found], 1)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..primitives import elementwise as e
 from ..primitives import windows as w
 from ..primitives.reductions import Reduction, norm, sum_
 from ..primitives.structure import broadcast, reshape, slice_, transpose
+from ..scan import Loop, scan
 
 Rewrite: TypeAlias = Callable[..., Node | None]
 
@@ -150,6 +152,10 @@ def _transpose(node: Node, a: Node) -> Node | None:
 
 
 def _slice(node: Node, a: Node) -> Node | None:
+    if a.prim is broadcast:
+        left = [k for k, entry in enumerate(node.params) if isinstance(entry, range)]
+        small = slice_(a.args[0], tuple([node.params[k] for k in _kept_axes(a)]))
+        return broadcast(small, node.shape, [left.index(k) for k in a.params if k in left])
     if a.prim is not slice_:
         return None
     outer = iter(node.params)
@@ -161,6 +167,21 @@ def _pick(positions: range, entry: int | range) -> int | range:
         return positions[entry]
     start, step = positions.start + positions.step * entry.start, positions.step * entry.step
     return range(start, start + step * len(entry), step)
+
+
+def _scan(node: Node, *args: Node) -> Node | None:
+    """Have a loop repeat the entries of a row itself, so that neither sweep stores the repetitions."""
+    loop: Loop = node.params
+    inputs, given, repeated = list(loop.body.inputs), list(args), {}
+    for k in range(loop.n_consts + loop.n_carry, len(args)):
+        if args[k].prim is broadcast and 0 not in args[k].params:
+            row, given[k] = inputs[k], args[k].args[0]
+            inputs[k] = placeholder(given[k].shape[1:], row.dtype)
+            repeated[row] = broadcast(inputs[k], row.shape, [axis - 1 for axis in args[k].params])
+    if not repeated:
+        return None
+    body = Program(tuple(inputs), loop.body.replacing(repeated).outputs)
+    return Node(scan, tuple(given), replace(loop, body=body), (), TUPLE, node.site)
 
 
 _REWRITES: dict[Primitive, Rewrite] = {
@@ -179,6 +200,7 @@ _REWRITES: dict[Primitive, Rewrite] = {
     reshape: _reshape,
     transpose: _transpose,
     slice_: _slice,
+    scan: _scan,
     w.window: _window,
     w.update: _update,
     w.accumulate: _accumulate,

@@ -8,6 +8,7 @@ import tracemalloc
 import mpmath
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import diffiface as di
 from random_programs import compare_with_numpy
@@ -144,3 +145,28 @@ def test_a_native_search_finds_what_numpy_does(n, side):
         numbers = [-np.inf, -1, -0.0, 0, 0.5, 2, np.inf, np.nan]
         given = rng.choice(numbers, 9), np.sort(rng.choice(numbers, n)), np.sort(rng.integers(0, 5, n))
         assert np.array_equal(prep.value(*given), places(*given))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_kernels_share_tiles_of_a_long_axis(threads):
+    points = np.random.default_rng(0).random((4099, 5))
+
+    def f(centres):
+        return np.sum(np.min(np.sum((points[:, None] - centres) ** 2, 2), 1))
+
+    prep = di.prepare(f, points[:70] + 0.01, backend=di.backend("tape", threads=threads))
+    x = points[100:170] * 0.9
+    nearest = np.argmin(np.sum((points[:, None] - x) ** 2, 2), 1)
+    wanted = np.zeros_like(x)
+    np.add.at(wanted, nearest, 2 * (x[nearest] - points))
+    y, gradient = prep.value_and_gradient(x)
+    assert_allclose([y, *gradient.flat], [f(x), *wanted.flat], atol=1e-11)
+    assert "tiles" in str(prep.profile(x))
+
+
+@pytest.mark.parametrize("degree", [16, 24, 29])
+def test_horners_rule_over_many_points(degree):
+    t, x = np.linspace(-1, 1, 3000), np.random.default_rng(0).random(degree + 1)
+    prep = di.prepare(lambda x: np.sum(np.polyval(x, t) ** 2), x / 2)
+    powers = np.vander(t, degree + 1)
+    assert_allclose(prep.gradient(x), 2 * powers.T @ (powers @ x))
