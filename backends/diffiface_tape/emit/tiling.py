@@ -18,7 +18,7 @@ from .loops import choose_loops
 _SHORTEST = 64  # entries along the axis
 _FEWEST_POINTS = 2**14
 _WORTH_IT = 2**20  # bytes that no longer go through memory
-_TILE_BYTES, _MOST_TILE_BYTES = 2**18, 2**22
+_TILE_BYTES, _MOST_TILE_BYTES = 2**19, 2**22
 #: The rows that fill a few vectors, which a tile has at least if vectors lie along it or there are many.
 _VECTORS, _MANY_ROWS = 16, 1024
 _MOST_SUMMED = 2**15  # entries of a sum over the axis, to which each tile adds

@@ -90,7 +90,9 @@ class Elementwise(Primitive):
         pulled = rule(value, node, *node.args)
         if pulled is value:
             return cotangent
-        return Cotangent(where(used, pulled, 0) if used else pulled, used)
+        factor = uniform(node.args[1 - index]) if used and self is multiply else None
+        stays_zero = factor is not None and np.isfinite(factor)
+        return Cotangent(pulled if stays_zero or not used else where(used, pulled, 0), used)
 
     def expand(self, node: Node) -> Node | None:
         return self.expansion(*node.args) if self.expansion else None

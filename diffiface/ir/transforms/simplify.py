@@ -169,7 +169,25 @@ def _pick(positions: range, entry: int | range) -> int | range:
     return range(start, start + step * len(entry), step)
 
 
-def _scan(node: Node, *args: Node) -> Node | None:
+def _without_repeated_consts(node: Node, *args: Node) -> Node | None:
+    """Give a loop each const once, so that reverse mode keeps one sum for it."""
+    loop: Loop = node.params
+    inputs, first = loop.body.inputs, dict[Node, Node]()
+    copies = {
+        inputs[k]: first[args[k]]
+        for k in range(loop.counted, loop.n_consts)
+        if first.setdefault(args[k], inputs[k]) is not inputs[k]
+    }
+    if not copies:
+        return None
+    body = Program(tuple([x for x in inputs if x not in copies]), loop.body.replacing(copies).outputs)
+    given = tuple([a for a, x in zip(args, inputs) if x not in copies])
+    return Node(
+        scan, given, replace(loop, body=body, n_consts=loop.n_consts - len(copies)), (), TUPLE, node.site
+    )
+
+
+def _without_broadcast_rows(node: Node, *args: Node) -> Node | None:
     """Have a loop repeat the entries of a row itself, so that neither sweep stores the repetitions."""
     loop: Loop = node.params
     inputs, given, repeated = list(loop.body.inputs), list(args), {}
@@ -200,7 +218,7 @@ _REWRITES: dict[Primitive, Rewrite] = {
     reshape: _reshape,
     transpose: _transpose,
     slice_: _slice,
-    scan: _scan,
+    scan: lambda *given: _without_repeated_consts(*given) or _without_broadcast_rows(*given),
     w.window: _window,
     w.update: _update,
     w.accumulate: _accumulate,

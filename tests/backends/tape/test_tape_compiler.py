@@ -170,3 +170,15 @@ def test_horners_rule_over_many_points(degree):
     prep = di.prepare(lambda x: np.sum(np.polyval(x, t) ** 2), x / 2)
     powers = np.vander(t, degree + 1)
     assert_allclose(prep.gradient(x), 2 * powers.T @ (powers @ x))
+
+
+@pytest.mark.parametrize(("n", "dtype"), [(100, np.float64), (203, np.float64), (130, np.float32)])
+def test_an_inverse_by_blocks(n, dtype):
+    a, b = np.random.default_rng(0).normal(size=(2, n, n)).astype(dtype)
+    prep = di.prepare(lambda a: (np.linalg.slogdet(a)[1], np.linalg.inv(a)), b, has_aux=True)
+    (_, inverse), gradient = prep.value_and_gradient(a)
+    tolerance = 1e3 * np.finfo(dtype).eps * np.max(abs(wanted := np.linalg.inv(a)))
+    assert_allclose([inverse, gradient.T], [wanted] * 2, rtol=0, atol=tolerance)
+    a[1] = 0
+    with pytest.raises(np.linalg.LinAlgError):
+        prep.gradient(a)
