@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -63,8 +64,16 @@ class Verifier:
         streams = streams_of(trace.walk) if reused else []
         positions = [stream.position() for stream in streams]
         probes = probes_of(trace.walk, trace.leftovers) if reused else {}
+        # This comes first, so that the user's objects are left as a call at x leaves them.
+        is_read_back = trace.text_site and first and self._differs_nearby(trace, leaves)
         *arrays, out_tree = self.record.plainly(leaves, trace.leftovers)
-        self._compare(trace, _numbers(arrays, out_tree), leaves, reused, first, streams)
+        plain = _numbers(arrays, out_tree)
+        self._compare(trace, plain, leaves, reused, first, streams)
+        if is_read_back and all_agree(plain, _recorded(trace), FLOAT32):
+            raise UntraceableError(
+                f"{trace.text_site} writes a traced value into text, and the result depends on a number that "
+                f"is read back from that, so its derivative would be lost. {WAY_OUT}"
+            )
         if reused:
             _refuse_filled_caches(trace)
         drawn = [stream for stream, before in zip(streams, positions) if stream.position() != before]
@@ -102,6 +111,22 @@ class Verifier:
                 raise _unsteady(what)
         elif (first and not trace.loops) or not all_agree(plain, recorded, scale=_largest_value(trace)):
             raise _mismatch(trace, what, streams)
+
+    def _differs_nearby(self, trace: Trace, leaves: Sequence[Any]) -> bool:
+        """Tell whether the function and its recording give other numbers at a point close by on its path."""
+        program, n_x, random = bounded(trace.program), self.record.n_x, np.random.default_rng(0)
+        shifts = [np.where(x == 0, 1, x) * random.uniform(0.5, 1, np.shape(x)) for x in leaves[:n_x]]
+        for step in _NEARBY, -_NEARBY, _NEARBY**2, -(_NEARBY**2):
+            x = [np.asarray(x + step * shift, np.result_type(x))[()] for x, shift in zip(leaves, shifts)]
+            moved = [*x, *leaves[n_x:]]
+            with suppress(Exception), np.errstate(all="ignore"):  # it may not be defined there
+                *recorded, holds = evaluate(program.outputs, dict(zip(program.inputs, moved)))
+                if holds:
+                    *arrays, out_tree = self.record.plainly(moved, trace.leftovers)
+                    plain, recorded = _numbers(arrays, out_tree), _numbers(recorded, trace.out_tree)
+                    is_close = trace.tolerance and _is_within_tolerance(trace, plain, recorded)
+                    return not (is_close or all_agree(plain, recorded, FLOAT32))
+        return False
 
     def _warn_of_draws(self, trace: Trace, source: str) -> None:
         warn(
@@ -150,7 +175,7 @@ def _is_within_tolerance(trace: Trace, plain: Sequence[Any], recorded: Sequence[
 
 def _is_worth_a_call(trace: Trace, first: bool) -> bool:
     """Tell whether to check a recording that serves one call. A second call might take the next batch."""
-    if not (trace.needs_verify if first else trace.is_exposed):
+    if not (trace.needs_verify or trace.text_site if first else trace.is_exposed):
         return False
     if trace.is_exposed and any(np.any(value != value) for value in _recorded(trace)):
         return True  # the NaN may come from the memory behind a shadow

@@ -125,6 +125,8 @@ class Recording:
         self.lent: list[tuple[bytearray, bytearray, Site | None]] = []
         #: The refusal that is due should the function fail, or disagree with a plain call, if one is known.
         self.mismatch_error: UntraceableError | None = None
+        #: Where a value with a derivative was first put into text that might be read back.
+        self.text_site: Site | None = None
         #: Whether real eigenvalues have been given a complex dtype, as SciPy and NumPy 2.5 do.
         self.has_real_spectrum = False
         #: Whether NumPy has been handed tracers as an array of objects.

@@ -17,7 +17,7 @@ import numpy as np
 from .._util import collector
 from .._util.cleanup import in_forked_child, isolated, undoing
 from ..errors import REPEATING, InputError, UntraceableError
-from ..ir.core import BOOL, FLOAT64, Node, Program, full, placeholder
+from ..ir.core import BOOL, FLOAT64, Node, Program, Site, full, placeholder
 from ..ir.hints.clearance import is_clear
 from ..ir.loops import recover_loops
 from ..ir.pairs import split
@@ -83,6 +83,8 @@ class Trace:
     without_flow: str
     #: The relative difference from a plain call that its solvers allow for, if it has any.
     tolerance: float
+    #: Where it has put a value with a derivative into text that might be read back.
+    text_site: Site | None
     roots: Sequence[tuple[str, object]] = ()
     leftovers: Leftovers = field(default_factory=Leftovers)
 
@@ -304,6 +306,7 @@ class Recorder:
             set(recording.flow.merged),
             recording.flow.avoided.get(None, ""),
             recording.flow.tolerance,
+            recording.text_site,
         )
 
     def plainly(self, leaves: Sequence[Any], leftovers: Leftovers | None = None) -> Sequence[Any]:

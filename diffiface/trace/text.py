@@ -1,4 +1,4 @@
-"""Traced values as text: printing one costs no guard, while any other use of the text needs one."""
+"""Traced values as text. Printing one is free, and any other use of the text is guarded or checked."""
 
 from __future__ import annotations
 
@@ -60,11 +60,26 @@ def text_of(tracers: Sequence[Printed], printed: str, spec: str | None) -> Text:
     caller = tracers[0].recording.caller()
     if caller.f_lineno not in printing_lines(caller.f_code):
         guard([tracer for tracer in tracers if not tracer.active])
+    if any(tracer.active for tracer in tracers):
+        note_text(tracers[0].recording)
     text = Text(printed)
     text.on_read = functools.partial(guard, tracers)
     if spec is not None and isinstance(tracers[0].value, float) and keeps_all_digits(spec):
         text.number = tracers[0]
     return text
+
+
+def note_text(recording: Recording) -> None:
+    """Note that a value with a derivative is put into text, unless that is only shown to people."""
+    if recording.open and not recording.text_site:
+        caller = recording.caller()
+        if caller.f_lineno not in printing_lines(caller.f_code) or _prints_to_files(caller.f_code):
+            recording.text_site = recording.site()
+
+
+def _prints_to_files(code: CodeType) -> bool:
+    """Tell whether any call in the code has the keyword `file`."""
+    return any(type(names) is tuple and "file" in names for names in code.co_consts)
 
 
 def keeps_all_digits(spec: str) -> bool:

@@ -21,7 +21,7 @@ from ..ir.primitives.structure import slice_
 from ..ir.primitives.windows import window
 from .memory import Memory
 from .recording import Recording
-from .text import prints_with_percent, text_of
+from .text import note_text, prints_with_percent, text_of
 from .windows import part_in, window_of
 
 #: How operations reach their definitions. The modules above fill it, so that this one needs none of them.
@@ -182,6 +182,8 @@ class Tracer:
         return self.plain("pickles a traced value").__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
+        if self.active:
+            note_text(self.recording)
         return f"traced({self.value!r})"
 
     def __str__(self) -> str:

@@ -373,7 +373,9 @@ def test_args_may_go_anywhere(use):
         assert_right(prep.value_and_gradient, weighted(f), SECOND, t)
 
 
-@pytest.mark.parametrize("text", [str, "{}".format, "{:.17g}".format, "{:+24.16e}".format])
+@pytest.mark.parametrize(
+    "text", [str, lambda y: repr(float(y)), "{}".format, "{:.17g}".format, "{:+24.16e}".format]
+)
 def test_a_number_that_is_read_back_with_all_its_digits(text):
     def f(x):
         return float(text(x[0] * x[1])) ** 2 + float(f"{x[2]:.18f}") + float("%.17g" % x[3])  # noqa: UP031

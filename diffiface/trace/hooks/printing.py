@@ -11,6 +11,7 @@ from ..callers import Owner, owner_of_value
 from ..instrument import HOOKS, hook
 from ..recording import CURRENT, Recording
 from ..shadows import revealing
+from ..text import note_text
 from .calls import bound, invoke, is_python
 from .operands import Search, use
 from .operators import SCALARS
@@ -26,6 +27,7 @@ class _Shown:
         method = self._recording.accesses.member(type(self._value), name)
         if is_python(method) and owner_of_value(self._value) is Owner.USER:
             return cast(str, invoke(bound(method, self._value), *args))
+        note_text(self._recording)
         return revealing(self._recording, plainly)
 
     def __repr__(self) -> str:

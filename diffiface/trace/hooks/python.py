@@ -20,7 +20,7 @@ from ..instrument import HOOKS, instrumented_code
 from ..python_numbers import require_one_answer
 from ..recording import Recording
 from ..slots import require_original
-from ..text import Text
+from ..text import Text, text_of
 from ..tracer import HANDLERS, Tracer
 from ..values import TRACERS, is_traced
 from .attributes import assign, attribute
@@ -328,4 +328,6 @@ def _frompyfunc(recording: Recording, function: Function, args: Args, options: O
 
 @_routes(print, str, repr, format)
 def _text(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
+    if function is repr and len(args) == 1 and isinstance(traced := args[0], Tracer):
+        return partial(text_of, [traced], repr(traced.value), "" if type(traced.value) is float else None)
     return partial(function, *map(shown, args), **options)
