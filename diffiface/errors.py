@@ -44,11 +44,15 @@ class DerivativeWarning(RuntimeWarning):
     """
 
 
+#: A warning is not attributed to the lines of these modules.
+_PASSED_OVER = "diffiface", "scipy.", "numpy.", "functools", "contextlib"
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """At the user's own line, however deep inside a solver this is."""
     if REPEATING.get():
         return
     frame, level = sys._getframe(), 1
-    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(("diffiface", "scipy.", "numpy.")):
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_PASSED_OVER):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -226,6 +226,11 @@ def leaves(steps: list[Step]) -> Iterator[Kernel | Call]:
         yield from leaves(step.steps()) if isinstance(step, Repeat | Tiled) else [step]
 
 
+def is_for_interpreter(step: Step) -> bool:
+    """Tell whether a step is a kernel that has been left without loops, to run as bytecode."""
+    return isinstance(step, Kernel) and step.nest is None
+
+
 def copying(target: Buffer, source: Buffer) -> Store:
     shape = () if source.size == 1 else (source.size,)
     whole = c_strides(shape)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import copy
 import functools
 import math
-import sys
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -22,13 +21,12 @@ from ..protocol import Backend
 from ..reports.origin import origin
 from ..sparse.given import IncompletePatternError
 from ..trace.callers import adapter
-from ..trees import foreign
-from ..trees.signature import signature_of
 from ..trees.tree import branch_of
 from ..unprepared import ForFit
 from .false_slopes import Box, difference, differences, off_the_kink
 from .numbers import Vector, as_float64, as_vector
 from .pace import Pace
+from .plain_calls import call_as_prepared
 from .singular import Differences
 from .variables import Variables
 
@@ -289,30 +287,14 @@ class Model:
 
         The solver did not ask for this call, so a failure of it must not cost the user the result.
         """
-        if self._preps and all(
-            [type(prep) is ForFit and prep.has_no_effects for prep in self._preps.values()]
-        ):
+        preps, variables = list(self._preps.values()), self.variables
+        if preps and all([type(prep) is ForFit and prep.has_no_effects for prep in preps]):
             return
-        variables, library = self.variables, self._native_library()
         with suppress(Exception), np.errstate(all="ignore"):
-            if variables.is_complex or not self._preps:
+            if variables.is_complex or not preps:
                 self.own(np.array(x) if variables.plain else variables.unravel(x), *args)
-                return
-            point = variables.converted(np.array(x, float))
-            wide = library == "jax" and point.dtype == FLOAT64
-            # As in a recording, it gets copies that it may write into.
-            signature, leaves = signature_of(point, args)
-            with sys.modules["jax"].enable_x64(True) if wide else nullcontext():
-                convert = foreign.converter(library, None) if library else np.asarray
-                copies = [convert(a.copy()) if type(a) is np.ndarray else a for a in leaves]
-                self.f(*signature.build(copies))
-
-    def _native_library(self) -> str | None:
-        """Name the library for whose arrays the function is written, if it is JAX or torch."""
-        for prep in self._preps.values():
-            if prep.backend in ("jax", "torch") and any(spec.is_native for spec in prep._specializations):
-                return prep.backend
-        return None
+            else:
+                call_as_prepared(self.f, variables.converted(np.array(x, float)), args, preps)
 
     def both(self, x: Any, *args: Any) -> tuple[Any, Any]:
         x = self.variables.vector(x)

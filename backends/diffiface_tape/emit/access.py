@@ -48,12 +48,8 @@ class Memory:
             if view.strides[k]
         ]
         moves += [rows.lane(lane).name] if rows else []
-        fixed = (
-            view.offset
-            - origin
-            + lane * self._stride(view)
-            + sum(map(int.__mul__, view.strides, point.offsets))
-        )
+        fixed = view.offset - origin + lane * self._stride(view)
+        fixed += sum(map(int.__mul__, view.strides, point.offsets))
         for move in (*moves, fixed):
             address = builder.pure(f"getelementptr {element}, ptr {address}, i64 {move}")
         return address

@@ -149,9 +149,8 @@ def tune(steps: list[Step], target: Target, is_in_loop: bool = False) -> list[St
     shapes = {step.shape for step in steps if isinstance(step, Kernel) and step not in tiny}
     tuned: list[Step] = []
     least = _WORTH_THREADS * (_BESIDE_BLAS if blas else 1)
-    for step in (
-        steps if is_in_loop else grouped(steps, target)
-    ):  # in a loop, two buffers may be the same memory
+    # Nothing is tiled in a loop, where two buffers may be the same memory.
+    for step in steps if is_in_loop else grouped(steps, target):
         if isinstance(step, Group):
             tuned += _tiled(step, target, least)
         elif isinstance(step, Repeat):

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from diffiface.ir.core import TUPLE, DType, Node, Program, constant, item, placeholder, uniform
+from diffiface.ir.core import TUPLE, Node, Program, constant, item, placeholder, uniform
 from diffiface.ir.in_place import in_place_order, predecessor
 from diffiface.ir.primitives import elementwise as e
 from diffiface.ir.primitives import reductions as r
@@ -22,37 +21,30 @@ from diffiface.ir.primitives.products import matmul
 from diffiface.ir.scan import Loop, scan
 
 from ..emit.scalar_ops import cost_of
-from ..kernels import Buffer, Call, Expr, Repeat, Step, Store, View, c_strides, copying, reachable
+from ..kernels import Buffer, Call, Expr, Step, Store, View, c_strides, reachable
 from ..lower.rewrites import COMBINERS, DTYPES, is_native
-from .indices import VIEWS, Index, regroups, seen_from, sliced, through, whole, within
+from .expressions import Expressions, part_keys
+from .indices import VIEWS, regroups, seen_from, sliced, through, whole
 from .layout import Constants, long_axis, strides_with_innermost
+from .repeats import repeat
 from .schedule import Schedule
 
 _REPEATABLE = 10  # the cost, in additions, up to which computing a value again beats storing it
 _CACHED = 2**17  # entries, beyond which storing and loading cost several times as much
 _INLINABLE = 150  # bounds the size and the depth of an expression
-_SWAPPED = 2048  # bytes of a carry, beyond which it changes places with its next value
 _ADDRESSED, _CONTIGUOUS = 1, 2
 
 
 def _load_cost(view: View, node: Node) -> int:
-    return (
-        7
-        if node.shape and math.prod([n for n, step in zip(node.shape, view.strides) if step]) > _CACHED
-        else 1
-    )
-
-
-def _keys(node: Node) -> Sequence[s.Key]:
-    """Where the arguments of an `embed` or a `concat` lie."""
-    return node.params if node.prim is s.embed else [s.concat.key(node, k) for k in range(len(node.args))]
+    is_far = node.shape and math.prod([n for n, step in zip(node.shape, view.strides) if step]) > _CACHED
+    return 7 if is_far else 1
 
 
 def _is_piecewise(node: Node) -> bool:
     """Whether an `embed` or a `concat` can be an expression. Every edge of a part splits the loops."""
     if len(node.args) > 6 or node.size < 16:
         return False
-    ranges = [(k, entry) for key in _keys(node) for k, entry in enumerate(key)]
+    ranges = [(k, entry) for key in part_keys(node) for k, entry in enumerate(key)]
     cut = {k for k, entry in ranges if entry != range(node.shape[k])}
     return len(cut) <= 2 and all(not isinstance(entry, range) or entry.step == 1 for _, entry in ranges)
 
@@ -72,8 +64,7 @@ class _Planner:
         self.changing = {node.args[k] for node, own in self.overwritten.items() for k in own}
         self.views = dict(zip(program.inputs, inputs))
         self.costs: dict[Node, int] = {}
-        self.exprs: dict[Hashable, Expr] = {}
-        self.lowered: dict[tuple[Node, Index, int], Expr] = {}
+        self.exprs = Expressions(self.views)
         self.homes: dict[Node, Buffer] = {}
         self.needs: dict[Node, int] = defaultdict(int)
         self.uses: dict[Node, int] = defaultdict(int)
@@ -99,7 +90,12 @@ class _Planner:
         taken = set(self.homes.values())
         for node, home in wanted:
             if home not in taken and node.size:
-                self.schedule.add(Store(View(home, 0, c_strides(node.shape)), self._all_of(node), node.shape))
+                self.schedule.add(
+                    Store(View(home, 0, c_strides(node.shape)), self.exprs.of(node), node.shape)
+                )
+
+    def of_body(self, loop: Loop, inputs: Sequence[View], outputs: Sequence[Buffer | None]) -> _Planner:
+        return _Planner(loop.body, inputs, outputs, self.constants, [loop.carry[k] for k in loop.buffers])
 
     def _stays(self, node: Node) -> bool:
         """Tell whether a node lies in the memory of an earlier version of itself."""
@@ -144,7 +140,7 @@ class _Planner:
             self.costs[node] = int(uniform(node) is None)
             return
         if not is_native(node):
-            return self._repeat(node) if prim is scan else self._call(node)
+            return self.schedule.call(repeat(self, node)) if prim is scan else self._call(node)
         if prim in VIEWS and node.args[0] in self.views:
             view = self.views[node.args[0]]
             if regroups(node):
@@ -188,75 +184,7 @@ class _Planner:
         else:
             self._reduce(node)
 
-    # Expressions
-
-    def _expr(self, op: str, dtype: DType, args: tuple[Expr, ...] = (), data: Any = None) -> Expr:
-        key = op, dtype, args, data.tobytes() if op == "constant" else data
-        return self.exprs.get(key) or self.exprs.setdefault(key, Expr(op, dtype, args, data))
-
-    def _zero(self, dtype: DType) -> Expr:
-        return self._expr("constant", dtype, data=dtype.type(0))
-
-    def _all_of(self, node: Node) -> Expr:
-        return self._at(node, whole(node.shape), node.ndim)
-
-    def _at(self, node: Node, index: Index, loops: int) -> Expr:
-        """The node's entry at an index. The depth of this recursion is bounded by `_INLINABLE`."""
-        if uniform(node) is not None:
-            return self._expr("constant", node.dtype, data=node.params)
-        if node in self.views:
-            view = self.views[node]
-            return self._expr(
-                "load", node.dtype, data=seen_from(view, index, loops) if index or loops else view
-            )
-        key = node, index, loops
-        if key not in self.lowered:
-            self.lowered[key] = self._inline(node, index, loops)
-        return self.lowered[key]
-
-    def _inline(self, node: Node, index: Index, loops: int) -> Expr:
-        prim, dtype = node.prim, node.dtype
-        if prim in VIEWS:
-            return self._at(node.args[0], through(node, index), loops)
-        if prim is s.take:
-            source, rows = node.args
-            view = self.views[source]
-            rest = seen_from(view._replace(strides=view.strides[1:]), index[rows.ndim :], loops)
-            row = self._at(rows, index[: rows.ndim], loops)
-            return self._expr("gather", dtype, (row,), (rest, view.strides[0], source.shape[0]))
-        if prim is w.window:
-            view, (row, stride, count) = self._window(node, self.views[node.args[0]], index, loops)
-            return self._expr("gather", dtype, (row,), (view, stride, count))
-        if isinstance(prim, Elementwise):
-            return self._expr(prim.name, dtype, tuple([self._at(a, index, loops) for a in node.args]))
-        total = zero = self._zero(dtype)
-        for part, key in zip(node.args, _keys(node)):
-            if met := within(key, index):
-                value = self._at(part, met[1], loops)
-                if prim is s.concat or total is zero:
-                    total = self._expr("inside", dtype, (value, total), met[0])
-                else:
-                    total = self._expr(
-                        "add", dtype, (total, self._expr("inside", dtype, (value, zero), met[0]))
-                    )
-        return total
-
-    def _window(
-        self, node: Node, array: View, index: Index, loops: int
-    ) -> tuple[View, tuple[Expr, int, int]]:
-        """Return the window of an array that starts at its front, and how far the node moves that."""
-        (x, start), shape = node.args[:2], w.shape_of(node)
-        front = View(array.buffer, array.offset + w.origin_of(shape, node.params), node.params)
-        row = self._at(start, index[: start.ndim], loops)
-        return seen_from(front, index[start.ndim :], loops), (
-            row,
-            1,
-            x.size - w.span_of(shape, node.params) + 1,
-        )
-
-    # Steps
-
-    def _allocate(self, node: Node, innermost: int | None = None) -> View:
+    def allocate(self, node: Node, innermost: int | None = None) -> View:
         free = node not in self.homes and self.needs[node] != _CONTIGUOUS
         strides = strides_with_innermost(node.shape, innermost if free else None)
         self.views[node] = View(self.homes.get(node) or Buffer(node.dtype, node.size), 0, strides)
@@ -277,46 +205,48 @@ class _Planner:
         return axis if axis is not None and node.shape[axis] >= 32 else None
 
     def _store(self, node: Node) -> None:
-        value = self._all_of(node)
-        target = self._allocate(node, self._innermost(node, value, range(node.ndim)))
+        value = self.exprs.of(node)
+        target = self.allocate(node, self._innermost(node, value, range(node.ndim)))
         self.schedule.add(Store(target, value, node.shape), whole_value=True)
 
     def _clear(self, node: Node) -> View:
-        target = self._allocate(node)
-        self.schedule.add(Store(target, self._zero(node.dtype), node.shape))
+        target = self.allocate(node)
+        self.schedule.add(Store(target, self.exprs.zero(node.dtype), node.shape))
         return target
 
     def _store_parts(self, node: Node) -> None:
         adds = node.prim is s.embed
-        target = self._clear(node) if adds else self._allocate(node)
-        for part, key in zip(node.args, _keys(node)):
+        target = self._clear(node) if adds else self.allocate(node)
+        for part, key in zip(node.args, part_keys(node)):
             if part.size:
                 place = seen_from(target, sliced(key, whole(part.shape)), part.ndim)
-                self.schedule.add(Store(place, self._all_of(part), part.shape, "add" if adds else None, adds))
+                self.schedule.add(
+                    Store(place, self.exprs.of(part), part.shape, "add" if adds else None, adds)
+                )
 
     def _scatter(self, node: Node) -> None:
         x, rows = node.args
         target, index = self._clear(node), whole(x.shape)
         place = seen_from(target._replace(strides=target.strides[1:]), index[rows.ndim :], x.ndim)
-        row = self._at(rows, index[: rows.ndim], x.ndim), target.strides[0], node.shape[0]
-        self.schedule.add(Store(place, self._all_of(x), x.shape, "add", updates=True, rows=row))
+        row = self.exprs.at(rows, index[: rows.ndim], x.ndim), target.strides[0], node.shape[0]
+        self.schedule.add(Store(place, self.exprs.of(x), x.shape, "add", updates=True, rows=row))
 
     def _update(self, node: Node) -> None:
         x, _, value = node.args
         if node in self.overwritten:
             self.views[node] = self.views[x]
         else:
-            self.schedule.add(Store(self._allocate(node), self._all_of(x), x.shape))
-        place, rows = self._window(node, self.views[node], whole(value.shape), value.ndim)
+            self.schedule.add(Store(self.allocate(node), self.exprs.of(x), x.shape))
+        place, rows = self.exprs.window(node, self.views[node], whole(value.shape), value.ndim)
         adds = node.prim is w.accumulate
-        store = Store(place, self._all_of(value), value.shape, "add" if adds else None, adds, rows)
+        store = Store(place, self.exprs.of(value), value.shape, "add" if adds else None, adds, rows)
         self.schedule.add(store, alone=True)  # so that it comes after all that read the old entries
 
     def _reduce(self, node: Node) -> None:
         x = node.args[0]
-        value, running = self._all_of(x), None if isinstance(node.prim, r.Reduction) else node.params
+        value, running = self.exprs.of(x), None if isinstance(node.prim, r.Reduction) else node.params
         kept = [k for k in range(x.ndim) if running is not None or k not in node.params]
-        target = self._allocate(node, self._innermost(node, value, kept))
+        target = self.allocate(node, self._innermost(node, value, kept))
         place = seen_from(target, tuple([whole(x.shape)[k] for k in kept]), x.ndim)
         self.schedule.add(
             Store(place, value, x.shape, COMBINERS[node.prim], running=running), alone=running is not None
@@ -326,9 +256,9 @@ class _Planner:
         a, b = node.args
         shape = (*node.shape, a.shape[-1])
         *batch, i, j, k = whole(shape)
-        factors = self._at(a, (*batch, i, k), len(shape)), self._at(b, (*batch, k, j), len(shape))
-        value = self._expr("multiply", node.dtype, factors)
-        target = self._allocate(node, self._innermost(node, value, range(node.ndim)))
+        factors = self.exprs.at(a, (*batch, i, k), len(shape)), self.exprs.at(b, (*batch, k, j), len(shape))
+        value = self.exprs.make("multiply", node.dtype, factors)
+        target = self.allocate(node, self._innermost(node, value, range(node.ndim)))
         self.schedule.add(
             Store(seen_from(target, (*batch, i, j), len(shape)), value, shape, "add"), alone=True
         )
@@ -338,84 +268,10 @@ class _Planner:
         results = [self.items.get((node, k)) for k in range(count)] if count else [node]
         for a in node.args:
             if self.views[a].buffer.home == "row":
-                value, self.views[a] = self._all_of(a), View(Buffer(a.dtype, a.size), 0, c_strides(a.shape))
+                value, self.views[a] = self.exprs.of(a), View(Buffer(a.dtype, a.size), 0, c_strides(a.shape))
                 self.schedule.add(Store(self.views[a], value, a.shape))
         operands = [self.views[a] for a in node.args]
-        self.schedule.call(Call(node, operands, [self._allocate(n) if n else None for n in results]))
-
-    def _carry(self, node: Node, k: int, before: Schedule, after: Schedule) -> tuple[View, Buffer | None]:
-        """Return where a loop finds a carry, and where it puts the next, unless it stores into the first."""
-        loop: Loop = node.params
-        init, result = node.args[loop.n_consts + k], self.items.get((node, k))
-        dtype, size, strides = init.dtype, init.size, c_strides(init.shape)
-        first = last = own = View(Buffer(dtype, size), 0, strides)
-        following = None if k in loop.buffers else Buffer(dtype, size)
-        if loop.n_consts + k in self.overwritten.get(node, ()):
-            last = own = self.views[init]
-        elif following and following.nbytes > _SWAPPED and not loop.is_dynamic:
-            pair = View(Buffer(dtype, 2 * size), 0, (size,))
-            own = View(Buffer(dtype, size, "row", owner=pair), 0, strides)
-            following = Buffer(dtype, size, "row", owner=pair)
-            first, last = (
-                View(pair.buffer, i % 2 * size, strides)
-                for i in (loop.iterations.start, loop.iterations.stop)
-            )
-        if size and own is not self.views.get(init):
-            before.add(Store(first, self._all_of(init), init.shape))
-        if result and following is None:
-            self.views[result] = last
-        elif result and size:
-            after.add(Store(self._allocate(result), Expr("load", dtype, (), last), init.shape))
-        return own, following
-
-    def _repeat(self, node: Node) -> None:
-        loop: Loop = node.params
-        consts, _, xs = loop.split(node.args)
-        before, handover, after = Schedule(), Schedule(), Schedule()
-        pairs = [self._carry(node, k, before, after) for k in range(loop.n_carry)]
-        carry, nexts = [view for view, _ in pairs], [following for _, following in pairs]
-        results = [self.items.get((node, k)) for k in range(loop.n_carry, len(loop.results))]
-        rows = [_row(self.views[a], a) for a in xs]
-        ys = {y: _row(self._allocate(y), y).buffer for y in results if y}
-        inputs = [*[self.views[a] for a in consts], *carry, *rows]
-        outputs = [*nexts, *[ys[y] if y else None for y in results]]
-        body = _Planner(loop.body, inputs, outputs, self.constants, [loop.carry[k] for k in loop.buffers])
-        ends = [own or body.views[y].buffer for own, y in zip(nexts, loop.body.outputs)]
-        alternating: dict[Buffer, int] = {}
-        for view, end in zip(carry, ends):
-            if end.home == "row":
-                alternating |= {view.buffer: 0, end: 1}
-            elif end.size and end is not view.buffer:
-                handover.add(copying(view.buffer, end))
-        repeat = Repeat(
-            loop.iterations,
-            [*[row.buffer for row in rows], *ys.values()],
-            before.steps,
-            body.schedule.finish({*ends, *ys.values()}) + handover.steps,
-            after.steps,
-            [carry[k].buffer for k in loop.buffers],
-            self.views[consts[0]] if loop.counted else None,
-            carry[0].buffer if loop.stops else None,
-            [row for y, row in ys.items() if loop.is_dynamic and self._is_read_whole(y)],
-            alternating,
-        )
-        self.schedule.call(repeat)
-
-    def _is_read_whole(self, ys: Node) -> bool:
-        """Tell whether more is read than the rows that were reached, as a backward loop never does."""
-        users = [node for node in self.program.nodes if ys in node.args]
-        is_residual = all(
-            n.prim is scan and n.params.counted and ys not in n.args[: n.params.n_consts + n.params.n_carry]
-            for n in users
-        )
-        return ys in self.program.outputs or not is_residual
-
-
-def _row(view: View, array: Node) -> View:
-    size = math.prod(array.shape[1:])
-    return View(
-        Buffer(view.buffer.dtype, size, "row", owner=view._replace(strides=(size,))), 0, view.strides[1:]
-    )
+        self.schedule.call(Call(node, operands, [self.allocate(n) if n else None for n in results]))
 
 
 def fuse(program: Program, inputs: Sequence[Buffer], outputs: Sequence[Buffer | None]) -> list[Step]:

@@ -49,9 +49,8 @@ class _Script:
     def _do(self, operation: Operation, *operands: int, register: int | None = None) -> int:
         if register is None:
             register, self.registers = self.registers, self.registers + 1
-        self.code += (self.operations.setdefault(operation, len(self.operations)), register, *operands, 0, 0)[
-            :5
-        ]
+        number = self.operations.setdefault(operation, len(self.operations))
+        self.code += (number, register, *operands, 0, 0)[:5]
         return register
 
     def _place(self, view: View, point: Sequence[int]) -> tuple[int, int]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import cast
 
 from ..emit.assembly import Builder, Value
 from ..emit.kernel import Function, emit
 from ..emit.loops import Nest
-from ..kernels import Buffer, Call, Kernel, Repeat, Step, Tiled, leaves
+from ..kernels import Buffer, Call, Kernel, Repeat, Step, Tiled, is_for_interpreter, leaves
 from . import threads
 from .bytecode import Interpreter
 from .cpython import Objects
@@ -65,21 +65,26 @@ class Driver:
             stretch = list(group)
             release = holds_gil and not in_python and sum(map(_cycles, stretch)) >= _WORTH_RELEASING
             state = self.builder.call("ptr", "PyEval_SaveThread") if release else None
-            for kind, alike in itertools.groupby(stretch, lambda s: (type(s), getattr(s, "nest", 1) is None)):
-                run: list[Any] = list(alike)
-                if kind[0] is Call:
-                    self.call(run)
-                elif kind[1]:
-                    self.interpreter.run(run, self)
-                elif kind[0] is Tiled:
-                    for step in run:
-                        self._tiles(step)
+            for is_interpreted, alike in itertools.groupby(stretch, is_for_interpreter):
+                if is_interpreted:
+                    self.interpreter.run(cast("list[Kernel]", list(alike)), self)
                 else:
-                    inner = functools.partial(self.run, holds_gil=holds_gil and in_python)
-                    for step in run:
-                        self.repeat(step, inner) if kind[0] is Repeat else self._kernel(step)
+                    self._run_each(list(alike), holds_gil and in_python)
             if state:
                 self.builder.call("void", "PyEval_RestoreThread", f"ptr {state}")
+
+    def _run_each(self, steps: list[Step], holds_gil: bool) -> None:
+        for are_calls, alike in itertools.groupby(steps, lambda step: isinstance(step, Call)):
+            if are_calls:  # which share one call of Python
+                self.call(cast("list[Call]", list(alike)))
+                continue
+            for step in alike:
+                if isinstance(step, Repeat):
+                    self.repeat(step, functools.partial(self.run, holds_gil=holds_gil))
+                elif isinstance(step, Tiled):
+                    self._tiles(step)
+                else:
+                    self._kernel(cast(Kernel, step))
 
     def repeat(self, loop: Repeat, run: _Writer) -> None:
         builder, iterations = self.builder, loop.iterations
@@ -186,9 +191,8 @@ def _arguments(
     arguments = []
     for k, (buffer, _) in enumerate(function.arguments, first):
         pointer = task.get(f"load ptr, ptr {task.get(f'getelementptr ptr, ptr %table, i64 {k}')}")
-        entries = Value(task, "i64", 1, "%chunk") * nest.partials.get(buffer, 0) + (moves or {}).get(
-            buffer, 0
-        )
+        entries = Value(task, "i64", 1, "%chunk") * nest.partials.get(buffer, 0)
+        entries += (moves or {}).get(buffer, 0)
         arguments.append(
             "ptr " + task.get(f"getelementptr i8, ptr {pointer}, {entries * buffer.dtype.itemsize}")
         )

@@ -35,14 +35,7 @@ class _Entry:
         self.builder = Builder(self.module)
         self.objects = cpython.Objects(self.builder)
         self.inputs = [Buffer(x.dtype, x.size, "input", k) for k, x in enumerate(program.inputs)]
-        self.outputs = [
-            Buffer(y.dtype, y.size, "output", k)
-            if y.shape
-            else None
-            if uniform(y) is not None
-            else Buffer(y.dtype, 1)
-            for k, y in enumerate(program.outputs)
-        ]
+        self.outputs = [_buffer_for(y, k) for k, y in enumerate(program.outputs)]
         self.steps: list[Step] = tune(fuse(program, self.inputs, self.outputs), target)
         self.scratch_bytes = plan_scratch(self.steps, [b for b in self.outputs if b and b.home == "scratch"])
         self.addresses: dict[Buffer, str] = {}
@@ -161,6 +154,13 @@ class _Entry:
 
     def _call_back(self, function: Callable[..., Any], *args: str) -> None:
         self.objects.drop(self._checked(self.objects.call(self.objects.reference(function), *args)))
+
+
+def _buffer_for(output: Node, k: int) -> Buffer | None:
+    """An array is computed in its place and a scalar in scratch memory. A constant scalar needs neither."""
+    if output.shape:
+        return Buffer(output.dtype, output.size, "output", k)
+    return Buffer(output.dtype, 1) if uniform(output) is None else None
 
 
 def _canonical(node: Node) -> np.dtype[Any]:

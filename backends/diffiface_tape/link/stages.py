@@ -16,13 +16,9 @@ from diffiface.protocol import Run
 from diffiface.protocol.stages import Stage, lines_of
 
 from ..fuse.indices import VIEWS
-from ..kernels import Call, Kernel, Repeat, Step, Tiled, leaves
+from ..kernels import Call, Kernel, Repeat, Step, Tiled, is_for_interpreter, leaves
 from ..lower.rewrites import COMBINERS
 from .driver import Driver
-
-
-def _is_interpreted(step: Step) -> bool:
-    return isinstance(step, Kernel) and step.nest is None
 
 
 def _results(steps: list[Step]) -> set[Node]:
@@ -49,7 +45,7 @@ def _what(group: list[Step]) -> str:
         way = ", backwards" * (step.iterations.step < 0)
         count = f"{'at most ' * bool(step.count or step.flag)}{len(step.iterations):,}"
         return f"loop of {count} iterations{way}" + f", calling {', '.join(called)}" * bool(called)
-    if isinstance(step, Kernel) and step.nest is None:
+    if is_for_interpreter(step):
         return f"bytecode for {len(group):,} small kernels"
     names = {n.prim.name for n in _results(group) if n.prim in COMBINERS or n.prim is matmul}
     chunks = step.chunks if isinstance(step, Tiled) else step.nest.chunks
@@ -63,7 +59,7 @@ def _what(group: list[Step]) -> str:
 
 
 def _grouped(steps: list[Step]) -> Iterator[list[Step]]:
-    for interpreted, alike in itertools.groupby(steps, _is_interpreted):
+    for interpreted, alike in itertools.groupby(steps, is_for_interpreter):
         stretch = list(alike)
         yield from [stretch] if interpreted else [[step] for step in stretch]
 
