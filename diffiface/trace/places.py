@@ -22,7 +22,8 @@ PLAIN = int, float, complex, str, bytes, range, np.generic, np.dtype, type(None)
 
 
 def is_plain(value: object) -> bool:
-    return issubclass(type(value), PLAIN)
+    """Tell whether a value holds nothing. A record does not count, since it may be a view of an array."""
+    return issubclass(type(value), PLAIN) and not issubclass(type(value), np.void)
 
 
 class Place(NamedTuple):

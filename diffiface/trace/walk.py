@@ -98,6 +98,8 @@ class Walk(Visits):
             self._items(visit)
         elif issubclass(kind, np.ndarray):
             self._array(visit)
+        elif issubclass(kind, np.void):
+            self.follow(np.asarray(value), name, via | Via.WHOLE)
         elif kind in _VIEWS:
             self.follow(gc.get_referents(value)[0], name, via | Via.WHOLE)
         if kind not in (*_CONTAINERS, *_METHODS, np.ndarray):
@@ -128,6 +130,8 @@ class Walk(Visits):
                 place = Place(kind, name, False) if is_direct else Place(Members(base), name)
                 via = _VIA_MODULE[owner_of_value(base)]
                 self.bind(place, f"{kind.__name__}.{name}", log.get(name, READ), via)
+                for heir in () if is_direct or via else kind.__mro__[: kind.__mro__.index(base)]:
+                    self.note(Place(Members(heir), name), f"{heir.__name__}.{name}", READ, via)
 
     def _function(self, visit: Visit) -> None:
         function, name, via = visit

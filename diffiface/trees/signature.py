@@ -15,11 +15,13 @@ from ..ir.core import FLOAT64, INEXACT
 from . import foreign
 from .pairs import ComplexLeaf, as_pairs, from_pairs, is_complex
 from .subclasses import computed_at_construction
-from .tree import Classifier, Record, Setting, Subclass, Tree, branch_of, flatten
+from .tree import Branch, Classifier, Record, Setting, Subclass, Tree, branch_of, flatten
 
 Converter: TypeAlias = Callable[[object, str], object]
 
 _NUMPY_ARRAYS = (np.ndarray, np.memmap)
+_COPIED = {np.ndarray, np.void, np.record, np.datetime64, np.timedelta64, set, bytearray, deque}
+_HOLD_NOTHING = {str, int, bool, type(None)}
 
 
 def is_number(value: Any) -> bool:
@@ -135,7 +137,7 @@ def _array(leaf: object, path: str, leaves: list[object]) -> Array:
 
 
 class _Snapshot(Setting):
-    """A setting that can change in place, and is compared with a copy."""
+    """A setting that can change in place, or that equals others with another unit. A copy is compared."""
 
     def __init__(self, value: Any) -> None:
         super().__init__(copy.copy(value))
@@ -144,7 +146,7 @@ class _Snapshot(Setting):
         own = self.value
         if type(value) is not type(own):
             return False
-        if type(own) is not np.ndarray:
+        if not isinstance(own, np.ndarray | np.generic):
             return bool(value == own)
         return (value.shape, value.dtype, value.tobytes()) == (own.shape, own.dtype, own.tobytes())
 
@@ -153,7 +155,7 @@ class _Snapshot(Setting):
 
 
 def setting(value: Any) -> Setting:
-    return _Snapshot(value) if type(value) in (np.ndarray, set, bytearray, deque) else Setting(value)
+    return _Snapshot(value) if type(value) in _COPIED else Setting(value)
 
 
 def _holds_arrays(value: Any, depth: int = 4) -> bool:
@@ -277,6 +279,8 @@ class Signature:
                 found.append((path, tree.value))
             elif type(tree) is Subclass:
                 found += [(f"{path}.{name}", value) for name, value in tree.template.attributes.items()]
+            if isinstance(tree, Branch) and not _HOLD_NOTHING.issuperset(map(type, tree.keys)):
+                found += [(f"{path}.keys()[{k}]", key) for k, key in enumerate(tree.keys)]
         return found
 
     def walk(self) -> Iterator[tuple[str, Tree]]:
@@ -320,8 +324,8 @@ def signature_of(x: Any, args: tuple[Any, ...]) -> tuple[Signature, list[Any]]:
         if signature.x.read(x, leaves) and signature.args.read(args, leaves):
             return signature, leaves
     signature = Signature(x, args, leaves := [])
-    if all(
-        type(setting) in (str, int, bool, type(None)) for setting in signature.settings
-    ):  # they hold nothing
+    branches = [tree for _, tree in signature.walk() if isinstance(tree, Branch)]
+    held = [*signature.settings, *[key for branch in branches for key in branch.keys]]
+    if _HOLD_NOTHING.issuperset(map(type, held)) and not any(branch.is_local for branch in branches):
         _recent[:] = [signature]
     return signature, leaves

@@ -78,6 +78,11 @@ class Branch(Tree):
         self.keys = tuple(keys)
         self.children: tuple[Tree, ...] = ()
 
+    @property
+    def is_local(self) -> bool:
+        """Whether its class was made in a function, so that its methods may keep data alive."""
+        return "<locals>" in self.kind.__qualname__
+
     def child(self, value: Any, key: Any) -> Any:
         return value[key]
 

@@ -29,7 +29,7 @@ from ..operations import LAYOUTS
 from ..path import Path
 from ..request import Request
 from .captures import Captures
-from .comparisons import Incomparable
+from .comparisons import Incomparable, is_constant
 from .eligibility import is_reusable, may_store
 
 _MOST_BYTES = 2**27  # for all recordings, with their copies of captured data and their working memory
@@ -52,6 +52,8 @@ def _without_objects(tree: Tree, kinds: list[bool]) -> Tree:
     if type(tree) is Subclass:
         raise Incomparable
     if isinstance(tree, Branch):
+        if tree.is_local or not all(map(is_constant, tree.keys)):
+            raise Incomparable
         (other := copy.copy(tree)).children = tuple([_without_objects(own, kinds) for own in tree.children])
         return other
     if isinstance(tree, Setting) and not is_plain(tree.value):
@@ -59,6 +61,8 @@ def _without_objects(tree: Tree, kinds: list[bool]) -> Tree:
             raise Incomparable
         kinds.append(True)
         return _Object()
+    if isinstance(tree, Setting) and not is_constant(tree.value):
+        raise Incomparable
     kinds += [] if isinstance(tree, Setting) else [False] * tree.n_leaves
     return tree
 
@@ -71,7 +75,7 @@ class Kept:
         self._x, self._args = (_without_objects(tree, kinds) for tree in (signature.x, signature.args))
         self._are_objects = kinds if any(kinds) else None
         self.gradient, self.identity = signature.gradient, trace.path
-        roots = [request.f, *[value for _, value in signature.named_settings() if not is_plain(value)]]
+        roots = [request.f, *[value for value in signature.settings if not is_plain(value)]]
         leftovers = trace.leftovers if allows_stores else None
         self.captures = Captures(roots, trace.walk, leftovers, _MOST_BYTES // 4)
         self.size, self.stores = self.captures.size, allows_stores and may_store(trace)

@@ -12,7 +12,6 @@ import sys
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from enum import Enum
 from functools import partial
 from types import (
     BuiltinFunctionType,
@@ -30,7 +29,7 @@ from ..._util.identity import identity
 from ...trace.accesses import ABSENT, CARRIED, READ, WRITTEN
 from ...trace.callers import Owner, is_library_module, namespace_of, owner_of, owner_of_value
 from ...trace.leftovers import Leftovers
-from ...trace.places import Fields, HiddenSlots, Members, Place, is_plain, items_of
+from ...trace.places import PLAIN, Fields, HiddenSlots, Members, Place, items_of
 from ...trace.shadows import root_of
 from ...trace.visits import Binding, Via
 from ...trace.walk import Walk
@@ -43,6 +42,7 @@ from .comparisons import (
     is_constant,
     is_same_constant,
     of_type,
+    same_members,
     same_memory,
     same_object,
 )
@@ -52,6 +52,8 @@ Read: TypeAlias = Callable[..., object]
 _CONTAINERS = dict, list, tuple, deque
 _BUILT_IN = {*_CONTAINERS, FunctionType, MethodType, partial, CellType}
 _VIEWS = Fields, HiddenSlots, Members
+#: These may differ between objects that are otherwise alike, and no walk takes them in.
+_COMPILED_FIELDS = "__name__", "__qualname__", "__doc__", "maxlen", "base"
 _NOTHING = object()
 _ITEM_BYTES, _STEP_BYTES = 40, 400
 
@@ -73,6 +75,7 @@ class Captures:
         """With `leftovers`, what the function has only written is left out. Copies may take `room` bytes."""
         survey = _Survey(roots, walk, leftovers, room)
         self._steps, self._aliases, self._distinct = survey.steps, survey.aliases, survey.distinct
+        self._overwritten, self._compared = survey.overwritten, survey.compared
         self.size = room - survey.room
         #: The arrays of which it has a large copy.
         self.originals = [weakref.ref(array) for array in survey.large]
@@ -92,6 +95,11 @@ class Captures:
             return False
         if self._aliases and not all([found[a] is found[b] for a, b in self._aliases]):
             return False
+        arrays = cast("list[np.ndarray]", found)
+        if any(
+            [np.may_share_memory(arrays[a], arrays[b]) for a in self._overwritten for b in self._compared]
+        ):
+            return False
         return len({id(found[k]) for k in self._distinct}) == len(self._distinct)
 
 
@@ -105,6 +113,9 @@ class _Survey:
         self.aliases: list[tuple[int, int]] = []
         self.distinct: list[int] = []
         self.large: list[np.ndarray] = []
+        #: The arrays that the function overwrites, and those that are compared by their entries.
+        self.overwritten: list[int] = []
+        self.compared: list[int] = []
         self._numbers: dict[int, int] = {}
         #: All that has been found, which keeps each `id` taken, and how much of that has been looked into.
         self._values: list[object] = []
@@ -127,6 +138,9 @@ class _Survey:
             if id(value) not in self._numbers and (anchor := _anchor_of(value)):
                 self._add(0, anchor, value)
                 self._run()
+        for kind, _ in walk.accesses.classes.values():  # where a name was not found, it may be now
+            if owner_of_value(kind) is Owner.USER and (anchor := _anchor_of(kind)):
+                self.steps.append(_Step(0, anchor, test=same_members(kind)))
         if not self._numbers.keys() >= {*holders, *[id(value) for value in visits if self._matters(value)]}:
             raise Incomparable
 
@@ -141,8 +155,8 @@ class _Survey:
 
     def _add(self, parent: int, read: Read, value: object) -> None:
         number = len(self.steps) + 1
-        if is_plain(value) and namespace_of(value) and not isinstance(value, Enum):
-            raise Incomparable  # a number with attributes, at which no walk looks
+        if issubclass(type(value), PLAIN) and not is_constant(value):
+            raise Incomparable  # a record, or a number with attributes, at which no walk looks
         if is_constant(value) and id(value) not in self._bindings:
             self.steps.append(_Step(parent, read, value, test=partial(is_same_constant, value)))
         elif id(value) in self._numbers:
@@ -187,7 +201,9 @@ class _Survey:
 
     def _array_test(self, array: np.ndarray) -> Test:
         if self.leftovers and _is_overwritten(id(root_of(array)), self.walk, self.leftovers):
+            self.overwritten.append(self._numbers[id(array)])
             return same_memory(array)
+        self.compared.append(self._numbers[id(array)])
         self._spend(array.nbytes)
         self.large += [array] * (array.nbytes >= LARGE)
         return equal_array(array)
@@ -225,6 +241,9 @@ class _Survey:
             yield from map(operator.attrgetter, ["func", "args", "keywords"])
         elif kind is slice:
             yield from map(operator.attrgetter, ["start", "stop", "step"])
+        if kind in (FunctionType, deque, np.ndarray):
+            read = self.walk.accesses.attributes.get(id(value), {})
+            yield from [operator.attrgetter(name) for name in _COMPILED_FIELDS if name in read]
         yield from map(_reader_of, places)
         own = namespace_of(value)
         if id(own) in self._bindings or id(own) in self._whole:

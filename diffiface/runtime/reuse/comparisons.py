@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Callable, Iterable
+from enum import Enum
 from types import CodeType
 from typing import TypeAlias, cast
 
 import numpy as np
 
 from ...trace.accesses import ABSENT
-from ...trace.callers import Owner, owner_of_value
+from ...trace.callers import Owner, namespace_of, owner_of_value
 from ...trace.places import is_plain, items_of
 from ...trace.shadows import as_base_class
 
@@ -33,7 +34,9 @@ def is_constant(value: object) -> bool:
         return len(value) < 64 and all(map(is_constant, value))
     if isinstance(value, type):
         return owner_of_value(value) in (Owner.STANDARD, Owner.COMPILED)
-    return (is_plain(value) and type(value) is not np.void) or value is ABSENT or type(value) is CodeType
+    if isinstance(value, Enum):
+        return is_constant(value._value_) and all(name.endswith("_") for name in namespace_of(value))
+    return (is_plain(value) and not namespace_of(value)) or value is ABSENT or type(value) is CodeType
 
 
 def is_same_constant(a: object, b: object) -> bool:
@@ -57,6 +60,16 @@ def of_type(kind: type) -> Test:
 def same_object(value: object) -> Test:
     reference, kind = weakref.ref(value), weakref.ref(type(value))
     return lambda now: now is reference() and type(now) is kind()
+
+
+def same_members(kind: type) -> Test:
+    """Return a test that no class from which this one inherits has gained a member, or lost one."""
+
+    def names(kind: object) -> list[list[str]]:
+        return [list(vars(base)) for base in cast(type, kind).__mro__[:-1]]
+
+    seen = names(kind)
+    return lambda now: names(now) == seen
 
 
 def same_memory(array: np.ndarray) -> Test:

@@ -154,6 +154,8 @@ def _natively(recording: Recording, compute: Binary, a: object, b: object, in_pl
             found.hand_over()
         elif found.has_shadow:
             found.hand_to_container()
+        elif compute is not operator.mul:  # a comparison reads the containers inside too
+            recording.accesses.contents.update([id(v) for v in found.objects if type(v) in CONTAINERS])
     return noting_birth(recording, partial(compute, a, b)) if recording.journal.regions else compute(a, b)
 
 

@@ -78,7 +78,11 @@ def _carried(recording: Recording, function: Function, args: Args, options: Opti
     name = getattr(function, "__name__", "")
     if recording.journal.entangled and any(owner is kind for kind in (set, frozenset)):
         Search(recording, args).require_originals()
-    if args and id(function) in _CALL_FIRST:
+    if len(args) == 2 and function is itertools.starmap:
+        args = callee(args[0]), map(iterable, iterable(args[1]))
+    elif len(args) == 1 and owner is itertools.chain and name == "from_iterable":
+        args = (map(iterable, iterable(args[0])),)
+    elif args and id(function) in _CALL_FIRST:
         args = callee(args[0]), *map(iterable, args[1:])
     elif args and function is itertools.groupby:
         key = args[1] if len(args) > 1 else options.get("key")
