@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import integrate
 from scipy.sparse import csr_array, kron
 
+from ._util.identity import identity
 from .ir.solvers.methods import IMPLICIT, banded
 from .library.scipy.solvers import ode
 from .library.scipy.solvers.call import Call
@@ -49,7 +50,10 @@ def _rate(
 
 
 def _like(rate: np.ndarray, state: Array) -> object:
-    """One number holds for a whole array, as it does for a whole y in SciPy. A complex state gets pairs."""
+    """Give a rate the shape of its part of the state, and split it into pairs if that part is complex.
+
+    One number holds for a whole array, as it does for a whole y in SciPy.
+    """
     rate = rate + np.zeros(state.shape) if state.shape and _is_numpy_scalar(rate) else rate
     if not isinstance(state, ComplexLeaf):
         return rate
@@ -61,7 +65,11 @@ def _is_numpy_scalar(value: Any) -> bool:
     return is_number(value) or (getattr(value, "shape", None) == () and not foreign.library_of(value))
 
 
-def _on_vector(function: Any, variables: Variables, result: Callable[[Any], Any] = lambda y: y) -> Any:
+def _copy_event_attributes(event: object, adapted: object) -> None:
+    vars(adapted).update({name: getattr(event, name) for name in _EVENT if hasattr(event, name)})
+
+
+def _on_vector(function: Any, variables: Variables, result: Callable[[Any], Any] = identity) -> Any:
     """Adapt an event or a Jacobian to the flat state, with the attributes that SciPy reads of an event."""
     if variables.plain or not callable(function):
         return function
@@ -69,7 +77,7 @@ def _on_vector(function: Any, variables: Variables, result: Callable[[Any], Any]
     def adapted(t: float, y: Any, *args: Any) -> Any:
         return result(function(t, variables.unravel(y), *args))
 
-    vars(adapted).update({name: getattr(function, name) for name in _EVENT if hasattr(function, name)})
+    _copy_event_attributes(function, adapted)
     return adapted
 
 
@@ -90,9 +98,14 @@ def _jacobian(model: Model, kind: Any, options: dict[str, Any]) -> Callable[...,
             matrix = wider if abs(wider).max() < abs(matrix).max() / 2 else matrix
         if matrix.shape[0] == 1 < n:  # one rate for all entries
             matrix = matrix[np.zeros(n, int)]
-        return banded(matrix, lower or 0, upper or 0) if is_banded else matrix
+        return banded(matrix, lower or 0, upper or 0, for_odeint=False) if is_banded else matrix
 
     return jac
+
+
+def _solver_class(method: object) -> object:
+    """Return the class of a method, which the user may have given by its name."""
+    return getattr(integrate, method, None) if isinstance(method, str) else method
 
 
 def _needs_real(kind: object) -> bool:
@@ -114,6 +127,13 @@ def _for_parts(options: Mapping[str, object]) -> dict[str, object]:
     if (jac := found.get("jac")) is not None:
         found["jac"] = (lambda *args: real_form(jac(*args))) if callable(jac) else real_form(jac)
     return found
+
+
+def _for_complex_vector(
+    fun: Function, vectorized: object, options: Mapping[str, object]
+) -> tuple[Function, dict[str, object]]:
+    """Return the function and the options with which a complex vector is solved for as its real parts."""
+    return functools.partial(_as_column, fun) if vectorized else fun, _for_parts(options)
 
 
 class _ComplexSolution:
@@ -173,7 +193,7 @@ def solve_ivp(
     """
     solve: Any = integrate.solve_ivp
     fun, backend = unprepared(fun, backend)
-    kind = getattr(integrate, method, None) if isinstance(method, str) else method
+    kind = _solver_class(method)
     lacks_jac = isinstance(kind, type) and issubclass(kind, IMPLICIT) and options.get("jac") is None
     array = as_array(y0)
     is_vector = array is not None and array.ndim == 1
@@ -185,8 +205,7 @@ def solve_ivp(
 
     variables = Variables(y0, "y0", wide=True, allow_complex=as_it_is)
     if is_complex_vector := is_vector and any(variables.are_pairs):
-        options = _for_parts(options)
-        fun = functools.partial(_as_column, fun) if vectorized else fun
+        fun, options = _for_complex_vector(fun, vectorized, options)
     rate = functools.partial(_rate, fun, variables, vectorized and variables.plain)
     options = flat_options(variables, options, atol=1e-6, rtol=1e-3)
     given = tuple(args) if np.iterable(args) else ()
@@ -224,17 +243,17 @@ def _inside_a_recording(
     events: Function | Sequence[Function] | None = None,
     **options: object,
 ) -> Result:
-    solve, options = (
-        cast("Callable[..., Result]", ode.solve_ivp),
-        options | {"jac": options.get("jac", exact)},
-    )
+    """Record a call of `solve_ivp` that is made by a function which is being differentiated."""
+    solve = cast("Callable[..., Result]", ode.solve_ivp)
+    options = options | {"jac": options.get("jac", exact)}
     fun = recordable(fun)
     array, method = as_array(values_of(y0)), options.get("method")
     if is_complex_vector := array is not None and array.ndim == 1 and is_complex(array):
-        if not _needs_real(getattr(integrate, method, None) if isinstance(method, str) else method):
+        if not _needs_real(_solver_class(method)):
             return solve(call, fun, y0=y0, events=events, **options)
-        y0, options = call.numbers(y0), _for_parts(options | {"jac": None}) | {"jac": exact}
-        fun = functools.partial(_as_column, fun) if options.get("vectorized") else fun
+        y0 = call.numbers(y0)
+        fun, options = _for_complex_vector(fun, options.get("vectorized"), options | {"jac": None})
+        options["jac"] = exact
     variables = (start := Start(call, y0, "y0")).variables
     if variables.plain:
         return solve(call, fun, y0=start.vector, events=events, **options)
@@ -246,7 +265,7 @@ def _inside_a_recording(
 
     def on_vector(event: Function) -> Function:
         adapted = Flat(lambda t, y, *args: invoke(event, t, variables.argument(y), *args))
-        vars(adapted).update({name: getattr(event, name) for name in _EVENT if hasattr(event, name)})
+        _copy_event_attributes(event, adapted)
         return adapted
 
     listed = None if events is None else list(map(on_vector, [events] if callable(events) else events))

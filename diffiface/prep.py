@@ -14,9 +14,9 @@ from .bridge.calling import Caller
 from .bridge.following import is_followed
 from .errors import InputError, PrepMismatchError, warn
 from .protocol import Backend
-from .protocol.stages import Text, columns
 from .reports.explain import explanation
 from .reports.profile import Profile, profile
+from .reports.text import Text, columns
 from .runtime import registry, stored
 from .runtime.agreement import agree, answers
 from .runtime.calls import Calls

@@ -12,9 +12,10 @@ from typing import Self, TypeVar
 import numpy as np
 
 from .prep import Prep
+from .runtime.arguments import stored, targets_in
 from .runtime.path import Path
 from .runtime.request import Keeper, Request
-from .runtime.results import LEAF, stored, targets_in
+from .runtime.results import LEAF
 from .runtime.reuse.cache import Kept, Shelf, described, shelf_for
 from .trace import Trace
 from .trace.recording import WITHIN

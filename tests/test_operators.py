@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 
 import checker
 import diffiface as di
-from diffiface.runtime import operations
+from diffiface.runtime import matrices
 from random_loops import random_loop
 from random_programs import Builder
 
@@ -148,13 +148,13 @@ def test_every_operator_follows_a_new_branch(backend):
 
 @pytest.mark.parametrize("mode", ["forward", "reverse"])
 def test_chunks(backend, mode, monkeypatch):
-    monkeypatch.setattr(operations, "_CHUNK_BYTES", 2000)
+    monkeypatch.setattr(matrices, "_CHUNK_BYTES", 2000)
     x = np.linspace(0, 1, 11)
     assert_allclose(di.jacobian(lambda x: np.cumsum(x**2), x, backend=backend, mode=mode), np.tri(11) * 2 * x)
 
 
 def test_memory_beyond_the_result_is_bounded(monkeypatch):
-    monkeypatch.setattr(operations, "_CHUNK_BYTES", 2**21)
+    monkeypatch.setattr(matrices, "_CHUNK_BYTES", 2**21)
     x = np.linspace(0, 1, 1500)
     prep = di.prepare(rosen, x, ops="hessian", backend=di.backend("tape", compile=False))
     tracemalloc.start()

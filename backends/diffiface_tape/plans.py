@@ -20,7 +20,7 @@ from diffiface.ir.higher_order import every_node
 from diffiface.ir.primitives import structure as s
 from diffiface.ir.scan import scan
 from diffiface.ir.solvers.solver import Solver
-from diffiface.ir.transforms.forms import fingerprint, with_values_for_constants
+from diffiface.ir.transforms.fingerprints import fingerprint, with_values_for_constants
 from diffiface.ir.transforms.simplify import simplify
 from diffiface.ir.transforms.trim import trim
 from diffiface.protocol import Run

@@ -22,7 +22,10 @@ _signal = sys.modules.get("_signal") or signal
 
 
 def undoing(work: Callable[[], T], undo: Callable[[], object]) -> T:
-    """`undo` must be harmless however little of the work was done, and when it is called twice."""
+    """Run `work` and then `undo`, even if Ctrl-C interrupts either.
+
+    `undo` must be harmless however little of the work was done, and when it is called twice.
+    """
     try:
         return work()
     finally:
@@ -34,10 +37,10 @@ def undoing(work: Callable[[], T], undo: Callable[[], object]) -> T:
 
 
 def interruptible(work: Callable[[], T]) -> T:
-    """Raises an interrupt again that was lost.
+    """Run `work`, and raise any `KeyboardInterrupt` that was swallowed on the way.
 
-    NumPy clears whatever `__index__` or `__float__` raises, and Python what a finaliser or a callback of the
-    collector does. JAX has such a callback.
+    NumPy clears whatever `__index__` or `__float__` raises. Python ignores what is raised in a finaliser or
+    in a callback of the garbage collector, and JAX has such a callback.
     """
     before = _signal.getsignal(_signal.SIGINT)
     if not callable(before) or not on_main_thread():
@@ -65,12 +68,15 @@ def interruptible(work: Callable[[], T]) -> T:
 
 
 def on_main_thread() -> bool:
-    """The only one on which Python handles signals."""
+    """Tell whether this is the main thread, the only one on which Python handles signals."""
     return threading.get_ident() == threading.main_thread().ident
 
 
 def isolated(function: Callable[P, T]) -> Callable[P, T]:
-    """With a copy of the context variables, NumPy's error state among them, so that none needs resetting."""
+    """Make a function run in a copy of the context variables, so that it need not reset any.
+
+    NumPy's error state is one of them.
+    """
     return lambda *args, **options: copy_context().run(function, *args, **options)
 
 
@@ -80,7 +86,7 @@ def in_forked_child(action: Callable[[], object]) -> None:
 
 
 def fork_safe_lock() -> Any:
-    """A fork waits for it, so the child finds it free, and nothing half done."""
+    """Return a lock that a fork waits for, so that the child finds it free and nothing half done."""
     lock = threading.RLock()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)

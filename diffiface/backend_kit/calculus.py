@@ -73,7 +73,10 @@ class Calculus:
         return *[self.stack([results[k] for results in found]) for k in range(n)], *found[0][n:]
 
     def linear(self, single: Callable[[Arrays, bool], Arrays], n: int) -> Linear:
-        """`single(seeds, again)` for batches too. A map that called itself would keep its graph alive."""
+        """Extend `single(seeds, again)` to batches of seeds.
+
+        The result does not call itself, since that reference cycle would keep the graph alive.
+        """
 
         def linear(seeds: Arrays, batched: bool = False, again: bool = False) -> Arrays:
             return self.each(lambda row: single(row, again), seeds, n) if batched else single(seeds, again)
@@ -105,7 +108,7 @@ def forward(on: Calculus, f: Flat, x: Arrays, n: int, seeds: Arrays, batched: bo
 
 
 def reverse_twice(on: Calculus, f: Flat, x: Arrays, n: int, seeds: Arrays, batched: bool = False) -> Arrays:
-    """What `forward` gives."""
+    """Compute what `forward` does by transposing the pullback, for where forward mode is missing or slow."""
     pull, outputs = on.pullback(f, x, n)
     return *on.transposed(pull, outputs[:n], len(x))(seeds, batched, on.again), *outputs
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.core import Node, Program, placeholder
-from ..ir.transforms import directions
+from ..ir.transforms import batching, directions
 from ..protocol import Run
 
 _BLOCK = 16  # directions at a time, where there are so many
@@ -24,7 +24,7 @@ class _Product:
     def _for(self, count: int) -> Run:
         kept, seeds = self.program.inputs[: -self.n_seeds], self.program.inputs[-self.n_seeds :]
         batches = {seed: placeholder((count, *seed.shape), seed.dtype) for seed in seeds}
-        outputs = directions.vmap(self.program.outputs, batches, count)
+        outputs = batching.vmap(self.program.outputs, batches, count)
         return self.finish(Program((*kept, *batches.values()), tuple(outputs)))
 
     def __call__(self, kept: Sequence[Any], *seeds: Any) -> Sequence[Any]:

@@ -143,8 +143,9 @@ class Lowering:
     """Turns programs into functions on one library's arrays. A subclass supplies what is missing."""
 
     def __init__(self, table: Table, differentiates: bool = True) -> None:
+        self.table = table
         #: Whether the library is going to differentiate what it runs.
-        self.table, self.differentiates = table, differentiates
+        self.differentiates = differentiates
         self._lowered: dict[Hashable, Compute] = {}
 
     def function(self, program: Program) -> Compute:
@@ -306,7 +307,7 @@ class LibraryBackend(protocol.Backend):
         return [*stages, Stage(f"all {'else ' * bool(stages)}is done by {self.name}", "native", [])], None
 
 
-def fresh(value: Any, dtype: Any = None) -> Any:
+def fresh(value: Any) -> Any:
     """A NumPy scalar, or a C-contiguous array that nobody else has."""
-    array = np.array(value, dtype, order="C")
+    array = np.array(value, order="C")
     return array if array.ndim else array[()]

@@ -30,7 +30,7 @@ class Change:
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Page):
-    """What `compare` found. It prints as tables."""
+    """This holds what `compare` has found, with one entry in `changes` for each row. It prints as tables."""
 
     changes: tuple[Change, ...]
     threshold: float
@@ -39,7 +39,7 @@ class Comparison(Page):
 
     @property
     def regressions(self) -> tuple[Change, ...]:
-        """The rows that fail: those that are slower, no longer right, or timed at other points."""
+        """These are the changes whose rows are slower, are no longer right, or were timed at other points."""
         return tuple(change for change in self.changes if change.verdict in ("slower", "broken", "unlike"))
 
     def _sections(self) -> list[Section]:
@@ -71,11 +71,17 @@ class Comparison(Page):
 
 
 def compare(old: Results | File, new: Results | File, threshold: float = THRESHOLD) -> Comparison:
-    """Match the rows of two runs, or of their JSON files, by scenario, operator, size and backend.
+    """Compare two runs, to find out whether anything has become slower or wrong.
 
-    A row is among the `regressions` if it is slower beyond both the noise and `threshold`, where 0.1 means
-    10%, or if it was right and now is wrong or gives no answer. So is a row that the two runs timed at
-    different points, such as at x alone and at points that move, since its times cannot be compared.
+    Rows are matched by scenario, operator, size and backend. A row is among the `regressions` if it has
+    slowed down by more than both the noise and `threshold`, or if it was right and now is wrong or gives no
+    answer. So is a row that the two runs timed at different points, such as at x alone and at points that
+    move, since its times cannot be compared.
+
+    Args:
+        old: The results of the earlier run, or the path of their JSON file.
+        new: The results of the later run, or the path of their JSON file.
+        threshold: The slowdown that is tolerated, as a fraction. 0.1 means 10%.
     """
     if not isinstance(threshold, Real) or not 0 <= threshold < math.inf:
         raise InputError(f"threshold is {threshold!r}, but it must be a fraction, such as 0.1 for 10%.")

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Results(Page):
-    """What `run` measured. It prints as tables, in a notebook too, and ends with the backend to use."""
+    """This holds what `run` has measured, with one `Row` for each scenario, size and backend.
+
+    It prints as tables, also in a notebook, and the text ends with the backend to use.
+    """
 
     rows: tuple[Row, ...]
     #: The date, the kind of machine and the versions of the libraries.
@@ -28,19 +31,22 @@ class Results(Page):
 
     @property
     def growth(self) -> tuple[Growth, ...]:
-        """For each family and backend with two sizes: `exponent`, `function_exponent` and `flagged`."""
+        """This tells how the time grows with the size, for each family and backend with two sizes or more.
+
+        Each entry has the fields `exponent`, `function_exponent` and `flagged`.
+        """
         return fitted(self.rows)
 
     def to_json(self, path: File) -> None:
-        """Write pyperf's format, which `load` and `compare` read back whole."""
+        """Save the results in pyperf's JSON format, from which `load` and `compare` read all of them back."""
         storage.write(path, storage.as_json(self.rows, self.about, self.interrupted))
 
     def to_csv(self, path: File) -> None:
-        """Write a line for each row, in seconds and bytes."""
+        """Save the results as CSV, with a line for each row. Times are in seconds, and memory in bytes."""
         storage.write(path, storage.as_csv(self.rows))
 
     def plot(self, path: File | None = None) -> Figure:
-        """A matplotlib figure with a panel for each scenario. It is saved to `path`, if there is one."""
+        """Return a matplotlib figure with a panel for each scenario, and save it if `path` is given."""
         return plots.plot(self.rows, path)
 
     def _sections(self) -> list[Section]:
@@ -48,5 +54,5 @@ class Results(Page):
 
 
 def load(path: File) -> Results:
-    """Read what `Results.to_json` or `diffiface bench --json` wrote."""
+    """Read the results from a file that `Results.to_json` or `diffiface bench --json` has written."""
     return Results(*storage.from_json(path))

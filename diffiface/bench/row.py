@@ -16,30 +16,31 @@ Move: TypeAlias = float | Literal["custom"]
 
 @dataclass(frozen=True)
 class Row:
-    """One measurement. Times are in seconds, and what was not measured is `None`.
+    """A row holds the measurements for one scenario, at one size, on one backend or baseline.
 
-    `status` is `"ok"` for a right answer, and only such a row has times. Otherwise it is `"wrong"`,
-    `"missing"`, `"failed"`, `"crashed"`, `"timeout"` or `"skipped"`, and `message` says why.
+    Times are in seconds, and a field that was not measured is `None`. `status` is `"ok"` if the derivative
+    was right, and only such a row has times. Otherwise it is `"wrong"`, `"missing"`, `"failed"`, `"crashed"`,
+    `"timeout"` or `"skipped"`, and `message` says why.
     """
 
     scenario: str
     op: str
-    #: `None` unless the scenario is a family.
+    #: The size n, or `None` if the scenario is not a family.
     size: int | None
     #: The name of the backend or of the baseline.
     backend: str
     status: str
     message: str = ""
     baseline: bool = False
-    #: pyperf's values for a prepared call, by process.
+    #: The measured times of a prepared call, with one tuple for each process.
     runs: tuple[tuple[float, ...], ...] = ()
-    #: For each process, the number of calls that one of its values averages.
+    #: For each process, the number of calls over which each of those times is averaged.
     loops: tuple[int, ...] = ()
     prepare_time: float | None = None
     one_off_time: float | None = None
-    #: A plain call of `f`.
+    #: The time of a plain call of `f`.
     function_time: float | None = None
-    #: In bytes: how far resident memory rose while preparing and calling.
+    #: The number of bytes by which resident memory rose while preparing and calling.
     peak_memory: int | None = None
     #: The fraction by which the points differed from x, or `"custom"` if the scenario's function made them.
     move: Move | None = None
@@ -54,22 +55,22 @@ class Row:
 
     @property
     def time(self) -> float | None:
-        """The median time of a prepared call."""
+        """This is the median time of a prepared call."""
         return statistics.median(sum(self.runs, ())) if self.runs else None
 
     @property
     def spread(self) -> float | None:
-        """The standard deviation of the values behind `time`."""
+        """This is the standard deviation of the times of which `time` is the median."""
         return statistics.pstdev(sum(self.runs, ())) if self.runs else None
 
     @property
     def ratio(self) -> float | None:
-        """`time` over `function_time`."""
+        """This is the cost of a prepared call, as a multiple of the time of a plain call of `f`."""
         return self.time / self.function_time if self.time and self.function_time else None
 
     @property
     def break_even(self) -> int | None:
-        """The number of calls from which preparing beats one-off calls, or `None` if it never does."""
+        """This is the number of calls from which preparing beats one-off calls, or `None` for never."""
         if not (self.time and self.prepare_time and self.one_off_time and self.one_off_time > self.time):
             return None
         return math.ceil(self.prepare_time / (self.one_off_time - self.time))

@@ -45,14 +45,20 @@ def run(
 ) -> Results:
     """Check and time each scenario on each backend, and on its own baselines.
 
-    `scenarios` is a `Scenario`, a list of them, the path of a file that defines the list `scenarios`, or
-    `None` for the built-in suite. `only` keeps those with that text in their names, and `sizes` replaces
-    the sizes of families. Each call is timed at a new point near x. `move` replaces the fraction by which
-    each scenario's points differ from x, and 0 times every call at x.
+    Ctrl-C stops the run and returns what has been measured so far, with `interrupted` set.
 
-    Each measurement gets three fresh processes, or one if `quick`, and each process gets `timeout` seconds.
-    Progress goes to stderr, by default once the run has lasted a few seconds. Ctrl-C returns what was
-    measured, with `interrupted` set.
+    Args:
+        scenarios: A `Scenario`, a list of them, or the path of a file that defines a list named `scenarios`.
+            The default is the built-in suite.
+        backends: The backends to compare, as names or as results of `diffiface.backend`.
+        quick: Whether each measurement is made in one fresh process, rather than in three.
+        sizes: The sizes at which families are run, in place of their own.
+        timeout: The number of seconds that each process may take.
+        progress: Whether progress is written to stderr. By default it appears once the run has lasted a few
+            seconds.
+        only: A piece of text. Only the scenarios that have it in their names are run.
+        move: The fraction by which the timed points may differ from x, in place of each scenario's own. With
+            0, every call is timed at x.
 
     >>> import diffiface as di
     >>> [row.status for row in run(di.Scenario(lambda x: x**3, 2.0), backends=["finite"], quick=True).rows]

@@ -19,15 +19,27 @@ OPS = ("gradient", "jacobian", "hessian", "jvp", "vjp", "hvp", "derivative", "se
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """The operator `op` on `f(x, *args)`. `expected` is the right derivative, where it is known.
+    """A scenario describes one derivative of `f(x, *args)` that is to be checked or timed.
 
-    It is a family when x is a function of the size n. `args` and `expected` may then be too, and `sizes` are
-    those to run by default. `baselines` names plain callables to time beside the backends. Each takes
-    `(x, *args)`, or `(x, v, *args)` for jvp, vjp and hvp, and returns the derivative. `sparse` goes to
-    `prepare`. `name` defaults to that of `f`.
+    To run the same problem at several sizes, give x as a function of the size n. Such a scenario is called a
+    family. Its `args` and `expected` may then be functions of n too.
 
-    Each call is timed at a new point, whose entries differ from those of x by up to the fraction `move`.
-    With 0 every call is at x. `move` may also be a function `move(x, rng)` that returns a point.
+    Args:
+        f: The function, which is differentiated with respect to its first argument.
+        x: The point, or a function that returns the point for a size n.
+        args: The other arguments of `f`, as a tuple.
+        op: The operator. It is `"gradient"`, `"jacobian"`, `"hessian"`, `"jvp"`, `"vjp"`, `"hvp"`,
+            `"derivative"` or `"second_derivative"`.
+        name: The name under which the results are listed. The default is the name of `f`.
+        expected: The right derivative at x, if you know it.
+        sizes: The sizes at which a family is run, unless the run asks for others.
+        baselines: Your own ways of computing the derivative, to be timed beside the backends. This is a dict
+            from names to functions. Each takes `(x, *args)` and returns the derivative. For `"jvp"`, `"vjp"`
+            and `"hvp"` it takes `(x, v, *args)`.
+        sparse: Whether the Jacobian or the Hessian is sparse, as for `diffiface.prepare`.
+        move: How far the timed points lie from x. Each call is timed at a new point, whose entries differ
+            from those of x by up to this fraction. With 0, every call is at x. You may also pass a function
+            `move(x, rng)` that returns a point.
 
     >>> import numpy as np
     >>> squares = Scenario(lambda x: x @ x, np.ones, name="squares", sizes=(10, 1000))
@@ -76,11 +88,11 @@ class Scenario:
 
     @property
     def is_family(self) -> bool:
-        """Whether x is a function of the size."""
+        """This tells whether x is a function of the size."""
         return _of_size(self.x)
 
     def at(self, n: int | None) -> Scenario:
-        """The member of size `n` of a family. Any other scenario gives itself."""
+        """Return the scenario for the size `n`. One that is not a family returns itself."""
         if not self.is_family:
             return self
         (size,) = checked_sizes([n])

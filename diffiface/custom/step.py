@@ -11,7 +11,7 @@ import numpy as np
 
 from .._util.cleanup import isolated
 from ..errors import BackendError, InputError, UntraceableError
-from ..ir.primitives.external import Routine
+from ..ir.primitives.external import ExternalRoutine
 from ..runtime import anchor, registry
 from ..runtime.calls import Calls
 from ..runtime.request import Request
@@ -100,7 +100,7 @@ def filled(found: dict[int, Any], like: Values) -> list[Any]:
     return [np.array(found.get(k, _zero(a)), np.result_type(a))[()] for k, a in enumerate(like)]
 
 
-class Step(Routine):
+class Step(ExternalRoutine):
     """Its inputs are the leaves that are traced, or in a plain call all. It keeps copies of the others."""
 
     def __init__(

@@ -21,6 +21,8 @@ import numpy as np
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
+#: A *form* is a shape with a dtype. These are the forms of the results of a node that has several.
+Forms: TypeAlias = tuple[tuple[Shape, DType], ...]
 Operand: TypeAlias = "Node | complex"
 
 BOOL, INT = np.dtype(np.bool_), np.dtype(np.int64)
@@ -58,7 +60,7 @@ class Site(NamedTuple):
         return lines[min(bisect.bisect_right(ends, self.offset), len(lines) - 1)] or self.code.co_firstlineno
 
     def __hash__(self) -> int:
-        return hash((self.code.co_firstlineno, self.offset))  # to hash code takes as long as that is
+        return hash((self.code.co_firstlineno, self.offset))  # a long function is slow to hash
 
     def __str__(self) -> str:
         return f"{self.code.co_filename}:{self.line}"
@@ -102,7 +104,7 @@ class Node:
         return math.prod(self.shape)
 
     def with_args(self, args: Iterable[Node]) -> Node:
-        """The same operation on other arguments of the same forms."""
+        """Return the same operation on other arguments, which must have the same shapes and dtypes."""
         return Node(self.prim, tuple(args), self.params, self.shape, self.dtype, self.site)
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
@@ -351,3 +353,8 @@ def like(node: Node) -> Node:
 
 def zeros_like(node: Node, dtype: DType | None = None) -> Node:
     return full(node.shape, 0, node.dtype if dtype is None else dtype)
+
+
+def next_number() -> int:
+    """Return a number that is above those of all nodes so far, and below those of all later ones."""
+    return next(_numbers)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .core import BOOL, TUPLE, Cotangent, Node, Program, ancestors, full, item, placeholder, zeros_like
+from .core import BOOL, TUPLE, Cotangent, Node, Program, ancestors, full, item, like, zeros_like
 from .higher_order import HigherOrder, higher_order, replacing_results
 from .primitives.structure import Key, embed, slice_
 from .primitives.windows import accumulate, window
@@ -127,14 +127,14 @@ def _pull(node: Node, cotangent: Any, wanted: Sequence[int]) -> Sequence[Cotange
     if all([prim.transposable(node, k) for k in wanted]):
         return prim.pull_all(node, cotangent, wanted)
     # The JVP is linear in its tangents, so pulling back through it never needs their values.
-    tangents = {k: placeholder(node.args[k].shape, node.args[k].dtype) for k in wanted}
+    tangents = {k: like(node.args[k]) for k in wanted}
     pushed = prim.jvp(node, [tangents.get(k) for k in range(len(node.args))])
     seeds = [(pushed[k], c) for k, c in cotangent.items()] if node.dtype is TUPLE else [(pushed, cotangent)]
     return pull_back([(tangent, c) for tangent, c in seeds if tangent], list(tangents.values()))
 
 
-def _or_zero(derivative: Node | None, like: Node) -> Node:
-    return derivative or full(like.shape, 0, like.dtype)
+def _or_zero(derivative: Node | None, of: Node) -> Node:
+    return derivative or zeros_like(of)
 
 
 def _cotangents(outputs: Sequence[Node], seeds: Sequence[Node], sources: Sequence[Node]) -> list[Node]:
@@ -166,14 +166,14 @@ def gradient(program: Program, n_x: int) -> Program:
 def vjp(program: Program, n_x: int, n_y: int) -> Program:
     """`(*inputs, *cotangents of the first n_y outputs) -> (*cotangents of x, *outputs)`."""
     program = with_residuals(program, program.inputs[:n_x])
-    seeds = [placeholder(y.shape, y.dtype) for y in program.outputs[:n_y]]
+    seeds = [like(y) for y in program.outputs[:n_y]]
     found = _cotangents(program.outputs, seeds, program.inputs[:n_x])
     return Program((*program.inputs, *seeds), (*found, *program.outputs))
 
 
 def jvp(program: Program, n_x: int, n_y: int) -> Program:
     """`(*inputs, *tangents of x) -> (*tangents of the first n_y outputs, *outputs)`."""
-    seeds = {x: placeholder(x.shape, x.dtype) for x in program.inputs[:n_x]}
+    seeds = {x: like(x) for x in program.inputs[:n_x]}
     found = map(_or_zero, push_forward(seeds, program.outputs[:n_y]), program.outputs)
     return Program((*program.inputs, *seeds.values()), (*found, *program.outputs))
 

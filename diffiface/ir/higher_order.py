@@ -60,7 +60,7 @@ class HigherOrder(Primitive):
         raise NotImplementedError
 
     def batched(self, node: Node, n: int, args: Sequence[Batched], rule: BatchRule) -> list[Batched] | None:
-        """Return the results for `n` sets of arguments at once, unless those have to take turns."""
+        """Return the results for `n` sets of arguments at once, or `None` if they need a loop."""
         return None
 
     def interpret(self, node: Node, args: Sequence[T], domain: Domain[T]) -> list[T]:
@@ -68,7 +68,10 @@ class HigherOrder(Primitive):
         raise NotImplementedError
 
     def with_residuals(self, node: Node) -> Sequence[Node] | None:
-        """Return the results from a node that also gives what `pull_onto` reads, unless this one does."""
+        """Return the results from a new node that also stores what `pull_onto` reads.
+
+        Return `None` if this node stores it already, or if nothing needs to be stored.
+        """
         return None
 
     def accumulates(self, node: Node, index: int) -> bool:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from .._util.libraries import signature as signature_of
 from ..errors import InputError, warn
 from ..ir.core import FLOAT64
-from ..runtime.results import matching
+from ..runtime.arguments import matching
 from ..trace.places import is_plain
 from ..trees import foreign
 from ..trees.flat import ravel

@@ -31,6 +31,10 @@ class NotNative(Exception):
     """
 
 
+def _no_second_derivatives(name: str) -> BackendError:
+    return BackendError(f"The backend {name!r} has no second derivatives. Choose another, such as 'tape'.")
+
+
 class Backend:
     """Subclass this to add a way of computing derivatives.
 
@@ -90,9 +94,7 @@ class Backend:
         It maps `(*inputs, *tangents of x)` to `(*Hessian times tangents, *gradient, *outputs)`. The default
         raises `BackendError`.
         """
-        raise BackendError(
-            f"The backend {self.name!r} has no second derivatives. Choose another, such as 'tape'."
-        )
+        raise _no_second_derivatives(self.name)
 
     def second(self, function: Function) -> Run:
         """Return a `Run` that computes two derivatives with respect to a scalar x.
@@ -100,9 +102,7 @@ class Backend:
         It maps `inputs` to `(*second derivative of y, *first derivative of y, *outputs)`. The default raises
         `BackendError`.
         """
-        raise BackendError(
-            f"The backend {self.name!r} has no second derivatives. Choose another, such as 'tape'."
-        )
+        raise _no_second_derivatives(self.name)
 
     def batched(self, function: Function, product: Product, count: int) -> Run:
         """Return a `Run` that computes `count` products at once.

@@ -68,9 +68,8 @@ def one_by_one(single: Run, function: Function, product: Product) -> Run:
 
     def run(*values: Any) -> Sequence[Any]:
         found = [single(*values[:n], *seeds) for seeds in zip(*values[n:])]
-        return *[np.stack([results[k] for results in found]) for k in range(n_products)], *found[0][
-            n_products:
-        ]
+        products = [np.stack([results[k] for results in found]) for k in range(n_products)]
+        return *products, *found[0][n_products:]
 
     return run
 
@@ -88,7 +87,7 @@ def block(batched: Run, function: Function, product: Product, count: int, as_col
 
 
 def linearized(make: Callable[[str], Run], function: Function, of_gradient: bool) -> Run:
-    """Every product does the forward work again."""
+    """Stand in for `Backend.linearize`. No work is shared: each product runs the function again."""
 
     @functools.cache
     def batched(product: Product) -> Run:

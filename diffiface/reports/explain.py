@@ -15,10 +15,11 @@ from ..ir.sites import sites_of
 from ..ir.transforms.bounds import bounded
 from ..ir.transforms.simplify import simplify
 from ..ir.transforms.trim import trim
-from ..protocol.stages import Line, columns, lines_of, places, source
+from ..protocol.stages import Line, lines_of
 from ..runtime.audit.findings import Verdict, cause, complaint
 from ..runtime.specialization import Specialization
 from ..trace import Trace
+from .text import columns, places, source
 
 _MOST_ROWS = 40
 _MOST_STATEMENTS = 120

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import BackendError
-from ..protocol.stages import Stage, columns, places, source
+from ..protocol.stages import Stage
 from ..runtime.specialization import Specialization
+from .text import columns, places, source
 
 _SECONDS, _FEWEST_CALLS, _MOST_CALLS = 0.2, 3, 2000
 _MOST_ROWS = 20

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..trees import foreign
 from .calls import Calls
-from .operations import any_seed, parts_of
+from .operations import any_seed, n_derivatives
 from .results import count, y_of
 
 
@@ -24,13 +24,13 @@ def answers(prep: Calls, x: Any, args: tuple[Any, ...]) -> list[Any]:
     found: list[Any] = []
     for op in prep._operators:
         like_x, results, form = prep._run(op, x, args, None, any_seed(op))
-        parts = parts_of(op, count(like_x), count(y_of(form, prep._request.has_aux)))
-        found += results[: max([place.stop for _, place in parts], default=0) + count(form)]
+        n = n_derivatives(op, count(like_x), count(y_of(form, prep._request.has_aux)))
+        found += results[: n + count(form)]
     return list(map(_numbers, found))
 
 
 def agree(these: list[Any], those: list[Any], digits: float) -> bool:
-    """In that share of the digits that the least precise array has."""
+    """Tell whether arrays agree in the share `digits` of the digits that the least precise one has."""
     floats: list[Any] = [a.dtype for a in these if a.dtype.kind == "f"]
     tolerance = max([np.finfo(dtype).eps for dtype in floats], default=0) ** digits
 

@@ -30,7 +30,7 @@ class Anchor:
         return isolated(anchored)
 
     def first(self, place: Hashable, make: Callable[[], Any]) -> Any:
-        """What `make` gave at this visit to this place in the first call that got so far."""
+        """Return what `make` gave at the same visit to this place in the first call that reached it."""
         self._counts[place] += 1
         key = place, self._counts[place]
         if key not in self._first:

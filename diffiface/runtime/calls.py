@@ -11,18 +11,22 @@ from ..trace.recording import WITHIN, Nested, Recording
 from ..trees import foreign
 from ..trees.signature import Signature, name_of, signature_of
 from ..trees.tree import Tree
+from .arguments import stored, targets_in, unshared
 from .complex_rows import with_complex_rows
 from .nesting import has_tracers, inline
 from .operations import LAYOUTS, OF_SCALARS, any_seed
 from .request import Effort, Request
-from .results import LEAF, Returns, count, stored, targets_in, unshared, y_of
+from .results import LEAF, Returns, count, y_of
 from .specialization import Specialization
 
 _KEPT = 32  # signatures
 
 
 class Calls:
-    """The base of `Prep`."""
+    """Runs the operators of one function, with a `Specialization` for each signature that it meets.
+
+    `Prep` adds the public methods. Custom rules and bridges use this class directly.
+    """
 
     def __init__(self, request: Request, operators: tuple[str, ...], strict: bool, effort: Effort) -> None:
         self._request, self._operators, self._strict, self._effort = request, operators, strict, effort
@@ -108,7 +112,7 @@ class Calls:
         *,
         inner: bool = False,
     ) -> tuple[Tree, Sequence[Any], Tree]:
-        """The form of a derivative like x, the flat results, and the form of the function's result."""
+        """Run an operator. Return the tree of a gradient, the flat results, and the tree of the value."""
         if not inner and (within := WITHIN.get()):
             return self._run_within(within, operator, x, args, out, seed)
         for spec in (specs := self._specializations):
@@ -151,7 +155,7 @@ class Calls:
         out: Any,
         seed: Sequence[Any],
     ) -> tuple[Tree, Sequence[Any], Tree]:
-        """For a call from a function that is itself being differentiated."""
+        """Do what `_run` does, for a call from a function that is itself being differentiated."""
         self._require_prepared(operator)
         if isinstance(within, str):  # nothing that was prepared could carry the outer derivative
             once = Calls(self._request, self._operators, True, "once")

@@ -7,7 +7,8 @@ import numpy as np
 from ..ir import derivatives
 from ..ir.core import INT, Program, constant, full
 from ..ir.transforms import directions
-from .operations import SEEDS, product_for
+from .matrices import product_for
+from .operations import SEEDS
 
 
 def derived(operator: str, n_x: int, n_y: int, program: Program, mode: str | None = None) -> Program:

@@ -95,7 +95,7 @@ def _pace_of(
 
 
 def _is_right(prep: Calls, x: Any, args: tuple[Any, ...]) -> bool:
-    """As far as differences of plain calls can tell."""
+    """Tell whether the derivatives are right, as far as differences of plain calls can show."""
     whole, has_aux = prep._request.f, prep._request.has_aux
     f: Callable[..., Any] = (lambda *given: whole(*given)[0]) if has_aux else whole
     for op in set(prep._operators).intersection(OPS):

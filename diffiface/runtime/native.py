@@ -35,7 +35,7 @@ class NativeFunction:
 
     def __init__(self, request: Request, signature: Signature, returns: Returns) -> None:
         self.request, self.signature, self.returns = request, signature, returns
-        #: Only a backend that compiles the function needs one.
+        #: The watch on captured data. Only a backend that freezes such data, by compiling, needs one.
         self.watch: Watch | None = None
 
     def _flat(self, library: str | None) -> Callable[..., Sequence[Any]]:
@@ -49,10 +49,9 @@ class NativeFunction:
         def within_library(*leaves: Any) -> Sequence[Any]:
             token = WITHIN.set(library)
             try:
-                arrays, out_tree = flatten_result(f(*build(leaves)), has_aux, returns)
+                return call(*leaves)
             finally:
                 WITHIN.reset(token)
-            return *arrays, out_tree
 
         return within_library if library else call
 

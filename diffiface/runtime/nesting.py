@@ -18,10 +18,11 @@ from ..trace.values import holds_tracers, is_traced, lift, replace_tracers, trac
 from ..trees.pairs import as_pairs, is_complex
 from ..trees.signature import classify_x, is_number
 from ..trees.tree import Tree, branch_of, flatten
+from .arguments import seeds_in
 from .derived import derived
 from .operations import LINEAR_OPERATORS, SEEDS, require_scalar_x
 from .request import Request
-from .results import Returns, count, flatten_result, seeds_in, y_of
+from .results import Returns, count, flatten_result, y_of
 
 
 def has_tracers(value: Any) -> bool:

@@ -19,7 +19,7 @@ from ..ir.transforms.freezing import frozen
 from ..protocol import Backend, Function, Run
 from ..trace import Trace
 from . import registry
-from .operations import LAYOUTS, LINEAR_OPERATORS, SECOND_ORDER, Operation, parts_of
+from .operations import LAYOUTS, LINEAR_OPERATORS, SECOND_ORDER, Operation, n_derivatives, parts_of
 from .results import count, y_of
 from .traits import Traits, hints_in_guards, may_make_nan, traits_of
 
@@ -83,11 +83,9 @@ class Path:
         #: Whether every call has to ask the auditor, whatever its counts and its flag are.
         self.is_audited = bool(self.always or (self.checks_nan and not self.flags_nan))
         #: Where the counts are among the results, and their bytes if no hint is met.
-        self.at_counts, self.no_hints = (
-            -2 - self.flags_nan,
-            None if self.always else bytes(8 * len(self.hints)),
-        )
-        #: It is the same for the paths whose counts mean the same.
+        self.at_counts = -2 - self.flags_nan
+        self.no_hints = None if self.always else bytes(8 * len(self.hints))
+        #: A key that two paths share if their counts of hints can be compared.
         self.form = hash((self.hints, self.always, self.n_guards))
         self.trace = trace.bare() if reused else trace
         self._variants: dict[tuple[str, bool, bool], Run] = {}
@@ -167,8 +165,11 @@ class Path:
     def parts(self, name: str) -> list[tuple[str, slice]]:
         return parts_of(name, self.target.n_x, self.n_y)
 
+    def n_derivatives(self, name: str) -> int:
+        return n_derivatives(name, self.target.n_x, self.n_y)
+
     def y_in(self, results: Sequence[Any]) -> Sequence[Any]:
-        start = max([part.stop for _, part in self.parts(self.name)], default=0)
+        start = self.n_derivatives(self.name)
         return results[start : start + self.n_y]
 
     def counts(self, results: Sequence[Any]) -> dict[Hint, int]:

@@ -12,7 +12,8 @@ from ..errors import BackendError
 from ..protocol import Backend, Run
 from ..trace.limit import LIMIT
 from ..trace.recording import WITHIN
-from ..trace.run import Tally, Trace
+from ..trace.result import Trace
+from ..trace.run import Tally
 from ..trees import foreign
 from ..trees.signature import Signature
 from ..trees.tree import Tree

@@ -13,8 +13,9 @@ from ..trace import NativeCode, Trace
 from ..trace.recording import WITHIN
 from ..trees.signature import Signature
 from . import registry
+from .matrices import require_room
 from .native import NativeFunction
-from .operations import Operation, require_room, require_scalar_x
+from .operations import Operation, require_scalar_x
 from .recorded import RecordedFunction
 from .request import Answer, Effort, Engine, Request, Started
 from .results import Returns
@@ -38,7 +39,7 @@ class Specialization:
         self.backend = request.backend
         #: Whether the backend calls the function itself, once that is known.
         self.is_native: bool | None = None
-        #: On what the engines have captured, if they have.
+        #: The watch on the data that the engines have captured, if they have captured any.
         self.watch: Watch | None = None
 
     def is_stale(self) -> bool:

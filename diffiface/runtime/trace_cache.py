@@ -75,7 +75,7 @@ class TraceCache:
         warm_up(self.audit(path, results, leaves, seed, self.compiled) if results[-1] else results)
 
     def latest(self) -> Run | None:
-        """Return the compiled path that a call tries first."""
+        """Return the `Run` of the compiled path that a call tries first."""
         return self.compiled[0].ordinary if self.compiled else None
 
     def answer(self, trace: Trace, leaves: Sequence[Any], seed: Sequence[Any]) -> Answer:
@@ -86,7 +86,7 @@ class TraceCache:
     def __call__(
         self, leaves: Sequence[Any], out: Sequence[Any] | None = None, seed: Sequence[Any] = ()
     ) -> Answer:
-        """The results, and how to build the function's own from those that follow the derivative."""
+        """Run the first compiled path whose guards hold, or else record the function again."""
         compiled = self.compiled
         if self.misses > _OFTEN and self._has_many_paths:  # a recording will tell if one of them holds
             return self._record_again(leaves, seed)

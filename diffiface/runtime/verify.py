@@ -19,7 +19,8 @@ from ..ir.primitives import elementwise
 from ..ir.transforms.bounds import bounded
 from ..trace.accesses import CARRIED, READ
 from ..trace.recording import WAY_OUT
-from ..trace.run import Recorder, Trace, quietly
+from ..trace.result import Trace
+from ..trace.run import Recorder, quietly
 from ..trace.visits import Via
 from ..trace.walk import Walk
 from ..trees.tree import Branch, Setting, Tree

@@ -3,7 +3,8 @@
 from . import assignment, flow, indexing, methods
 from .hooks import as_array, call, invoke
 from .recording import NativeCode
-from .run import Recorder, Trace
+from .result import Trace
+from .run import Recorder
 
 __all__ = [
     "NativeCode",

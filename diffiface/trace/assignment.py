@@ -176,12 +176,12 @@ def store(recording: Recording, target: Any, key: Any, source: Any) -> None:
     if tracer is None:
         save_plain(recording, target)
         recording.accesses.changed.add(id(root_of(target)))
-        as_base_class(target)[static(key)] = _for_dtype(recording, target.dtype, source)
+        as_base_class(target)[static(key)] = _for_dtype(target.dtype, source)
     else:
         tracer[key] = source
 
 
-def _for_dtype(recording: Recording, dtype: DType, values: Any) -> Any:
+def _for_dtype(dtype: DType, values: Any) -> Any:
     """Return traced values as a plain array of a dtype that has no shadow can take them."""
     if dtype.kind == "O":
         return as_objects(values) if is_traced(values) else with_objects(values)
@@ -216,7 +216,7 @@ def at(recording: Recording, ufunc: Any, x: Any, key: Any, *operands: Any) -> No
         if x is None:
             save_plain(recording, plain)
             recording.accesses.changed.add(id(root_of(plain)))
-            ufunc.at(plain, static(key), *_for_dtype(recording, plain.dtype, operands))
+            ufunc.at(plain, static(key), *_for_dtype(plain.dtype, operands))
             return
     others = [lift(recording, operand) for operand in operands]
     value = x.value.copy()

@@ -10,18 +10,19 @@ import contextvars
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .._util.libraries import Missing, signature
+from .._util.libraries import Missing
 from ..ir.core import BOOL, FLOAT64, INT, PRIMITIVES, Node
 from ..ir.pairs import can_split
 from ..ir.primitives import elementwise as e
 from ..ir.primitives.reductions import max_, min_
-from ..ir.transforms.simplify import stabilised
+from ..ir.transforms.stability import stabilised
+from .arguments import DISPATCHER, by_name, first_writer, without_defaults
 from .callers import OURS
 from .python_numbers import follow_python, is_beyond_numpy, require_fit, require_floats, tamed
 from .recording import BROKEN, Recording, Undefined, Unsupported
@@ -34,7 +35,6 @@ from .values import (
     derive,
     is_traced,
     lift,
-    recording_of,
     replace_tracers,
     require_numbers,
     static,
@@ -55,18 +55,14 @@ ELEMENTWISE: dict[Any, Any] = {
 # These take any dtype, and their primitives take only booleans.
 del ELEMENTWISE[np.logical_and], ELEMENTWISE[np.logical_or], ELEMENTWISE[np.logical_not]
 
-#: The methods among those, by class and name.
+#: The methods that have a definition in `FUNCTIONS`, by class and name.
 METHODS: dict[tuple[type, str], Any] = {}
-#: Modules of definitions, each with the module that it serves. It is imported once that has been.
+#: Modules of definitions, each with the module that it serves. The first is imported after the second.
 OPTIONAL: dict[str, str] = {}
 #: The functions whose `out` is not NumPy's: a kernel's own, or one that is handed to the user's function.
 OWN_KEYWORDS: set[Any] = set()
 #: The functions whose definitions also serve the calls in which traced values lie only inside objects.
 TAKE_OBJECTS: set[object] = set()
-#: The class of NumPy's functions that take part in `__array_function__`.
-DISPATCHER = type(np.sum)
-#: NumPy's default for options that it does not pass on unless they are given.
-_NOT_GIVEN = signature(np.sum).parameters["keepdims"].default
 
 _ON_BOOLEANS = {
     **dict.fromkeys([e.add, e.maximum, e.bitwise_or], e.logical_or),
@@ -75,11 +71,6 @@ _ON_BOOLEANS = {
 }
 #: Called on a complex node, these build other primitives of its parts.
 _BY_PARTS = e.absolute, e.sign
-_OUT = "out", "output"
-_WRITING_FUNCTIONS = {"copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis"}
-_WRITING_METHODS = {"fill", "put", "sort", "partition", "__setitem__"}
-_IN_PLACE = {"add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"}
-_IN_PLACE |= {"and", "or", "xor", "lshift", "rshift"}
 #: The ends of the names of functions that treat integers otherwise than floats of the same value.
 _BY_DTYPE = "_like", "reciprocal"
 
@@ -187,83 +178,6 @@ def _adopt(recording: Recording, found: Any, expected: Any, bases: list[Any]) ->
     return adopted
 
 
-@functools.cache
-def _positional(function: Any) -> list[str]:
-    """The names of the parameters that can be given by position."""
-    try:
-        parameters = signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-
-
-@functools.cache
-def _first_writer(function: Any) -> int:
-    """The position of `out` or its like, or one that no call reaches."""
-    names = _positional(function)
-    return next((k for k, name in enumerate(names) if name in _OUT or "overwrite" in name), sys.maxsize)
-
-
-@functools.cache
-def _defaults(function: Any) -> dict[str, Any]:
-    """The default of each named parameter. It is empty if the function has no signature."""
-    try:
-        return {name: p.default for name, p in signature(function).parameters.items()}
-    except (TypeError, ValueError):
-        return {}
-
-
-def _is_default(function: Any, name: str, value: Any) -> bool:
-    default = _defaults(function).get(name, _NOT_GIVEN)
-    if type(value) is str and (name, value) == ("device", "cpu"):  # the only device that NumPy has
-        return True
-    return value is default or (type(value) in (int, float, str) and value == default)
-
-
-def _without_defaults(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Drop the arguments that only repeat a default, so that a definition need not have those parameters."""
-    names = _positional(function)
-    while 0 < len(args) <= len(names) and _is_default(function, names[len(args) - 1], args[-1]):
-        args = args[:-1]
-    return args, {name: value for name, value in options.items() if not _is_default(function, name, value)}
-
-
-def _by_name(function: Any, args: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """Find `out` and its like among the positional arguments, and drop what would let NumPy write."""
-    names, first = _positional(function), _first_writer(function)
-    if first < len(args) <= len(names):
-        args, options = args[:first], {**dict(zip(names[first:], args[first:])), **options}
-    kept = {
-        name: value for name, value in options.items() if value is not _NOT_GIVEN and "overwrite" not in name
-    }
-    return args, kept
-
-
-def written_by(function: object, args: Sequence[object], options: Mapping[str, object]) -> list[np.ndarray]:
-    """Return the plain arrays that a library's function, or a method of an array, may write into."""
-    name, owner = str(getattr(function, "__name__", "")), getattr(function, "__self__", None)
-    out = options.get("out", options.get("output"))
-    found = list(out) if type(out) is tuple else [out]
-    overwrites = any(
-        value is True for key, value in options.items() if "overwrite" in key or key == "inplace"
-    )
-    if overwrites or (name, options.get("copy")) == ("nan_to_num", False):
-        found += args
-    elif isinstance(owner, np.ndarray):
-        found += [owner] * (name in _WRITING_METHODS or (name.startswith("__i") and name[3:-2] in _IN_PLACE))
-        if type(namesake := getattr(np, name, None)) is DISPATCHER:
-            found += args[_first_writer(namesake) - 1 :][:1]
-    elif isinstance(function, np.ufunc):
-        found += args[function.nin :]
-    elif isinstance(owner, np.ufunc):
-        found += args[:1] if name == "at" else args[3 + (name == "reduceat") :]
-    elif name in _WRITING_FUNCTIONS:
-        found += [*args[:1], *options.values()][:1]
-    elif type(function) in (DISPATCHER, FunctionType) and len(args) > 1:
-        found += args[_first_writer(function) :][:1]
-    return [array for array in found if issubclass(type(array), np.ndarray)]  # type: ignore[misc]
-
-
 def _defined(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
     if function not in FUNCTIONS:
         raise Undefined
@@ -277,7 +191,7 @@ def _defined(recording: Recording, function: Any, args: Any, options: dict[str, 
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
-        fewer_args, fewer_options = _without_defaults(function, args, options)
+        fewer_args, fewer_options = without_defaults(function, args, options)
         if len(fewer_args) + len(fewer_options) < len(args) + len(options):
             return _defined(recording, function, fewer_args, fewer_options)
         raise Undefined(f"these arguments ({str(error).partition('() ')[2]})") from None
@@ -338,8 +252,8 @@ def _unless_open(tracer: Any) -> Any:
 
 
 def call_function(recording: Recording, function: Any, args: Any, options: dict[str, Any]) -> Any:
-    if (options or len(args) > _first_writer(function)) and function not in OWN_KEYWORDS:
-        args, options = _by_name(function, args, options)
+    if (options or len(args) > first_writer(function)) and function not in OWN_KEYWORDS:
+        args, options = by_name(function, args, options)
         if (out := options.pop("out", None)) is not None:
             compute = functools.partial(call_function, recording, function, args, options)
             return HANDLERS["into"](recording, out, compute, True, "unsafe")
@@ -425,6 +339,3 @@ def call_ufunc(recording: Recording, ufunc: Any, method: str, inputs: Any, optio
     if out is None:  # where `where` is false NumPy leaves the result undefined, so any value will do
         return compute()
     return HANDLERS["into"](recording, out, compute, where, casting)
-
-
-HANDLERS.update(recording=recording_of)

@@ -50,7 +50,7 @@ class FlowState:
         self.thread = None if None in avoided else threading.get_ident()
         #: Whether any of that has been done or tried, and whether the program has branches or windows.
         self.has_flow = self.has_control_flow = False
-        #: The loops that were recorded once, each with a note of what became of it.
+        #: What became of each loop that was considered: it was recorded once or in parts, or unrolled.
         self.loops: dict[Key, str] = {}
         #: How often a loop has been recorded once.
         self.n_loops = 0
@@ -62,6 +62,7 @@ class FlowState:
         self.cuts: dict[Key, Abandon] = {}
         #: The branches that were merged, each with the costs of those of its arms that run only if taken.
         self.merged: defaultdict[Key, set[float]] = defaultdict(set)
+        #: The merged numbers whose type depends on the path. `python_numbers.py` explains them.
         self.loose: dict[Node, Loose] = {}
         #: The inputs of the loops whose bodies are being recorded.
         self.carried: list[Node] = []
@@ -71,13 +72,13 @@ class FlowState:
         self.inherited: list[tuple[Slot | Memory, Key]] = []
         #: By the identity of its slot, what a merged value has replaced although the plain call would not.
         self.originals: dict[Hashable, Original] = {}
-        #: The lists of which the body of a loop has read the length. Unless it appends, that is all of them.
+        #: The lists whose length a loop's body has read. Each counts as read whole, unless the loop grows it.
         self.measured: set[int] = set()
         #: The inputs that count the iterations of loops.
         self.counters: set[Node] = set()
         #: By its `id`, what gives the items and the length of each list whose length is not fixed.
         self.growing: dict[int, Growing] = {}
-        #: How often each loop has failed to be recorded once, less how often it has been.
+        #: How often each loop has failed to be recorded once since it last succeeded.
         self.failures: Counter[Key] = Counter()
         self.copies_left = _MOST_COPIED
         #: How many callbacks of solvers are being recorded, one inside the other.

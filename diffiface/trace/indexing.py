@@ -17,7 +17,16 @@ from ..ir.primitives.windows import window
 from .dispatch import guarded
 from .memory import address_of
 from .recording import Recording
-from .run_time_index import Located, is_traced_integer, is_worth_following, located, position_of, strides_of
+from .run_time_index import (
+    Located,
+    has_traced_slice,
+    is_traced_integer,
+    is_worth_following,
+    located,
+    plain_slice,
+    position_of,
+    strides_of,
+)
 from .slots import view_at
 from .tracer import HANDLERS, ArrayTracer, Tracer
 from .values import (
@@ -40,13 +49,16 @@ _FIXED = {int, type(None)}
 def _settled(x: Tracer, entry: Any) -> Any:
     """An entry of a key, in which only integers that can change at run time are still traced."""
     if type(entry) is slice:
-        parts = entry.start, entry.stop, entry.step
-        return slice(*[operator.index(part) if is_traced(part) else part for part in parts])
+        return plain_slice(entry)
     if not is_traced(entry) and holds_tracers(entry):
         entry = lift(x.recording, entry)
     if is_traced(entry) and entry.dtype.kind != "f" and (entry.dtype == bool or entry.node.prim is constant):
         return entry.plain("")  # a mask decides the shape
     return entry
+
+
+def _settled_key(x: Tracer, key: Any) -> tuple[Any, ...]:
+    return tuple([_settled(x, entry) for entry in (key if isinstance(key, tuple) else (key,))])
 
 
 def _per_axis(key: tuple[Any, ...], ndim: int) -> tuple[list[Any], bool] | None:
@@ -113,7 +125,7 @@ def _read(x: Tracer, key: Any) -> Any:
     if type(key) is slice and _FIXED.issuperset(map(type, (key.start, key.stop, key.step))):  # the commonest
         value, (rows, *others) = np.asarray(x.value)[key], map(range, x.shape)
         return derive(x.recording, slice_(x.node, (rows[key], *others)), value, x)
-    key = tuple([_settled(x, entry) for entry in (key if isinstance(key, tuple) else (key,))])
+    key = _settled_key(x, key)
     value = np.asarray(x.value)[sample_of(x.recording, key)]
     parsed = _per_axis(key, x.ndim)
     if parsed is None:
@@ -180,15 +192,9 @@ def _index(x: Tracer, key: Any) -> Any:
             key = static(key)
         elif (steps := strides_of(x)) is not None and (found := located(x.recording, x.shape, key)):
             return _read_located(x, found, steps)
-        elif not any(t.shape or is_traced_integer(t) for t in tracers_in(key)) or _has_traced_slice(key):
-            key = tuple([_settled(x, entry) for entry in (key if isinstance(key, tuple) else (key,))])
+        elif not any(t.shape or is_traced_integer(t) for t in tracers_in(key)) or has_traced_slice(key):
+            key = _settled_key(x, key)
     return _read_written(x, key) if is_written and not holds_tracers(key) else _read(x, key)
-
-
-def _has_traced_slice(key: Any) -> bool:
-    return any(
-        type(entry) is slice and holds_tracers(entry) for entry in (key if type(key) is tuple else [key])
-    )
 
 
 def getitem(x: Tracer, key: Any) -> Any:

@@ -39,6 +39,10 @@ class Abandon(BaseException):
         #: For a loop: the iterations after which it is worth trying again.
         self.wait = wait
 
+    def is_elsewhere(self, key: Key) -> bool:
+        """Tell whether its cause stands on another line than the branch or the loop that it stops."""
+        return self.site is not None and (self.site.code.co_filename, self.site.line) != key[1:]
+
 
 class Restart(BaseException):
     """A branch or a loop that is done with turns out to need a guard. With no `key`, all of them do."""

@@ -23,11 +23,20 @@ class TooLong(UntraceableError):
 
 @contextmanager
 def operation_limit(operations: int) -> Iterator[None]:
-    """How many operations a recording may have, for what is prepared or called once within the block.
+    """Set how many operations a recording may have, within a `with` block.
 
-    The default is ten million, which take about 3 GB while recording. A preparation keeps its limit.
-    A loop that is recorded once counts once. But a limit below the default is also the most iterations that
-    a `while` may run, so that one which never ends is an error.
+    A function that needs more raises `UntraceableError`, so that a runaway loop cannot use up the memory. The
+    default limit is ten million operations, which take about 3 GB while they are being recorded. The body of
+    a loop that is recorded as a loop counts once, however often it runs.
+
+    The limit applies to the preparations and the one-off calls that are made in the block. A preparation
+    keeps its limit after the block has ended.
+
+    A limit below the default also caps the number of iterations of a `while` loop. Use one to turn a loop
+    that never ends into an error.
+
+    Args:
+        operations: The largest number of operations, as a positive integer.
 
     >>> import diffiface as di
     >>> with di.operation_limit(50_000_000):

@@ -200,7 +200,8 @@ class _Flat:
         return int(self.array.size)
 
     def __iter__(self) -> Iterator[Any]:
-        return (self.array[index] for index in np.ndindex(self.array.shape))
+        while self.index < len(self):
+            yield next(self)
 
     def __getitem__(self, key: Any) -> Any:
         return self.array.ravel()[key].copy()
@@ -208,6 +209,8 @@ class _Flat:
     def __setitem__(self, key: Any, values: Any) -> None:
         places = np.arange(self.array.size)[key]
         values = lift(self.array.recording, values).ravel()
+        if not values.size:
+            return
         repeated = values[np.arange(places.size).reshape(places.shape) % values.size]
         self.array[np.unravel_index(places, self.array.shape)] = repeated
 

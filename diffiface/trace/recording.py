@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from types import CodeType, FrameType, MappingProxyType
+from types import CodeType, FrameType
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -74,12 +74,7 @@ class Undefined(Unsupported):
 class Recording:
     """The operations, guards and accesses of one run."""
 
-    def __init__(
-        self,
-        limit: int,
-        avoided: Mapping[Key | None, str] = MappingProxyType({}),
-        compiler: Compiler | None = None,
-    ) -> None:
+    def __init__(self, limit: int, avoided: Mapping[Key | None, str], compiler: Compiler | None) -> None:
         self.limit, self.accesses, self.journal, self.ranges = limit, Accesses(), Journal(), Ranges()
         self.flow, self.constants = FlowState(avoided), Constants()
         #: What makes machine code of a solver's callbacks, if anything may.
@@ -94,7 +89,7 @@ class Recording:
         self.open, self.outer = True, WITHIN.get()
         #: By the `id` of the array that owns the memory. A recording inside another shares that one's.
         self.shadows: dict[int, Shadow] = self.outer.shadows if isinstance(self.outer, Recording) else {}
-        #: Those whose values have been put back.
+        #: The shadows whose values have been put back into the real arrays.
         self.released: dict[int, Shadow] = {}
         self.root: FrameType | None = None  # the frame that calls the function
         #: NumPy's own value of the nodes that the function has seen, as far as there is room.
@@ -103,11 +98,12 @@ class Recording:
         self.guards: list[Node] = []
         #: An arm has only its own guards. These are those around it, and the conditions under which it runs.
         self.premises: list[list[Node]] = []
-        #: They tell this path from others. That decides only what is worth compiling, never an answer.
+        #: What each guard is about. These tell paths apart, which decides only what is worth compiling.
         self.conditions: list[Condition] = []
         #: If the path depends on something that no guard can check, a clause that says what.
         self.uncacheable = ""
-        #: Whether a traced value was converted or stored in a way that NumPy's dispatch does not see.
+        #: Whether a hook has converted or stored a traced value where NumPy's dispatch alone would have lost
+        #: it. Then even a one-off call is compared with a plain one, and torch could not follow the code.
         self.bypassed_dispatch = False
         #: Whether a traced array was written to.
         self.has_written = False
@@ -368,6 +364,8 @@ class Recording:
 
     def path(self) -> tuple[Node, ...]:
         """Return the conditions of the open arms, within the innermost loop that is being recorded."""
+        # Each arm adds two lists to the premises: the guards around it, and then its condition. The body of a
+        # loop or a callback starts them afresh with one list, which makes their number odd.
         return tuple([guards[0] for guards in self.premises[len(self.premises) % 2 + 1 :: 2]])
 
     def pin(self, node: Node, value: Any, reason: str = "") -> None:

@@ -177,6 +177,9 @@ class Rewriter(ast.NodeTransformer):
         self.preceding, self.pending = outer
         return statements
 
+    def statements(self, body: list[ast.stmt]) -> list[ast.stmt]:
+        return [new for node in body for new in self.statement(node)]
+
     def visit_Import(self, node: ast.Import | ast.ImportFrom) -> ast.stmt:
         modules = (
             [alias.name for alias in node.names] if isinstance(node, ast.Import) else [node.module or ""]
@@ -360,9 +363,6 @@ class Rewriter(ast.NodeTransformer):
         node.value = hook_call("shown", node.value, self.expression(node.value))
         return node
 
-    def visit_With(self, node: ast.With) -> ast.AST:
-        return self.generic_visit(node)
-
     def visit_withitem(self, node: ast.withitem) -> ast.withitem:
         self.generic_visit(node)
         node.context_expr = hook_call("entered", node.context_expr, node.context_expr)
@@ -379,7 +379,7 @@ class Rewriter(ast.NodeTransformer):
         return node
 
     def case_body(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        return [new for node in body for new in self.statement(node)]
+        return self.statements(body)
 
     # What is defined inside
 

@@ -15,13 +15,25 @@ from .python_numbers import require_one_answer
 from .recording import Recording
 from .slots import is_integer
 from .tracer import ArrayTracer, Tracer
-from .values import is_traced, lift
+from .values import holds_tracers, is_traced, lift
 
 _ALWAYS_FOLLOWED = 256  # entries
 
 
 def is_traced_integer(value: object) -> bool:
     return type(value) is Tracer and value.dtype.kind in "iu" and value.node.prim is not constant
+
+
+def has_traced_slice(key: object) -> bool:
+    return any(
+        type(entry) is slice and holds_tracers(entry) for entry in (key if type(key) is tuple else [key])
+    )
+
+
+def plain_slice(entry: slice) -> slice:
+    """Return a slice with plain bounds. Each that was traced gets a guard."""
+    parts = entry.start, entry.stop, entry.step
+    return slice(*[operator.index(part) if is_traced(part) else part for part in parts])
 
 
 def is_worth_following(recording: Recording, size: int) -> bool:
@@ -110,12 +122,7 @@ def located(recording: Recording, shape: tuple[int, ...], key: object) -> Locate
             ):
                 entries[k], moves[axis] = found[0], found[1] - full((), found[0].start, INT)
             else:
-                entries[k] = slice(
-                    *[
-                        operator.index(part) if is_traced(part) else part
-                        for part in (entry.start, entry.stop, entry.step)
-                    ]
-                )
+                entries[k] = plain_slice(entry)
     recording.flow.has_control_flow |= bool(moves)
     return Located(tuple(entries), moves) if moves else None
 

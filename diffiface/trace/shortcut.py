@@ -13,7 +13,7 @@ import numpy as np
 from ..ir.core import BOOL, FLOAT64, Node
 from ..ir.primitives import elementwise as e
 from ..ir.primitives.structure import broadcast_to
-from ..ir.transforms.simplify import stabilised
+from ..ir.transforms.stability import stabilised
 from .shadows import load
 from .tracer import ArrayTracer, Tracer
 

@@ -1,7 +1,9 @@
-"""The same hooks for code whose source cannot be found or trusted, put into its bytecode.
+"""The hooks of `rewrite.py`, put into the bytecode of code whose source cannot be found or trusted.
 
 That is code from `exec`, `eval` and older prompts, the methods that `dataclasses` writes, and a file that has
 been edited. Bytecode changes with each release of Python, so `instrument.py` names the last that is known.
+
+Branches and loops are not rewritten here, so each branch is a guard and each loop is unrolled.
 """
 
 from __future__ import annotations

@@ -124,7 +124,7 @@ class _Statements(Expressions):
         has_flow = any(isinstance(node, ast.If | ast.For | ast.While | ast.Nonlocal) for node in nodes)
         self.is_plain, self.depth = not has_flow or _keeps_its_statements(body), 0
         if self.is_plain:
-            return self.unchanged(body)
+            return self.statements(body)
         self.returns_early = any(RETURN in exits_of([n]) and not isinstance(n, ast.Return) for n in body)
         if self.returns_early and can_end(body):
             body = [*body, located(ast.Return(None), body[-1])]
@@ -133,9 +133,6 @@ class _Statements(Expressions):
         first = located(ast.Assign([variable(_FLOW, True)], hook_call("frame", at, located(cells, at))), at)
         last = [located(ast.Return(_ask("returned")), body[-1])] * self.returns_early
         return [first, *self.block(body), *last]
-
-    def unchanged(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        return [new for node in body for new in self.statement(node)]
 
     def plan(self, plan: Plan) -> ast.expr:
         def mangled(names: Names) -> Names:
@@ -261,7 +258,7 @@ class _Statements(Expressions):
 
     def visit_With(self, node: ast.With) -> ast.AST:
         if self.is_plain:
-            return super().visit_With(node)
+            return self.generic_visit(node)
         node.items = [self.visit_withitem(item) for item in node.items]
         left = exits_of(node.body)
         body = self.nested(node.body, len(node.items) * (1 + bool(left)) + bool(left))
@@ -285,7 +282,7 @@ class _Statements(Expressions):
         return node
 
     def case_body(self, body: list[ast.stmt]) -> list[ast.stmt]:
-        return self.unchanged(body) if self.is_plain else self.block(body)
+        return self.statements(body) if self.is_plain else self.block(body)
 
 
 def restructure(source: Source) -> list[Plan]:

@@ -1,7 +1,10 @@
 """The stand-in for an array that the user's function is called with.
 
 A tracer holds a node and NumPy's own value for it. It defines no NumPy function: it only passes each
-operation on.
+operation on. `methods.py` adds its operators and the methods of arrays.
+
+The hooks find the traced values in plain arrays and in other objects. NumPy's dispatch still brings most
+operations on a tracer here, and it is the only way in from code that has no hooks.
 """
 
 from __future__ import annotations
@@ -114,6 +117,7 @@ class Tracer:
         truth: Any = self if self.dtype == bool else np.not_equal(self, 0)
         truth.plain("")
         if answer and "shortcut" in HANDLERS:
+            # `library/numpy/series.py` refuses here if NumPy is about to skip a coefficient that is zero.
             HANDLERS["shortcut"](self.recording.caller())
         return answer
 
@@ -138,6 +142,8 @@ class Tracer:
         return int(np.ceil(self))
 
     def __round__(self, digits: int | None = None) -> Any:
+        if digits and type(self.value) is float:  # Python rounds a tie in the last digit otherwise than NumPy
+            self.recording.bypassed_dispatch = True
         return int(np.rint(self)) if digits is None else np.round(self, digits)
 
     def __float__(self) -> float:
@@ -337,7 +343,7 @@ class ArrayTracer(Tracer):
         """Say what the array holds now."""
         self._node, self._active, self._version = node, active, self.shared().version
 
-    def _refresh(self, memory: Memory) -> None:
+    def _refresh(self) -> None:
         self.settle(*self.read(self.value, self.origins, self.shift))
         if self.recording.open and self._node.args and self._node not in self.recording.values:
             self.recording.note(self._node, self._value.copy()[()])
@@ -345,7 +351,7 @@ class ArrayTracer(Tracer):
     @property
     def node(self) -> Node:  # type: ignore[override]
         if self.memory and self.memory.version != self._version:
-            self._refresh(self.memory)
+            self._refresh()
         return self._node
 
     @property

@@ -349,3 +349,6 @@ def rearrange(x: Any, move: Callable[[Any], Any]) -> Any:
     """Record a NumPy operation that only picks and moves entries, by applying it to their positions."""
     positions = np.asarray(move(np.arange(x.size).reshape(x.shape)))
     return apply(lambda node: pick(node, positions), x, value=move(x.value))
+
+
+HANDLERS["recording"] = recording_of

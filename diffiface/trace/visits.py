@@ -59,6 +59,12 @@ class Binding(NamedTuple):
     #: The object whose attribute it is, if it is one.
     owner: object = None
 
+    @property
+    def is_input(self) -> bool:
+        """Whether the function has read what the place held before the call."""
+        is_read_first = self.flags & READ and self.flags & (WRITTEN | CARRIED) != WRITTEN
+        return bool(is_read_first) and not self.visit.via & Via.FRESH
+
 
 class Visits:
     """The findings of one walk."""

@@ -193,6 +193,8 @@ class Walk(Visits):
         array, name, via = visit
         if via & (Via.OPAQUE | Via.WHOLE):
             self.read_whole.add(id(array))
+        if "base" in self.accesses.attributes.get(id(array), ()):
+            self.follow(array.base, f"{name}.base", via)
         if array.dtype.kind == "O":
             for item in np.asarray(array).flat[: SHORT**2]:
                 self.follow(item, name, via)

@@ -20,7 +20,7 @@ from .tree import Branch, Classifier, Record, Setting, Subclass, Tree, branch_of
 Converter: TypeAlias = Callable[[object, str], object]
 
 _NUMPY_ARRAYS = (np.ndarray, np.memmap)
-_COPIED = {np.ndarray, np.void, np.record, np.datetime64, np.timedelta64, set, bytearray, deque}
+_COPIED = {np.ndarray, np.void, np.record, np.datetime64, np.timedelta64, range, set, bytearray, deque}
 _HOLD_NOTHING = {str, int, bool, type(None)}
 
 
@@ -147,7 +147,7 @@ class _Snapshot(Setting):
         if type(value) is not type(own):
             return False
         if not isinstance(own, np.ndarray | np.generic):
-            return bool(value == own)
+            return repr(value) == repr(own) if type(own) is range else bool(value == own)
         return (value.shape, value.dtype, value.tobytes()) == (own.shape, own.dtype, own.tobytes())
 
     def build(self, leaves: Iterator[Any]) -> Any:
@@ -156,6 +156,11 @@ class _Snapshot(Setting):
 
 def setting(value: Any) -> Setting:
     return _Snapshot(value) if type(value) in _COPIED else Setting(value)
+
+
+def container_or_setting(value: object) -> Tree:
+    """Classify a part of args or of a result that is no array. Unlike in x, a namespace is a container."""
+    return Record(value) if type(value) is SimpleNamespace else branch_of(value) or setting(value)
 
 
 def _holds_arrays(value: Any, depth: int = 4) -> bool:
@@ -215,7 +220,7 @@ def classify_x(value: Any, path: str, leaves: list[Any]) -> Tree:
 def _classify_arg(value: Any, path: str, leaves: list[Any]) -> Tree:
     if (leaf := value if type(value) is complex else _arg_leaf(value, path)) is not None:
         return _array(leaf, path, leaves)
-    return Record(value) if type(value) is SimpleNamespace else branch_of(value) or setting(value)
+    return container_or_setting(value)
 
 
 def _converting(classify: Classifier, convert: Converter | None) -> Classifier:
@@ -272,7 +277,7 @@ class Signature:
         return [leaf.path for leaf in self.arrays for _ in range(leaf.n_leaves)]
 
     def named_settings(self) -> list[tuple[str, Any]]:
-        """Those that are known by their identity, so that what they hold counts as captured."""
+        """Return the settings with their paths, so that what they hold can be watched as captured data."""
         found = []
         for path, tree in self.walk():
             if type(tree) is Setting:
@@ -295,7 +300,11 @@ class Signature:
     def require_same_form(
         self, other: Signature, tolerates: Callable[[Tree, Tree], bool] | None = None
     ) -> None:
-        """Settings, the order of keys and the library of an array may differ, and what it `tolerates`."""
+        """Raise `PrepMismatchError` if another signature has other shapes, dtypes or containers.
+
+        Settings, the order of keys and the library of an array may differ. So may any two parts for which
+        `tolerates` returns true.
+        """
         given = dict(other.walk())
         for path, tree in self.walk():
             both = tree, given[path]
@@ -318,12 +327,17 @@ _recent: list[Signature] = []
 
 
 def signature_of(x: Any, args: tuple[Any, ...]) -> tuple[Signature, list[Any]]:
-    """With the leaves. One-off calls repeat a form, and recognising it is faster than describing it."""
+    """Return the signature of a call, and its leaves.
+
+    The last signature is tried first, since one-off calls tend to repeat it and matching it is faster than
+    making another.
+    """
     for signature in _recent:
         leaves: list[Any] = []
         if signature.x.read(x, leaves) and signature.args.read(args, leaves):
             return signature, leaves
     signature = Signature(x, args, leaves := [])
+    # Any other setting, key or class could keep the user's data alive.
     branches = [tree for _, tree in signature.walk() if isinstance(tree, Branch)]
     held = [*signature.settings, *[key for branch in branches for key in branch.keys]]
     if _HOLD_NOTHING.issuperset(map(type, held)) and not any(branch.is_local for branch in branches):

@@ -14,6 +14,7 @@ from .subclasses import Template, keys_of, stored_item, template_of
 
 _MAX_DEPTH = 100
 _LONG = 8  # items
+_ABSENT = object()
 
 
 class Tree:
@@ -133,6 +134,9 @@ class _NamedTuple(_Sequence):
     def read(self, value: Any, leaves: list[Any]) -> bool:
         return super().read(value, leaves) and not getattr(value, "__dict__", None)
 
+    def __str__(self) -> str:
+        return Branch.__str__(self)
+
 
 class _Dict(Branch):
     def read(self, value: Any, leaves: list[Any]) -> bool:
@@ -174,7 +178,10 @@ class Subclass(Branch):
 
 
 class Record(Branch):
-    """A dataclass. It is rebuilt without `__init__`, whose checks are not meant for a derivative."""
+    """A dataclass or a `SimpleNamespace`.
+
+    It is rebuilt without `__init__`, whose checks are not meant for a derivative.
+    """
 
     step = ".{}"
 
@@ -198,7 +205,7 @@ class Record(Branch):
         if type(value) is not self.kind or len(getattr(value, "__dict__", ())) > self.size:
             return False
         for key, child in zip(self.keys, self.children):
-            if not child.read(getattr(value, key, None), leaves):
+            if not child.read(getattr(value, key, _ABSENT), leaves):
                 return False
         return True
 

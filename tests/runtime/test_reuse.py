@@ -2,8 +2,10 @@
 
 import collections
 import dataclasses
+import enum
 import functools
 import gc
+import itertools
 import os
 import subprocess
 import sys
@@ -219,6 +221,69 @@ def test_a_change_of_any_captured_value_is_seen(name, slope, recordings):
     assert not np.allclose(before, after)
 
 
+def hidden_changes():
+    """The same, for changes that the log of plain names would not show. Some are never reused."""
+    table, species, rows = np.ones(2, [("a", float)]), Holder(2.0), ([1.0, 2.0], [3.0, 4.0])
+    record, first, second, whole = table[0], *rows, np.ones(4)
+    material = enum.Enum("Material", {"STEEL": {"E": 2.0}})
+    parent = type("Parent", (), {"scale": staticmethod(lambda: 2.0), "__module__": __name__})
+    child, lone = type("Child", (parent,), {"__module__": __name__}), type("Lone", (Holder,), {})(2.0)
+    box, view = types.SimpleNamespace(work=np.zeros(3), other=np.zeros(3)), whole[:1]
+
+    def overlapping(x):
+        box.work[:] = x
+        return box.other @ x + x[0]
+
+    def overlap():
+        box.work[:] = 0
+        box.other = box.work[:]
+
+    yield "record", lambda x: x[0] * record["a"], lambda: table["a"].fill(4.0)
+    yield "record in args", lambda x, row: x[0] * row["a"], lambda: table["a"].fill(4.0), record
+    yield (
+        "key",
+        lambda x, d: x[0] * sum(k.scale for k in d),
+        lambda: vars(species).update(scale=5),
+        {species: 1},
+    )
+    yield "chain", lambda x: x[0] * sum(itertools.chain.from_iterable([first, second])), first.pop
+    yield "starmap", lambda x: x[0] * sum(itertools.starmap(pow, [first, second])), first.reverse
+    yield "comparison", lambda x: x[0] * (1 + ([first] == [[1.0, 2.0]])), first.pop
+    yield "enum", lambda x: x[0] * material.STEEL.value["E"], lambda: material.STEEL.value.update(E=7.0)
+    yield "override", lambda x: x[0] * child.scale(), lambda: setattr(child, "scale", lambda: 5.0)
+    yield "property", lambda x: x[0] * lone.scale, lambda: setattr(type(lone), "scale", property(lambda _: 5))
+    yield "base", lambda x: x[0] * view.base[3], lambda: whole.put(3, 7.0)
+    yield "overlap", overlapping, overlap
+
+
+@both_ways
+@pytest.mark.parametrize("name", [name for name, *_ in hidden_changes()])
+def test_a_hidden_change_is_seen(name, slope):
+    _, f, change, *args = next(case for case in hidden_changes() if case[0] == name)
+    for _ in range(5):
+        before = slope(f, *args)
+    change()
+    assert_allclose(after := slope(f, *args), differences(f, *args), rtol=1e-6)
+    assert not np.allclose(before, after)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("read", "first", "second"),
+    [
+        (lambda span: span.astype(float), np.timedelta64(1, "h"), np.timedelta64(60, "m")),
+        (lambda numbers: numbers.step, range(0, 1, 2), range(0, 1, 5)),
+        (lambda box: getattr(box, "a", 1), types.SimpleNamespace(b=None), types.SimpleNamespace(a=5.0)),
+    ],
+)
+def test_args_that_only_look_alike_are_told_apart(slope, read, first, second):
+    def f(x, value):
+        return x[0] * read(value)
+
+    for value in *[first] * 5, second:
+        assert_allclose(slope(f, value), [read(value), 0, 0])
+
+
 def unwatched_sources(folder, monkeypatch):
     """Yield a name, what reads a number, and what sets that."""
     file, frame, local, names = folder / "number.txt", pd.DataFrame({"a": [0.0]}), threading.local(), {}
@@ -401,7 +466,7 @@ def test_solvers_and_libraries_inside_are_reused(slope, recordings):
 
 
 @both_ways
-@pytest.mark.parametrize("where", ["closure", "global", "object", "args", "object in args"])
+@pytest.mark.parametrize("where", ["closure", "global", "object", "args", "object in args", "key"])
 def test_no_data_is_kept_alive(slope, where):
     def attempt(data):
         names, holder = {"np": np, "data": data}, Settings(data)
@@ -411,6 +476,7 @@ def test_no_data_is_kept_alive(slope, where):
             "object": [lambda x: np.sum(x[0] * holder.scale)],
             "args": [lambda x, data: np.sum(x[0] * data), data],
             "object in args": [lambda x, holder: np.sum(x[0] * holder[0].scale), [Holder(data)]],
+            "key": [lambda x, keys: np.sum(x[0] * next(iter(keys)).scale), {Holder(data): 1.0}],
         }[where]
         for _ in range(5):
             assert_allclose(slope(f, *args)[0], data.sum())

@@ -423,3 +423,22 @@ def test_a_formula_with_fresh_globals_at_every_call():
 
 def test_the_type_of_a_traced_value_is_that_of_a_plain_one():
     agrees(lambda x: x * (2 if type(x) is np.ndarray else 1) * (3 if type(x[0]) is np.float64 else 1))
+
+
+def test_a_flat_iterator_goes_on_where_it_stopped():
+    def f(x):
+        entries = (y := x.copy()).flat
+        next(entries)
+        y.flat = []
+        return sum(entry**2 for entry in entries)
+
+    assert_allclose(di.gradient(f, np.array([1.0, 2.0, 3.0])), [0, 4, 6])
+
+
+def test_a_tie_that_python_rounds_otherwise_than_numpy_is_refused():
+    def f(x):
+        return x[0] * round(x[1].item(), 2)
+
+    assert_allclose(di.gradient(f, np.array([1.0, 2.672])), [2.67, 0])
+    with pytest.raises(di.UntraceableError):
+        di.gradient(f, np.array([1.0, 2.675]))

@@ -1,5 +1,8 @@
 """Loop recovery: finding again, in a recording, the loops that Python unrolled.
 
+The front end records most loops once, as a `scan`. This pass is for those that it has had to unroll, which
+leave nodes for every iteration. (`transforms/vectorising.py` is its counterpart for a loop recorded once.)
+
 Nodes that one instruction of the user's code made are a *statement*. A statement that does not depend on
 itself becomes one array operation, however the loops around it were nested. Statements that depend on each
 other in a cycle are a recurrence, which becomes a `scan`. Where a recurrence is wide, as time steps over a

@@ -58,7 +58,7 @@ class _Spans(dict[int, int]):
             self.update(zip(distinct, itertools.count(1)))
             return
         codes = {id(site.code): site.code for site in distinct.values()}
-        kinds: dict[CodeType, int] = {}  # to hash code takes as long as that is, so each is hashed once
+        kinds: dict[CodeType, int] = {}  # a long function is slow to hash, so each is hashed once
         positions = {k: (kinds.setdefault(c, len(kinds)), list(c.co_positions())) for k, c in codes.items()}
         numbers: dict[Hashable, int] = {}
         for key, (code, offset) in distinct.items():
@@ -81,7 +81,10 @@ def _inherit(nodes: list[Node], spans: list[int | None]) -> None:
 
 
 class Graph:
-    """A million nodes must take about a second, so loops over all of them are left to C where they can be."""
+    """The nodes of a program grouped into statements, with its running totals.
+
+    A million nodes must take about a second, so loops over all of them are left to C where they can be.
+    """
 
     def __init__(self, program: Program) -> None:
         nodes = list(filter(_args, program.nodes))

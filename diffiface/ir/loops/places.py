@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import INT, Node, Shape, constant, full, items, uniform
+from ..core import INT, Node, Shape, constant, full, items, uniform, zeros_like
 from ..primitives.picking import Positions, pick, pick_rows
 from ..primitives.structure import along, concat, reshape
 
@@ -27,7 +27,11 @@ def _blocks(array: Node, starts: Positions, shape: Shape) -> Node:
 
 
 class Places:
-    """The entries of all arrays are numbered through. The *address* of a node is that of its first entry."""
+    """Where the value of each old node lies.
+
+    The entries of all arrays are numbered in one sequence, as if they lay end to end in one memory. The
+    *address* of a node is the number of its first entry.
+    """
 
     def __init__(self) -> None:
         self.own: dict[Node, Node] = {}
@@ -49,7 +53,7 @@ class Places:
     def put(self, nodes: Sequence[Node], array: Node, *, ragged: bool = False) -> None:
         """The values of the nodes lie end to end in the array."""
         if not array.size:  # no entries, so no addresses
-            self.own.update((node, full(node.shape, 0, node.dtype)) for node in nodes)
+            self.own.update((node, zeros_like(node)) for node in nodes)
         elif array.dtype.kind == "O":
             starts = [self.number(result) for result in items(array)]
             self.rows.update((node, (starts, k)) for k, node in enumerate(nodes))

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import TUPLE, Node, constant, full, placeholder, uniform
+from ..core import TUPLE, Node, constant, placeholder, uniform, zeros_like
 from ..primitives import elementwise as e
 from ..primitives.structure import broadcast
 from ..scan import LoopBuilder
-from ..transforms.directions import vmap
+from ..transforms.batching import vmap
 from ..transforms.vectorising import is_worth_batching
 from .graph import FEWEST, Graph
 from .places import Places
 from .vectorise import keep, rebuild
 
 _LONGEST_BODY = 3000
-_LONGEST_LAG = 8  # turns that a value may be carried for
+_LONGEST_LAG = 8  # iterations that a value may be carried for
 _CANDIDATES = 12
 _COST_OF_A_RUN = 20  # in nodes
 
@@ -27,13 +27,13 @@ _COST_OF_A_RUN = 20  # in nodes
 class Run(NamedTuple):
     start: int
     period: int
-    turns: int
-    #: For each operand of each node of a turn, how many nodes back it lies whenever it lies within the run.
+    iterations: int
+    #: For each operand of each node of an iteration: how many nodes back it lies, if that is within the run.
     distances: list[list[int | None]]
 
     @property
     def stop(self) -> int:
-        return self.start + self.period * self.turns
+        return self.start + self.period * self.iterations
 
 
 def _periods(tokens: Any) -> list[int]:
@@ -73,7 +73,7 @@ class Recurrences:
             saving = 0
             for period in _periods(tokens):
                 runs = list(self._runs(nodes, position, tokens, period))
-                saved = sum(run.period * run.turns - _COST_OF_A_RUN for run in runs) - period
+                saved = sum(run.period * run.iterations - _COST_OF_A_RUN for run in runs) - period
                 if saved > saving:
                     best, saving = runs, saved
                 if cost - saving <= 4 * period + _COST_OF_A_RUN:
@@ -91,19 +91,19 @@ class Recurrences:
         done = 0
         for first, last in spans[spans[:, 1] - spans[:, 0] >= (FEWEST - 1) * period].tolist():
             start = max(first, done)
-            while (turns := (last + period - start) // period) >= FEWEST:
-                run = self._follow(nodes, position, Run(start, period, turns, []))
-                if run.turns >= FEWEST and self._keeps_results_together(nodes, run):
+            while (iterations := (last + period - start) // period) >= FEWEST:
+                run = self._follow(nodes, position, Run(start, period, iterations, []))
+                if run.iterations >= FEWEST and self._keeps_results_together(nodes, run):
                     yield run
                     done = run.stop
                 start = max(run.stop, start + period)
 
     def _follow(self, nodes: list[Node], position: dict[Node, int], run: Run) -> Run:
-        """The run, as far as every turn is wired like the others."""
+        """The run, as far as every iteration is wired like the others."""
         start, period, operands = run.start, run.period, self.graph.operands
         distances: list[list[int | None]] = [[None] * len(operands(n)) for n in nodes[start : start + period]]
-        for turn in range(run.turns):
-            for place, known in enumerate(distances, start + turn * period):
+        for iteration in range(run.iterations):
+            for place, known in enumerate(distances, start + iteration * period):
                 for k, a in enumerate(operands(nodes[place])):
                     source = position.get(a, -1)
                     if source < start and a.dtype is not TUPLE:
@@ -111,11 +111,11 @@ class Recurrences:
                     if known[k] is None and start <= source and place - source <= _LONGEST_LAG * period:
                         known[k] = place - source
                     if known[k] != place - source or source < start:
-                        return Run(start, period, turn, distances)
+                        return Run(start, period, iteration, distances)
         return run._replace(distances=distances)
 
     def _keeps_results_together(self, nodes: list[Node], run: Run) -> bool:
-        """A node with several results cannot be carried or stacked, so its items must be in its own turn."""
+        """A node with several results cannot be carried or stacked, so its items must share its iteration."""
         last = nodes[run.stop - run.period : run.stop]
         taken = Counter(node.args[0] for node in last)
         if any(node.dtype is TUPLE and taken[node] != self.graph.uses[node] for node in last):
@@ -140,20 +140,20 @@ class Recurrences:
 class _Body:
     def __init__(self, graph: Graph, places: Places, nodes: list[Node], run: Run) -> None:
         self.graph, self.places, self.nodes, self.run = graph, places, nodes, run
-        self.loop = LoopBuilder(run.turns)
+        self.loop = LoopBuilder(run.iterations)
         self.inside = set(nodes)
         self.consts: dict[Node, Node] = {}
-        #: The state: by the place of a node in the turn and how many turns old it is, and its first value.
-        self.state: dict[tuple[int, int], Node] = {}
+        #: The carry and its first values, by the place of a node in the body and its age in iterations.
+        self.carry: dict[tuple[int, int], Node] = {}
         self.first: dict[tuple[int, int], Node] = {}
         self.inner: list[Node] = []
         for place, distances in enumerate(run.distances):
-            turns = [graph.operands(node) for node in nodes[place :: run.period]]
-            operands = [self._operand([t[k] for t in turns], place, d) for k, d in enumerate(distances)]
+            rows = [graph.operands(node) for node in nodes[place :: run.period]]
+            operands = [self._operand([row[k] for row in rows], place, d) for k, d in enumerate(distances)]
             self.inner.append(rebuild(graph, nodes[place], operands))
 
     def _outer(self, column: list[Node]) -> Node:
-        """The body's node for values that come from outside, one for each turn."""
+        """The body's node for values that come from outside, one for each iteration."""
         common = self.places.common(column)
         if common is None:
             return self.loop.row(self.places.stacked(column))
@@ -166,16 +166,16 @@ class _Body:
     def _old(self, place: int, lag: int) -> Node:
         like = self.nodes[place]
         for age in range(1, lag + 1):
-            self.state.setdefault((place, age), placeholder(like.shape, like.dtype))
-        return self.state[place, lag]
+            self.carry.setdefault((place, age), placeholder(like.shape, like.dtype))
+        return self.carry[place, lag]
 
     def _operand(self, column: list[Node], place: int, distance: int | None) -> Node:
-        strays = [turn for turn, node in enumerate(column) if node not in self.inside]
+        strays = [iteration for iteration, node in enumerate(column) if node not in self.inside]
         if distance is None or len(strays) == len(column):
             return self._outer(column)
         back, source = divmod(place - distance, self.run.period)
         usual = self._old(source, -back) if back else self.inner[source]
-        # The first turns read the first state. A value from outside at any other turn is a restart.
+        # The first iterations read the first carry. In any other, a value from outside is a restart.
         strays = [
             t
             for t in strays
@@ -202,12 +202,12 @@ class _Body:
             elif self.graph.uses[members[-1]] > read[members[-1]]:
                 last.append(place)
                 self._old(place, 1)
-        for (place, age), inner in self.state.items():
+        for (place, age), inner in self.carry.items():
             first = self.first.get((place, age))
-            loop.inits[inner] = places.one(first) if first else full(inner.shape, 0, inner.dtype)
-            loop.nexts[inner] = self.inner[place] if age == 1 else self.state[place, age - 1]
+            loop.inits[inner] = places.one(first) if first else zeros_like(inner)
+            loop.nexts[inner] = self.inner[place] if age == 1 else self.carry[place, age - 1]
         loop.site = next((node.site for node in self.inner if node.site), None)
-        if not self.state and all(is_worth_batching(node, loop.length) for node in self.inner):
+        if not self.carry and all(is_worth_batching(node, loop.length) for node in self.inner):
             loop.open()  # it is only a row of inner loops, which can run side by side
             finals, stacks = dict[Node, Node](), vmap(loop.ys, loop.xs, loop.length)
         else:
@@ -215,4 +215,4 @@ class _Body:
         for place, stack in zip(stacked, stacks):
             places.put(self.nodes[place::period], stack)
         for place in last:
-            places.own[self.nodes[place - period]] = finals[self.state[place, 1]]
+            places.own[self.nodes[place - period]] = finals[self.carry[place, 1]]

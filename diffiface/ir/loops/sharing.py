@@ -1,4 +1,7 @@
-"""Making one object of the inner loops that an unrolled loop has left, so that it can be recovered."""
+"""Giving one shared body to the copies of an inner `scan` that an unrolled outer loop has left.
+
+The copies then count as the same operation, so the outer loop can be recovered.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ from dataclasses import replace
 from ..core import TUPLE, Node, Program, constant, items, like, uniform
 from ..higher_order import replacing_results
 from ..scan import Extent, Loop, scan
+from ..transforms.fingerprints import loop_fingerprint
 from .graph import FEWEST
 
 
@@ -18,16 +22,7 @@ def _nodes(loop: Loop) -> list[Node]:
 
 def _skeleton(loop: Loop) -> Hashable:
     """Return all that makes a loop, but for the numbers of its uniform constants."""
-
-    def params(node: Node) -> Hashable:
-        if node.prim is constant:
-            return uniform(node) is None and node.params.tobytes()
-        return _skeleton(node.params) if node.prim is scan else node.params
-
-    numbers = {node: k for k, node in enumerate(_nodes(loop))}
-    nodes = [(n.prim, n.shape, n.dtype, params(n), *map(numbers.get, n.args)) for n in numbers]
-    heading = loop.n_consts, loop.n_carry, loop.length, loop.reverse, loop.counted, loop.stops
-    return *heading, loop.extent and (loop.extent.limit,), *nodes, *map(numbers.get, loop.body.outputs)
+    return loop_fingerprint(loop, lambda node: uniform(node) is None and node.params.tobytes())
 
 
 def _with_consts(node: Node, args: Sequence[Node], loop: Loop, consts: Sequence[Node]) -> Node:

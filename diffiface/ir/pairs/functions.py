@@ -13,7 +13,18 @@ from typing import cast
 
 import numpy as np
 
-from ..core import INT, TUPLE, DType, Node, Primitive, Shape, full, item, placeholder, uniform
+from ..core import (
+    TUPLE,
+    DType,
+    Node,
+    Primitive,
+    Shape,
+    full,
+    item,
+    next_number,
+    uniform,
+    zeros_like,
+)
 from ..primitives import elementwise as e
 from . import arithmetic as c
 from .arithmetic import Pair
@@ -88,7 +99,7 @@ class Holomorphic:
 
     def _rule(self, k: int, index: int, by: int, t: Node, y: Node, *parts: Node) -> Node:
         """Multiply by the derivative of part `k` of the result by part `by` of an argument."""
-        start = placeholder((), INT).number
+        start = next_number()
         args = list(map(e.complex_, parts[::2], parts[1::2]))
         result = e.complex_(*[y if own == k else self.parts[own](*parts) for own in (0, 1)])
         rule, seed = cast("Callable[..., Node]", self.rules[index]), e.cast(t, result.dtype)
@@ -126,7 +137,7 @@ def _exp(a: Node, b: Node) -> tuple[Node, Node]:
     is_large = a > math.log(np.finfo(a.dtype).max) - 1
     size, rest = e.exp(e.where(is_large, a - 1, a)), e.where(is_large, full(a.shape, math.e, a.dtype), 1)
     is_zero = e.equal(b, 0) | e.equal(size, 0)
-    sine = e.where(is_zero, e.copysign(full(a.shape, 0, a.dtype), b), size * e.sin(b) * rest)
+    sine = e.where(is_zero, e.copysign(zeros_like(a), b), size * e.sin(b) * rest)
     return e.where(e.equal(size, 0), 0, size * e.cos(b) * rest), sine
 
 
@@ -141,7 +152,7 @@ def _power(a: Node, b: Node, p: Node, q: Node) -> tuple[Node, Node]:
     is_zero = e.equal(a, 0) & e.equal(b, 0)
     logarithm = Pair(*_log(e.where(is_zero, 1, a), b))
     found = _exp(*c.multiply(_sparing_zeros(p, q), logarithm).nodes)
-    at_zero = e.where(p > 0, full(a.shape, 0, a.dtype), math.nan)
+    at_zero = e.where(p > 0, zeros_like(a), math.nan)
     is_special = is_zero & ~(e.equal(p, 0) & e.equal(q, 0))
     return e.where(is_special, at_zero, found[0]), e.where(is_special, at_zero, found[1])
 

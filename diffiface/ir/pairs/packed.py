@@ -12,7 +12,6 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from ..core import (
-    INT,
     PRIMITIVES,
     TUPLE,
     Cotangent,
@@ -25,7 +24,7 @@ from ..core import (
     item,
     items,
     like,
-    placeholder,
+    next_number,
     real_dtype,
 )
 from ..primitives import elementwise as e
@@ -114,7 +113,7 @@ class Packed(Primitive):
         self, node: Node, rule: Callable[[Node], Sequence[Node | None] | None]
     ) -> list[Node | None] | None:
         """Apply a rule to the complex node, and return what it gives as packed nodes."""
-        start, inner = placeholder((), INT).number, self._on(node, node.args)
+        start, inner = next_number(), self._on(node, node.args)
         if (found := rule(inner)) is None:
             return None
         parts = iter(split_new(list(filter(None, found)), {inner: self._standing_for(inner, node)}, start))
@@ -148,7 +147,7 @@ class Packed(Primitive):
     def _batch(self, node: Node, n: int, *args: Node) -> Node:
         if node.dtype is TUPLE:
             return Node(self, args, node.params, (), TUPLE)
-        start, inner = placeholder((), INT).number, self._on(node, node.args)
+        start, inner = next_number(), self._on(node, node.args)
         given = [_complex_batch(a, n) if two else a for a, two in zip(args, node.params.are_complex)]
         return _packed(split_new([batching.batch(inner, n, given)], {}, start)[0])
 
@@ -162,6 +161,7 @@ def unpacked(node: Node, rewrite: Callable[[Node], Node | None]) -> Node | None:
     return found[0] if found else None
 
 
+# Only the primitives that exist by now get a twin. `ir/__init__.py` has imported the modules that make them.
 for _prim in list(PRIMITIVES.values()):
     if isinstance(_prim, Lapack) or _prim in (r.prod, r.cumprod):
         Packed(_prim)

@@ -22,6 +22,7 @@ from ..core import (
     full,
     item,
     items,
+    next_number,
     placeholder,
     real_dtype,
 )
@@ -45,7 +46,7 @@ RULES: dict[Primitive, Callable[..., Split]] = {}
 SIGNED_RULES: dict[Primitive, Callable[..., Split]] = {}
 
 
-def is_complex(node: Node) -> bool:
+def _involves_complex(node: Node) -> bool:
     """Tell whether a node takes or gives complex values."""
     return node.dtype.kind == "c" or any([a.dtype.kind == "c" for a in node.args])
 
@@ -83,21 +84,21 @@ class _Splitter:
     def run(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             if node.args and node not in self.new:
-                start = placeholder((), INT).number
+                start = next_number()
                 found = self._split(node, [self.get(a) for a in node.args])
                 if type(found) is Pair and node in self.signed:
                     found = Pair(*found.nodes)
                 self.new[node] = found
-                if node.site and is_complex(node):
+                if node.site and _involves_complex(node):
                     for made in ancestors(_nodes_in(found), functools.partial(_is_older, start)):
                         made.site = made.site or node.site
 
     def _split(self, node: Node, args: list[Split]) -> Split:
         if node.prim is item and type(args[0]) is list:
             return cast("Node | Pair", args[0][node.params])
-        if node.prim is scan and any(map(is_complex, (node, *every_node(node.params.body)))):
+        if node.prim is scan and any(map(_involves_complex, (node, *every_node(node.params.body)))):
             return self._loop(node, cast("list[Node | Pair]", args))
-        if not is_complex(node):
+        if not _involves_complex(node):
             return node if tuple(args) == node.args else node.with_args(cast("list[Node]", args))
         if not can_split(node.prim):
             raise UntraceableError(
@@ -215,7 +216,7 @@ def _extreme(node: Node, z: Pair) -> Pair:
     return rows.map(lambda part: r.sum_(e.where(is_chosen, part, 0), [last]))
 
 
-def without_derivative(node: Node, *args: Node | Pair) -> Node | Pair:
+def _without_derivative(node: Node, *args: Node | Pair) -> Node | Pair:
     """Have NumPy put the pairs together again, for a node such as an order, which has no derivative."""
     evaluate, are_pairs = node.prim.evaluator(node), [type(a) is Pair for a in args]
 
@@ -250,4 +251,4 @@ RULES |= {
 RULES |= dict.fromkeys([e.less, e.less_equal], lambda node, z, w: c.precedes(node.prim, z, w))
 RULES |= dict.fromkeys([e.maximum, e.minimum], _extreme_of_two)
 RULES |= dict.fromkeys([r.max_, r.min_], _extreme)
-RULES |= dict.fromkeys([opaque, argsort, searchsorted, r.argmax, r.argmin], without_derivative)
+RULES |= dict.fromkeys([opaque, argsort, searchsorted, r.argmax, r.argmin], _without_derivative)

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..core import BOOL, DType, Node, Shape, full, items
+from ..core import BOOL, DType, Node, Shape, full, items, zeros_like
 from .elementwise import E, absolute, cast, conjugate, equal, real, sign, where
 from .linalg import (
     Lapack,
@@ -105,7 +105,7 @@ def _eigh_rule(da: Node, w: Node, v: Node, *_: Any) -> list[Node]:
 
 
 def _pencil_rule(da: Node | None, db: Node | None, w: Node, v: Node, *_: Any) -> list[Node]:
-    stiff, mass = (adjoint(v) @ hermitian(d) @ v if d else full(v.shape, 0, v.dtype) for d in (da, db))
+    stiff, mass = (adjoint(v) @ hermitian(d) @ v if d else zeros_like(v) for d in (da, db))
     turned = stiff - mass * by_column(cast(w, v.dtype), w.shape[-1])
     return [real(diagonal(turned)), v @ (_over_gaps(turned, w) - where(identity_mask(v), 0.5 * mass, 0))]
 

@@ -12,19 +12,16 @@ import numpy as np
 from ..core import DType, Node, Program, placeholder
 from ..interpret import interpreter
 from .densities import LARGE, LOG_ROOT_2PI, STIRLING, student_from_log
-from .elementwise import E, Rule, absolute, exp, log, log1p, maximum, minimum, square, tanh, where
+from .elementwise import E, absolute, exp, log, log1p, maximum, minimum, square, tanh, where
 from .incomplete import betainc, stdtrit
 from .special import betaln, gammaln, polynomial, psi, ufuncs
 
 
 class _Composite(E):
-    """A primitive that exists for its rules. Its value is that of `formula(params, *args)`, on nodes.
+    """A primitive that exists for its rules. Its value is that of `function(params, *args)`, on nodes.
 
     So every backend computes it without a call of NumPy.
     """
-
-    def __init__(self, formula: Callable[..., Node], *rules: Rule, name: str) -> None:
-        super().__init__(formula, *rules, name=name)
 
     def __call__(self, *args: Any, params: int = 0) -> Node:
         node = super().__call__(*args)

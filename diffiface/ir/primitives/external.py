@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
-from ..core import TUPLE, Cotangent, DType, Node, Primitive, Shape, full, items
-from .elementwise import add, where
-from .reductions import any_
-from .structure import broadcast_to
-
-Forms: TypeAlias = tuple[tuple[Shape, DType], ...]
+from ..core import TUPLE, Cotangent, Forms, Node, Primitive, full, items
+from .elementwise import add
+from .reductions import masked_as
 
 
-class Routine:
+class ExternalRoutine:
     """A pure function from NumPy values to a list of them. Integers have derivatives too, of zero."""
 
     def __call__(self, *inputs: Any) -> Sequence[Any]:
@@ -44,13 +41,13 @@ class Routine:
 
 
 @dataclass(frozen=True)
-class _Rule(Routine):
+class _Rule(ExternalRoutine):
     """A rule of a routine, as a routine of its inputs, its outputs and the seeds, in which it is linear.
 
     A `curved` one is the rule's own derivative. A direction follows its seeds, and it is linear in that too.
     """
 
-    of: Routine
+    of: ExternalRoutine
     n_inputs: int
     n_outputs: int
     forward: bool
@@ -80,7 +77,7 @@ def _or_zeros(seeds: Sequence[Node | None], forms: Forms) -> list[Node]:
 class _External(Primitive):
     """`params` is the routine, and the forms of its results."""
 
-    def __call__(self, routine: Routine, args: Sequence[Node], forms: Forms) -> Node:
+    def __call__(self, routine: ExternalRoutine, args: Sequence[Node], forms: Forms) -> Node:
         return Node(self, tuple(args), (routine, forms), (), TUPLE)
 
     def results(self, node: Node) -> Forms:
@@ -88,7 +85,7 @@ class _External(Primitive):
         return forms
 
     def evaluator(self, node: Node) -> Callable[..., Any]:
-        routine: Routine = node.params[0]
+        routine: ExternalRoutine = node.params[0]
         return routine
 
     def jvp(self, node: Node, tangents: Sequence[Any]) -> Sequence[Node | None]:
@@ -129,14 +126,7 @@ class _External(Primitive):
         if rule.curved:  # second derivatives are symmetric
             pair = [*seeds, *own] if rule.forward else [*own, *seeds]
             pulled = [*pulled, *items(self(replace(rule, forward=False), [*x, *y, *pair], _forms(x)))]
-        found = [pulled[k - known] for k in wanted]
-        if not all(c.used for c in cotangent.values()):
-            return [Cotangent(value) for value in found]
-        needed, *others = [any_(c.used) for c in cotangent.values()]
-        for other_needed in others:
-            needed = needed | other_needed
-        masks = [broadcast_to(needed, value.shape) for value in found]
-        return [Cotangent(where(used, value, 0), used) for value, used in zip(found, masks)]
+        return masked_as(cotangent.values(), [pulled[k - known] for k in wanted])
 
 
 external = _External("external")

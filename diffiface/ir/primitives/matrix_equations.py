@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Node, full
+from ..core import Node, full, zeros_like
 from .elementwise import add
 from .linalg import Lapack, LinearInLast, adjoint, inv, repeated, same_shape, solve
 from .structure import along, broadcast, concat, stack
@@ -44,7 +44,7 @@ def _function_of_matrix(name: str, function: Callable[[np.ndarray], np.ndarray])
         return np.asarray(function(np.block([[a, e / size], [np.zeros_like(a), a]]))[..., :n, n:] * size)
 
     def second_rule(da: Node | None, de: Node | None, y: Node, a: Node, e: Node) -> Node:
-        zero, n = full(a.shape, 0, a.dtype), a.shape[-1]
+        zero, n = zeros_like(a), a.shape[-1]
 
         def block(corner: Node, edge: Node) -> Node:
             return concat(
@@ -81,7 +81,7 @@ def _sylvester(a: Any, b: Any, q: Any) -> Any:
 def _sylvester_rule(
     da: Node | None, db: Node | None, dq: Node | None, x: Node, a: Node, b: Node, q: Node
 ) -> Node:
-    rest = dq or full(x.shape, 0, x.dtype)
+    rest = dq or zeros_like(x)
     rest = rest - da @ x if da else rest
     return sylvester(a, b, rest - x @ db if db else rest)
 
@@ -150,7 +150,7 @@ def _solve_banded(bands: Any, b: Any, lower: int, upper: int) -> Any:
 def _banded_rule(
     dbands: Node | None, db: Node | None, x: Node, bands: Node, b: Node, lower: int, upper: int
 ) -> Node:
-    rest = db or full(x.shape, 0, x.dtype)
+    rest = db or zeros_like(x)
     if dbands:
         for k in range(lower + upper + 1):
             rest = rest - shifted(broadcast(along(dbands, 0, k), x.shape, [1]) * x, k - upper)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core import BOOL, FLOAT32, FLOAT64, INT, Linear, Node, Primitive, full
-from .elementwise import cast, direction, equal, sqrt, square, where
-from .structure import along, broadcast, concat, flip, merge_last
+from ..core import BOOL, FLOAT32, FLOAT64, INT, Cotangent, Linear, Node, Primitive, full
+from .elementwise import cast, direction, equal, logical_or, sqrt, square, where
+from .structure import along, broadcast, broadcast_to, concat, flip, merge_last
 
 #: The terms up to which a running total in float32 is as accurate as NumPy's pairwise sum.
 FLOAT32_TERMS = 16
@@ -147,3 +148,12 @@ def any_(x: Node, axes: Sequence[int] | None = None) -> Node:
 
 def all_(x: Node, axes: Sequence[int] | None = None) -> Node:
     return prod(cast(x, BOOL), axes)
+
+
+def masked_as(cotangents: Collection[Cotangent], values: Sequence[Node]) -> list[Cotangent]:
+    """Mask the `values` that were pulled back through a node: they are unused if all its results are."""
+    if not all(c.used for c in cotangents):
+        return list(map(Cotangent, values))
+    needed = functools.reduce(logical_or, [any_(c.used) for c in cotangents if c.used])
+    masks = [broadcast_to(needed, value.shape) for value in values]
+    return [Cotangent(where(used, value, 0), used) for value, used in zip(values, masks)]

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.sparse.linalg import ArpackError
 
-from ..core import TUPLE, DType, Node, Primitive, Shape, constant, full, items, real_dtype
+from ..core import TUPLE, DType, Node, Primitive, Shape, constant, items, real_dtype, zeros_like
 from .elementwise import absolute, cast, conjugate, equal, logical_or, real, where
 from .linalg import by_column
 from .reductions import max_, sum_
@@ -104,7 +104,7 @@ class _SparseEigh(Primitive):
         def scaled(x: Node, factors: Node) -> Node:
             return x * by_column(cast(factors, x.dtype), pattern.size)
 
-        zeros = full(vectors.shape, 0, vectors.dtype)
+        zeros = zeros_like(vectors)
         held = [product(pattern, own, vectors) for own in node.args]
         moved = [product(pattern, own, vectors) if own else zeros for own in tangents]
         residual = moved[0] - scaled(moved[1], values) if tangents[1] else moved[0]

@@ -1,4 +1,6 @@
-"""SciPy's special functions, as elementwise primitives. Their rules need no others, to any order.
+"""SciPy's special functions, as elementwise primitives.
+
+Their rules are written in primitives that have rules too, so they have derivatives of every order.
 
 The rule for the order of a zeta function is missing. Whoever builds one checks that the order carries no
 derivative.

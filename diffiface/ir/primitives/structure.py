@@ -208,6 +208,11 @@ def flip(x: Node, axis: int) -> Node:
     return along(x, axis, range(x.shape[axis])[::-1])
 
 
+def swap_first(x: Node) -> Node:
+    """Exchange the first two axes."""
+    return transpose(x, [1, 0, *range(2, x.ndim)])
+
+
 def swap_last(x: Node) -> Node:
     """Transpose each matrix of a stack."""
     return transpose(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
@@ -223,3 +228,9 @@ def merge_last(x: Node, axes: Sequence[int]) -> Node:
 def stack(parts: Sequence[Node]) -> Node:
     """Join along a new first axis."""
     return concat([reshape(part, (1, *part.shape)) for part in parts])
+
+
+def keeps_order(node: Node) -> bool:
+    """Tell whether a transpose moves only axes of length one, so that it is a reshape."""
+    moved = [k for k in node.params if node.args[0].shape[k] != 1]
+    return moved == sorted(moved)

@@ -1,8 +1,8 @@
 """Reading and writing a part of an array at a place that is known only at run time.
 
-A window is the strided part of the flat array that lies `start` entries further on than the same pattern of
-`strides` would at the very front. So it covers an entry, a row, a column and a slice of any view. Whoever
-builds one keeps it inside the array, and gives it strides by which no two of its entries meet.
+A window is a strided view of the flattened array. It has a shape and `strides`, which count entries, and
+`start` is the flat position of its lowest entry. So it can be an entry, a row, a column or a slice of any
+view. Whoever builds one keeps it inside the array, and gives it strides by which no two of its entries meet.
 
 An array of starts gives one window for each, along leading axes. Those may overlap, so `update` takes none.
 """

@@ -1,6 +1,9 @@
 """The loop: one body, run again and again, that hands a carry on to the next iteration.
 
 It serves for `for`, for `while`, and with at most one iteration for an arm that runs only if it is taken.
+
+This file has the primitive and its rules. `loop.py` has its parameters and a builder, `reverse.py` its
+reverse mode, and `on_numpy.py` its evaluator. `building.py` makes loops from Python functions of nodes.
 """
 
 from __future__ import annotations
@@ -18,13 +21,12 @@ from ..core import (
     Shape,
     descendants,
     items,
-    like,
     placeholder,
     zeros_like,
 )
 from ..derivatives import push_forward
 from ..higher_order import Batched, BatchRule, Domain, HigherOrder, Trimmed
-from ..primitives.structure import broadcast, transpose
+from ..primitives.structure import broadcast, swap_first
 from .loop import Extent, Loop, LoopBuilder
 from .on_numpy import SURVEYING, loop_evaluator
 from .reverse import pulled_back, storing
@@ -32,10 +34,6 @@ from .reverse import pulled_back, storing
 __all__ = ["SURVEYING", "Extent", "Loop", "LoopBuilder", "scan"]
 
 T = TypeVar("T")
-
-
-def _swapped(x: Node) -> Node:
-    return transpose(x, [1, 0, *range(2, x.ndim)])
 
 
 class _Scan(HigherOrder):
@@ -68,9 +66,7 @@ class _Scan(HigherOrder):
         loop: Loop = node.params
         new, given, seeds = LoopBuilder.of(node), dict(zip(loop.body.inputs, tangents)), {}
         for inner in loop.active([k for k, tangent in enumerate(tangents) if tangent]):
-            seeds[inner] = like(inner)
-            part = new.consts if inner in new.consts else new.xs if inner in new.xs else new.inits
-            part[seeds[inner]] = given[inner] or zeros_like(inner)
+            seeds[inner] = new.beside(inner, given[inner] or zeros_like(inner))
         pushed = push_forward(seeds, loop.body.outputs)
         new.nexts |= {seeds[s]: t or zeros_like(s) for s, t in zip(loop.carry, pushed) if s in seeds}
         new.ys = [tangent for tangent in pushed[loop.n_carry :] if tangent]
@@ -127,14 +123,14 @@ class _Scan(HigherOrder):
         new = rule(body.outputs, inputs, n)
         flags = [inner in varying for inner in carry] + [varies for _, varies in new[loop.n_carry :]]
         outer = [
-            _swapped(a) if varies and inner in xs else wide(a, varies, inner in varying)
+            swap_first(a) if varies and inner in xs else wide(a, varies, inner in varying)
             for inner, (a, varies) in zip(body.inputs, args)
         ]
         outputs = tuple([wide(*y, flag) for y, flag in zip(new, flags)])
         body = Program(tuple([inputs.get(inner, inner) for inner in body.inputs]), outputs)
         results = items(Node(self, tuple(outer), replace(loop, body=body), (), TUPLE, node.site))
         return [
-            (_swapped(y) if flag and k >= loop.n_carry else y, flag)
+            (swap_first(y) if flag and k >= loop.n_carry else y, flag)
             for k, (y, flag) in enumerate(zip(results, flags))
         ]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..core import BOOL, INT, Node, ancestors, placeholder
+from ..core import INT, Node, ancestors, next_number
 from ..primitives.elementwise import cast
 from .loop import LoopBuilder
 
@@ -39,7 +39,7 @@ def for_each(
 
 def when(condition: Node, compute: Callable[[], Nodes], otherwise: Nodes) -> list[Node]:
     """Return what `compute` builds if the condition holds. Only then does that run."""
-    loop, start = LoopBuilder(1, count=cast(condition, INT)), placeholder((), BOOL).number
+    loop, start = LoopBuilder(1, count=cast(condition, INT)), next_number()
     values, inner = compute(), list(map(loop.carried, otherwise))
     loop.nexts = dict(zip(inner, values, strict=True))
     loop.capture(ancestors(values, lambda node: node.number < start or not node.args))

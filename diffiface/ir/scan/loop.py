@@ -168,6 +168,12 @@ class LoopBuilder:
         self.inits[inner := like(init)] = init
         return inner
 
+    def beside(self, inner: Node, value: Node) -> Node:
+        """Add an input of the same form and role as `inner`, which stands for `value`, and return it."""
+        role = self.consts if inner in self.consts else self.xs if inner in self.xs else self.inits
+        role[other := like(inner)] = value
+        return other
+
     def stacked(self, node: Node) -> int:
         """Add a node to the ys, and return its position among them."""
         self.ys.append(node)
@@ -176,7 +182,7 @@ class LoopBuilder:
     def substitute(self, others: Mapping[Node, Node]) -> None:
         """Replace nodes of the body. Whatever else the builder was given for the body is then out of date."""
         if others:
-            self.outputs = substituted(self.outputs, others)
+            self.outputs = Program((), self.outputs).replacing(others).outputs
 
     def varying(self) -> list[Node]:
         """Return the nodes that differ from one iteration to the next."""
@@ -185,7 +191,7 @@ class LoopBuilder:
     def capture(self, inside: Iterable[Node]) -> None:
         """Close the body: make a const of each outer node that the nodes `inside` and the outputs use."""
         inner = {*self.consts, *self.inits, *self.xs, *inside}
-        used = [*[a for node in ancestors(self.outputs, lambda n: n not in inner) for a in node.args]]
+        used = [a for node in ancestors(self.outputs, lambda n: n not in inner) for a in node.args]
         outer: dict[Node, Node] = {}
         for node in dict.fromkeys([*used, *self.outputs]):
             while node not in inner and node.prim in (broadcast, reshape):  # which cost nothing inside
@@ -211,7 +217,3 @@ class LoopBuilder:
         node.site = self.site
         results = items(node)
         return dict(zip(self.inits, results)), results[len(self.inits) :]
-
-
-def substituted(outputs: Sequence[Node], others: Mapping[Node, Node]) -> tuple[Node, ...]:
-    return Program((), tuple(outputs)).replacing(others).outputs

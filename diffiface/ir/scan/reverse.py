@@ -42,7 +42,7 @@ def _is_worth_storing(node: Node) -> bool:
 def residuals(loop: Loop) -> list[Node]:
     """Return the nodes of the body whose values reverse mode may store for each iteration.
 
-    Of a buffer that is only what the body reads from it, so that an iteration costs O(1) in memory too.
+    A buffer is not stored whole. Only what the body reads from it is, so an iteration takes O(1) memory.
     """
     if loop.is_checkpoint:
         return list(loop.carry)
@@ -73,8 +73,9 @@ def _counter(node: Node) -> int | None:
 
 
 def storing(node: Node) -> list[Node] | None:
-    """Return the results of a loop from one that offers its residuals too, unless this one does.
+    """Return the results of a loop from a new one that also stacks its residuals as ys.
 
+    Return `None` if the loop does so already.
     What reverse mode does not read is trimmed later, and is never stored.
     """
     loop: Loop = node.params

@@ -12,6 +12,7 @@ a node of these primitives, so it can be differentiated in its turn.
 | `marks.py`         | Giving a field of SciPy's result a slope, or saying that it has none      |
 | `systems.py`       | A right-hand side or an integrand, and the system of its sensitivities    |
 | `switches.py`      | The decisions in it, at which it may jump                                 |
+| `bisection.py`     | The times at which those change                                           |
 | `ode.py`           | The primitives for ODEs, and their derivatives                            |
 | `ode_problems.py`  | What their nodes hold                                                     |
 | `delays.py`        | How the times of outputs, steps and events move with x                    |

@@ -124,7 +124,7 @@ class Origin:
             self.has_warned = True
 
     def flagged(self, condition: Node, text: str, usual: float, otherwise: float) -> Node:
-        """Return a factor for a derivative. Where a condition holds, it is another, and that is reported."""
+        """Return a factor for a derivative: `usual`, or `otherwise` with a warning if the condition holds."""
 
         def factor(holds: Array) -> np.float64:
             if holds:

@@ -23,7 +23,7 @@ from ..derivatives import pull_back, push_forward, with_residuals
 from ..primitives import elementwise as e
 from ..primitives import reductions as r
 from ..primitives import structure as s
-from ..transforms.directions import vmap
+from ..transforms.batching import vmap
 from ..transforms.simplify import simplify
 from ..transforms.trim import trim
 

@@ -20,7 +20,7 @@ from .callbacks import Array
 from .graphs import TRUE, applied, cut, flat, identity, is_finite, largest, spread
 from .native.kronrod import first_estimate
 from .quadrature import Integrals, Quadrature
-from .solver import Attempt, Problem, Solver, masked_as, scale_of, sizes_of
+from .solver import Attempt, Problem, Solver, scale_of, sizes_of
 from .systems import System
 
 LOW, HIGH, ATOL, CONSTS = range(4)
@@ -142,7 +142,7 @@ class _Integral(Solver):
         limits = [k for k in wanted if k < ATOL]
         found = dict(zip(limits, super().pull_onto(node, cotangents, dict.fromkeys(limits))))
         slopes = cut(_gradient(node, moving, cotangents[0].value), [node.args[k] for k in moving])
-        found |= zip(moving, masked_as([cotangents[0]], slopes))
+        found |= zip(moving, r.masked_as([cotangents[0]], slopes))
         return [found.get(k) for k in wanted]
 
     def native_key(self, node: Node) -> Hashable:

@@ -12,9 +12,10 @@ import numpy as np
 from scipy import integrate
 
 from ..core import Program, ancestors
+from .bisection import MARGIN, Switch, all_located, differs, located
 from .callbacks import Array, Failure, Origin, filled
 from .methods import Method, has_succeeded
-from .switches import MARGIN, MOST_STOPS, UNSOUND, Switch, all_located, differs, located
+from .switches import MOST_STOPS, UNSOUND
 from .systems import Adjoint, System
 from .trajectory import Crossing, Piece, Trajectory, constant_piece
 

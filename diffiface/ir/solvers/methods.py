@@ -32,7 +32,7 @@ class Sparsity(NamedTuple):
     colours: Array
 
 
-def banded(matrix: Matrix, lower: int, upper: int, for_odeint: bool = False) -> Array:
+def banded(matrix: Matrix, lower: int, upper: int, for_odeint: bool) -> Array:
     """Return a matrix as LSODA takes it. Entries outside the band are dropped, as the user has asked."""
     entries, padding = sparse.coo_array(matrix), lower * (_PADDED and not for_odeint)
     packed, rows = np.zeros((lower + upper + 1 + padding, matrix.shape[1])), upper + entries.row - entries.col

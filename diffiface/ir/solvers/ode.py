@@ -29,7 +29,7 @@ from .graphs import (
 from .marching import March
 from .native import runge_kutta
 from .ode_problems import ATOL, CONSTS, END, FIRST, START, TIMES, Backward, Ivp, Ode
-from .solver import Attempt, Solver, added, by_position, masked_as, scale_of, sizes_of
+from .solver import Attempt, Solver, added, by_position, scale_of, sizes_of
 from .switches import clock_of, switches_of
 from .systems import System
 
@@ -44,7 +44,7 @@ _DISAGREES = (
 
 
 def states_at(other: Ode, system: System, args: Sequence[Node]) -> Node:
-    """Return the states of a system at some times, in the way of another problem."""
+    """Return the states of a system at some times, solved with the method and the origin of `other`."""
     problem = Ode(
         origin=other.origin,
         forms=(((args[TIMES].size, system.size), FLOAT64),),
@@ -192,12 +192,15 @@ class _Course(_OdeSolver):
         consts = [k for k in moving if k >= CONSTS]
         found = dict(zip([FIRST, *consts], _gradients(problem, args, weights.value, consts)))
         found[START] = -r.sum_(found[FIRST] * _first_rate(problem, args))
-        pulled = dict(zip(found, masked_as([weights], list(found.values()))))
+        pulled = dict(zip(found, r.masked_as([weights], list(found.values()))))
         return [added(own, pulled.get(k)) for k, own in zip(wanted, direct)]
 
 
 def _compared(problem: Ode, args: Sequence[Node], states: Node, others: Node) -> Node:
-    """Return one, after a warning if the states that came with the sensitivities are not the value's."""
+    """Return a factor of one for the derivative, which warns when it runs if two solves disagree.
+
+    `states` come from the solve for the value, and `others` from the solve for the sensitivities.
+    """
     states, others, first, atol = map(e.stop_gradient, (states, others, args[FIRST], args[ATOL]))
     if n := getattr(problem, "n_first", 0):  # the state at the end may be made up
         states, others = s.along(states, 0, range(n)), s.along(others, 0, range(n))
@@ -322,7 +325,7 @@ class _Adjoint(_OdeSolver):
     ) -> list[Cotangent | None]:
         positions = self._positions(node)
         given = dict(zip(positions, cut(cotangents[0].value, [node.args[k] for k in positions])))
-        return list(masked_as(cotangents.values(), self._curvature(node, given, list(wanted))))
+        return list(r.masked_as(cotangents.values(), self._curvature(node, given, list(wanted))))
 
     def native(self, node: Node) -> Attempt:
         problem: Backward = node.params

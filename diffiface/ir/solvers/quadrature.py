@@ -14,8 +14,9 @@ from scipy import integrate
 
 from ..core import Program
 from ..higher_order import every_node
+from .bisection import Switch, all_located
 from .callbacks import Array, Failure, Origin, filled
-from .switches import UNSOUND, Switch, all_located
+from .switches import UNSOUND
 from .systems import System
 
 Integrand: TypeAlias = Callable[[float], Array]

@@ -9,7 +9,7 @@ from typing import Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from ..core import FLOAT64, TUPLE, Cotangent, DType, Node, Program, Shape, like
+from ..core import FLOAT64, TUPLE, Cotangent, Forms, Node, Program, like
 from ..higher_order import Domain, HigherOrder, Trimmed
 from ..primitives import elementwise as e
 from ..primitives import reductions as r
@@ -17,11 +17,10 @@ from ..primitives import structure as s
 from ..scan import SURVEYING
 from ..transforms.bounds import extents_of
 from .callbacks import WARMING_UP, Array, Failure, Function, Origin
-from .graphs import flat, spread, transposed
+from .graphs import flat, transposed
 
 T = TypeVar("T")
 
-Forms: TypeAlias = tuple[tuple[Shape, DType], ...]
 #: The results of a solver as a program gives them, and whether they can be used.
 Attempt: TypeAlias = tuple[Sequence[Node], Node]
 
@@ -172,11 +171,3 @@ def sizes_of(values: Sequence[Node], directions: Sequence[Node]) -> Node:
         e.absolute(whole) / s.broadcast_to(s.concat(list(map(scale_of, values))), whole.shape), [1]
     )
     return e.where(e.equal(sizes, 0), 1, sizes)
-
-
-def masked_as(cotangents: Collection[Cotangent], values: Sequence[Node]) -> list[Cotangent]:
-    """Return what a solver has pulled back, which is unused if all of its results are."""
-    if not all(c.used for c in cotangents):
-        return list(map(Cotangent, values))
-    needed = functools.reduce(e.logical_or, [r.any_(c.used) for c in cotangents if c.used])
-    return [Cotangent(e.where(used := spread(needed, value), value, 0), used) for value in values]

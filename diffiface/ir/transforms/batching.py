@@ -1,14 +1,19 @@
-"""Doing one operation for many sets of arguments at once, along a new first axis."""
+"""Computing for many sets of arguments at once, along a new first axis.
+
+`batch` does that for one operation, by the rules here. `vmap` does it for a whole graph, and puts an
+operation that has no rule into a loop.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core import INT, Node, Primitive, constant, full, uniform
+from ..core import INT, TUPLE, Node, Primitive, constant, descendants, full, item, items, uniform
+from ..higher_order import higher_order
 from ..primitives import decompositions, linalg
 from ..primitives import reductions as r
 from ..primitives import structure as s
@@ -18,6 +23,7 @@ from ..primitives.linear_maps import linear
 from ..primitives.matrix_equations import expm, expm_frechet
 from ..primitives.opaque import argsort
 from ..primitives.products import matmul
+from ..scan import LoopBuilder
 
 
 def repeated(node: Node, n: int) -> Node:
@@ -77,14 +83,14 @@ def _matmul(node: Node, n: int, a: Node, b: Node) -> Node:
 def _solve(node: Node, n: int, a: Node, b: Node) -> Node:
     """With a common matrix, the right-hand sides stand side by side."""
     if node.ndim != 2 or not (common := common_member(a)):
-        return as_it_is(node, n, a, b)
+        return _as_it_is(node, n, a, b)
     rows, columns = node.shape
     wide = s.reshape(s.transpose(b, [1, 0, 2]), (rows, n * columns))
     solved = Node(node.prim, (common, wide), node.params, wide.shape, node.dtype)
     return s.transpose(s.reshape(solved, (rows, n, columns)), [1, 0, 2])
 
 
-def as_it_is(node: Node, n: int, *args: Node) -> Node:
+def _as_it_is(node: Node, n: int, *args: Node) -> Node:
     shape = (n, *node.shape) if node.dtype.kind != "O" else ()
     return Node(node.prim, args, node.params, shape, node.dtype)
 
@@ -103,8 +109,8 @@ RULES: dict[Primitive, Any] = {
     s.scatter_add: _scatter_add,
     **dict.fromkeys([w.window, w.update, w.accumulate], _window),
     matmul: _matmul,
-    argsort: as_it_is,
-    linear: as_it_is,
+    argsort: _as_it_is,
+    linear: _as_it_is,
     **dict.fromkeys(
         [r.cumsum, r.cumprod, r.argmax, r.argmin], lambda node, n, x: node.prim(x, node.params + 1)
     ),
@@ -113,8 +119,8 @@ RULES: dict[Primitive, Any] = {
         for p in (r.sum_, r.prod, r.norm, r.max_, r.min_)
     },
     **dict.fromkeys([linalg.solve, linalg.triangular_solve], _solve),
-    **dict.fromkeys([linalg.inv, linalg.cholesky, expm, expm_frechet], as_it_is),
-    **dict.fromkeys([linalg.slogdet, decompositions.det, decompositions.cofactors], as_it_is),
+    **dict.fromkeys([linalg.inv, linalg.cholesky, expm, expm_frechet], _as_it_is),
+    **dict.fromkeys([linalg.slogdet, decompositions.det, decompositions.cofactors], _as_it_is),
 }
 
 
@@ -124,5 +130,45 @@ def can_batch(prim: Primitive) -> bool:
 
 def batch(node: Node, n: int, args: Sequence[Node]) -> Node:
     """The operation of `node` on arguments that each have a new first axis of length `n`."""
-    batched: Node = RULES.get(node.prim, as_it_is)(node, n, *args)
+    batched: Node = RULES.get(node.prim, _as_it_is)(node, n, *args)
     return batched
+
+
+def _in_turn(node: Node, n: int, args: Sequence[Node], batched: Sequence[bool]) -> list[Node]:
+    """A loop over the batch, for a primitive that has no rule for one."""
+    loop = LoopBuilder(n)
+    inner = [loop.row(a) if varies else loop.const(a) for a, varies in zip(args, batched)]
+    loop.ys = items(node.with_args(inner)) if node.dtype is TUPLE else [node.with_args(inner)]
+    return loop.finish()[1]
+
+
+def _mapped(outputs: Sequence[Node], batches: Mapping[Node, Node], n: int) -> list[tuple[Node, bool]]:
+    """Each output where some nodes are replaced by batches of them, and whether it is a batch too."""
+    new = {node: (batches[node], True) for node in batches}
+    several: dict[Node, list[tuple[Node, bool]]] = {}
+    for node in descendants(batches, outputs):
+        args, batched = zip(*[new.get(a, (a, False)) for a in node.args])
+        if node.prim is item and node.args[0] in several:
+            new[node] = several[node.args[0]][node.params]
+        elif not any(batched):
+            new[node] = node.with_args(args), False
+        elif (prim := higher_order(node)) and (
+            found := prim.batched(node, n, [*zip(args, batched)], _mapped)
+        ):
+            several[node] = found
+        elif node.prim is item:
+            new[node] = item(args[0], node.params), True
+        elif can_batch(node.prim) or (node.prim is w.update and not batched[1]):
+            new[node] = batch(node, n, [a if b else repeated(a, n) for a, b in zip(args, batched)]), True
+        elif node.dtype is TUPLE:
+            several[node] = [(result, True) for result in _in_turn(node, n, args, batched)]
+        else:
+            new[node] = _in_turn(node, n, args, batched)[0], True
+        if node in new and new[node][0].args:
+            new[node][0].site = new[node][0].site or node.site
+    return [new.get(y, (y, False)) for y in outputs]
+
+
+def vmap(outputs: Sequence[Node], batches: Mapping[Node, Node], n: int) -> list[Node]:
+    """The outputs for each member of the batches, along a new first axis."""
+    return [y if varies else repeated(y, n) for y, varies in _mapped(outputs, batches, n)]

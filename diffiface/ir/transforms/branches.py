@@ -18,7 +18,6 @@ from ..primitives.linalg import Lapack
 from ..primitives.products import matmul
 from ..primitives.reductions import Reduction
 from ..scan import LoopBuilder
-from ..scan.loop import substituted
 
 _COSTLY = 1500  # additions
 _MOST_SIZES = 12
@@ -41,10 +40,6 @@ def _cost(node: Node) -> float:
     return max(node.size, node.args[-1].size) if is_native and node.dtype is not TUPLE else math.inf
 
 
-def _everywhere(condition: Node, node: Node) -> Node:
-    return s.broadcast(condition, node.shape, range(node.ndim))
-
-
 def where_all(condition: Node, a: Node, b: Node) -> Node:
     """Select by one truth value. A flag that one arm sets becomes the condition itself."""
     if a.dtype == BOOL and not a.shape and (first := uniform(a)) is not None:
@@ -53,7 +48,7 @@ def where_all(condition: Node, a: Node, b: Node) -> Node:
         return condition | b if first else ~condition & b
     if a.dtype == BOOL and not a.shape and (second := uniform(b)) is not None:
         return ~condition | a if second else condition & a
-    return e.where(_everywhere(condition, a), a, b)
+    return e.where(s.broadcast(condition, a.shape, range(a.ndim)), a, b)
 
 
 def _root(node: Node, start: int) -> Node:
@@ -108,7 +103,7 @@ class _Arm:
                 loop.nexts[carried[k]] = value
                 roots |= {buffers[k][0]: carried[k]} if k in buffers else {}
         if roots:
-            loop.outputs = substituted(loop.outputs, roots)
+            loop.substitute(roots)
             inside = set(ancestors(loop.outputs, lambda node: node.number < self.start or not node.args))
         loop.capture(inside)
         finals = loop.finish()[0] if carried else {}

@@ -1,4 +1,4 @@
-"""Products with a matrix of derivatives, for many directions at once."""
+"""The programs for a JVP, a VJP or an HVP in many directions at once, as Jacobians and Hessians need."""
 
 from __future__ import annotations
 
@@ -7,60 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from .. import derivatives
-from ..core import INT, TUPLE, DType, Node, Program, constant, descendants, item, items, placeholder
-from ..higher_order import higher_order
+from ..core import INT, DType, Node, Program, constant, descendants, placeholder
 from ..primitives import elementwise as e
 from ..primitives import structure as s
 from ..primitives.products import matmul
-from ..primitives.windows import update
-from ..scan import LoopBuilder
-from .batching import batch, can_batch, repeated
+from .batching import repeated, vmap
 
 _MOVES = {s.reshape, s.transpose, s.slice_, s.take}
-
-
-def _swapped(x: Node) -> Node:
-    return s.transpose(x, [1, 0, *range(2, x.ndim)])
-
-
-def _in_turn(node: Node, n: int, args: Sequence[Node], batched: Sequence[bool]) -> list[Node]:
-    """A loop over the batch, for a primitive that has no rule for one."""
-    loop = LoopBuilder(n)
-    inner = [loop.row(a) if varies else loop.const(a) for a, varies in zip(args, batched)]
-    loop.ys = items(node.with_args(inner)) if node.dtype is TUPLE else [node.with_args(inner)]
-    return loop.finish()[1]
-
-
-def _mapped(outputs: Sequence[Node], batches: Mapping[Node, Node], n: int) -> list[tuple[Node, bool]]:
-    """Each output where some nodes are replaced by batches of them, and whether it is a batch too."""
-    new = {node: (batches[node], True) for node in batches}
-    several: dict[Node, list[tuple[Node, bool]]] = {}
-    for node in descendants(batches, outputs):
-        args, batched = zip(*[new.get(a, (a, False)) for a in node.args])
-        if node.prim is item and node.args[0] in several:
-            new[node] = several[node.args[0]][node.params]
-        elif not any(batched):
-            new[node] = node.with_args(args), False
-        elif (prim := higher_order(node)) and (
-            found := prim.batched(node, n, [*zip(args, batched)], _mapped)
-        ):
-            several[node] = found
-        elif node.prim is item:
-            new[node] = item(args[0], node.params), True
-        elif can_batch(node.prim) or (node.prim is update and not batched[1]):
-            new[node] = batch(node, n, [a if b else repeated(a, n) for a, b in zip(args, batched)]), True
-        elif node.dtype is TUPLE:
-            several[node] = [(result, True) for result in _in_turn(node, n, args, batched)]
-        else:
-            new[node] = _in_turn(node, n, args, batched)[0], True
-        if node in new and new[node][0].args:
-            new[node][0].site = new[node][0].site or node.site
-    return [new.get(y, (y, False)) for y in outputs]
-
-
-def vmap(outputs: Sequence[Node], batches: Mapping[Node, Node], n: int) -> list[Node]:
-    """The outputs for each member of the batches, along a new first axis."""
-    return [y if varies else repeated(y, n) for y, varies in _mapped(outputs, batches, n)]
 
 
 def product(program: Program, name: str, n_x: int, n_y: int) -> tuple[Program, int]:
@@ -80,17 +33,12 @@ def _without_products(outputs: Sequence[Node], groups: Mapping[Node, Node]) -> S
     for node in descendants(groups, outputs):
         if node.prim is matmul and node.ndim == 2:
             seeds, count = node.args[0], node.shape[0]
-            while seeds.prim is s.reshape or (seeds.prim is s.transpose and _keeps_order(seeds)):
+            while seeds.prim is s.reshape or (seeds.prim is s.transpose and s.keeps_order(seeds)):
                 seeds = seeds.args[0]
             if seeds in groups and seeds.shape[0] == count and not descendants(groups, node.args[1:]):
                 rows = e.where((groups[seeds] >= 0) & (groups[seeds] < count), groups[seeds], count)
                 sums[node] = s.along(s.scatter_add(node.args[1], rows, count + 1), 0, range(count))
     return Program((), tuple(outputs)).replacing(sums).outputs
-
-
-def _keeps_order(node: Node) -> bool:
-    moved = [k for k in node.params if node.args[0].shape[k] != 1]
-    return moved == sorted(moved)
 
 
 def block(program: Program, name: str, n_x: int, n_y: int, count: int, as_columns: bool) -> Program:
@@ -119,7 +67,7 @@ def block(program: Program, name: str, n_x: int, n_y: int, count: int, as_column
     dtype = np.result_type(*[x.dtype for x in program.inputs[:n_x]])
     found = _without_products(vmap(single.outputs[:n_products], batches, count), groups)
     matrix = s.concat([e.cast(s.merge_last(y, range(1, y.ndim)), dtype) for y in found], 1)
-    outputs = _swapped(matrix) if as_columns else matrix, *single.outputs[n_products:]
+    outputs = s.swap_first(matrix) if as_columns else matrix, *single.outputs[n_products:]
     return Program((*program.inputs, colours, first), outputs)
 
 

@@ -14,7 +14,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..core import Node, Program, constant, item, items, like, uniform
+from ..core import Node, Program, constant, item, items, uniform
 from ..derivatives import carries_derivative
 from ..higher_order import higher_order
 from ..primitives import elementwise as e
@@ -71,9 +71,7 @@ def _loop_with_twins(
     new, inner_twins = LoopBuilder.of(node.with_args(args)), {}
     firsts = {inner: twin or a for inner, a, twin in zip(loop.body.inputs, args, twins)}
     for inner in loop.active([k for k, twin in enumerate(twins) if twin]):
-        inner_twins[inner] = like(inner)
-        part = new.consts if inner in new.consts else new.xs if inner in new.xs else new.inits
-        part[inner_twins[inner]] = firsts[inner]
+        inner_twins[inner] = new.beside(inner, firsts[inner])
     outputs, others = _with_twins(loop.body, inner_twins)
     n = loop.n_carry
     new.nexts = dict(zip(loop.carry, outputs))

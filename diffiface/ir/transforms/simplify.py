@@ -12,12 +12,24 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..core import BOOL, TUPLE, Node, Primitive, Program, ancestors, constant, full, placeholder, uniform
+from ..core import (
+    BOOL,
+    TUPLE,
+    Node,
+    Primitive,
+    Program,
+    ancestors,
+    constant,
+    full,
+    placeholder,
+    uniform,
+    zeros_like,
+)
 from ..higher_order import higher_order, mapping_programs
 from ..primitives import elementwise as e
 from ..primitives import windows as w
-from ..primitives.reductions import Reduction, norm, sum_
-from ..primitives.structure import broadcast, reshape, slice_, transpose
+from ..primitives.reductions import Reduction, norm
+from ..primitives.structure import broadcast, keeps_order, reshape, slice_, transpose
 from ..scan import Loop, scan
 
 Rewrite: TypeAlias = Callable[..., Node | None]
@@ -145,8 +157,7 @@ def _reshape(node: Node, a: Node) -> Node | None:
 
 
 def _transpose(node: Node, a: Node) -> Node | None:
-    moved = [k for k in node.params if a.shape[k] != 1]
-    if moved == sorted(moved):
+    if keeps_order(node):
         return reshape(a, node.shape)
     return transpose(a.args[0], [a.params[k] for k in node.params]) if a.prim is transpose else None
 
@@ -273,7 +284,7 @@ def _rewritten(node: Node) -> Node | None:
                 return full(node.shape, first, node.dtype)
         return None
     if 0 in node.shape:
-        return full(node.shape, 0, node.dtype)
+        return zeros_like(node)
     if all([a.prim is constant for a in node.args]) and (folded := _fold(node)):
         return folded
     if node.shape and isinstance(node.prim, e.Elementwise) and (small := _before_broadcast(node)):
@@ -327,29 +338,3 @@ def simplify(program: Program, lower: Callable[[Node], Node | None] | None = Non
             return program.rewrite(settle)
     finally:
         del settle  # it refers to itself, which would keep the constants until a collection
-
-
-def stabilised(node: Node) -> Node:
-    """The same value, in a form whose derivatives are finite and right in more places."""
-    prim, args = node.prim, node.args
-    if node.dtype.kind == "c":
-        return node
-    if args[0].prim is e.absolute and _is_square(node):
-        return e.square(args[0].args[0])
-    if args[0].prim is norm and _is_square(node):
-        return sum_(e.square(args[0].args[0]), args[0].params)
-    if args[0].prim is e.hypot and _is_square(node):
-        return e.square(args[0].args[0]) + e.square(args[0].args[1])
-    if prim is e.power and args[0].prim is e.add and uniform(args[1]) == -1:
-        prim, args = e.divide, (full(node.shape, 1, node.dtype), args[0])
-    if prim is e.divide and args[1].prim is e.add:
-        for b, power in args[1].args, args[1].args[::-1]:
-            if power.prim is e.exp:
-                return e.over_exp(args[0], b, power.args[0])
-    return node
-
-
-def _is_square(node: Node) -> bool:
-    if node.prim is e.power:
-        return bool(uniform(node.args[1]) == 2)
-    return node.prim is e.square or (node.prim is e.multiply and node.args[0] is node.args[1])

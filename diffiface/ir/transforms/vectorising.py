@@ -17,9 +17,8 @@ from ..primitives import reductions as r
 from ..primitives import structure as s
 from ..primitives import windows as w
 from ..scan import LoopBuilder, scan
-from .batching import can_batch
+from .batching import can_batch, vmap
 from .buffers import Finisher, Sweep, stored_as_ys, versions_of
-from .directions import vmap
 
 _MOST_ENTRIES = 2**22  # of an array that holds a node's values for all iterations, unless those are scalars
 _CACHED = 2**17  # entries

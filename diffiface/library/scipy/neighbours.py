@@ -10,7 +10,7 @@ from ..._util.libraries import np, tolerant
 from ...ir.core import INT
 from ...trace.dispatch import OWN_KEYWORDS, implements
 from ...trace.hooks.compiled import Function
-from ...trace.hooks.functions import as_operand
+from ...trace.hooks.conversion import as_operand
 from ...trace.recording import CURRENT, Undefined
 from ...trace.values import (
     apply,

@@ -85,7 +85,7 @@ class Approach:
 
     @property
     def error(self) -> float:
-        """The largest of those among the components whose values close in on x at all."""
+        """The largest relative error of a limit, among the components whose values close in on x."""
         above, below = self.counting[1] if len(self.counting) > 1 else (False, False)
         rows = self.open & (above | self.line.absent[0]) & (below | self.line.absent[1])
         return max(float(np.max(self._errors(order)[rows], initial=0)) for order in self.derivatives)

@@ -20,7 +20,7 @@ from ...trace.snapshot import Snapshot
 from ..operations import any_seed
 from ..path import Path
 from ..verify import Verifier
-from ..watch.streams import streams_of
+from ..watch.streams import has_iterators, streams_of
 from .nan import NAN, without_nan
 
 T = TypeVar("T")
@@ -115,7 +115,7 @@ class Beside:
     def _call(self, call: Callable[[], T]) -> T | None:
         """Run the function, unless that would take a batch or a draw that a later call is to have."""
         streams = [] if self.path.reused else streams_of(self.path.trace.walk)
-        if not self._may_call or any(stream.kind != "random" for stream in streams):
+        if not self._may_call or has_iterators(streams):
             return None
         positions, self._has_called = [stream.position() for stream in streams], True
         found = muted(call)

@@ -20,7 +20,7 @@ from ...trace.leftovers import CachedResultError
 from ...trace.muting import muted
 from ...trace.run import quietly
 from ...trace.snapshot import Snapshot
-from ..watch.streams import streams_of
+from ..watch.streams import has_iterators, streams_of
 from .beside import cautious, flat, moved
 from .samples import directions
 
@@ -55,7 +55,7 @@ class ColdRecorder:
             self._elsewhere(leaves, _FAR, 0)
             return self.record(leaves)
         signs = self._signs(trace, leaves) - self._harmless
-        if not signs or any(stream.kind != "random" for stream in streams_of(trace.walk)):
+        if not signs or has_iterators(streams_of(trace.walk)):
             return trace
         before = Snapshot(self.record.roots)
         other = self._elsewhere(leaves, _FAR if _CONSTANT in signs else _STEP, trace.length)

@@ -51,11 +51,11 @@ def _array(claim: Any, pairs: Pairs, plan: _Plan, rows: slice) -> Any:
 
 
 def _sparse(claim: Any, pairs: Pairs, plan: _Plan) -> Any:
-    """A path beside x may have entries that the one at x lacks."""
+    """Mend a sparse matrix, adding any entries that only the paths beside x have."""
     pairs, kind = list(pairs), type(claim)
     matrices = [claim, *[matrix for pair in pairs for matrix in pair if matrix is not None]]
-    whole = sum(kind((np.ones(m.nnz), m.indices, m.indptr), m.shape) for m in matrices[1:] or [claim])
-    whole = whole + kind((np.ones(claim.nnz), claim.indices, claim.indptr), claim.shape)
+    first, *others = [kind((np.ones(m.nnz), m.indices, m.indptr), m.shape) for m in matrices]
+    whole = sum(others, first)
     rows, columns = whole.nonzero()
 
     def read(matrix: Any) -> Array:

@@ -21,7 +21,7 @@ def count_nan(path: Path, name: str, results: Sequence[Any]) -> int:
     """Count the entries that are NaN in the derivatives of a finite y. Products stand for an operator."""
     if not path.checks_nan or (path.flags_nan and not results[-2]):
         return 0
-    n, found = path.parts(name)[-1][1].stop, 0
+    n, found = path.n_derivatives(name), 0
     arrays = results[:n]
     if name in LINEAR_OPERATORS:
         rows, columns = results[0].shape
@@ -46,10 +46,8 @@ def without_nan(
 
 def freeze_for_a_while(path: Path, leaves: Sequence[Any]) -> None:
     """Spare the next calls the run that gives NaN, since a zero in the data stays where it is."""
-    frozen, remaining = (
-        path.variant(leaves, path.name, freezes=True, compiles=True),
-        iter(range(_FROZEN_CALLS)),
-    )
+    frozen = path.variant(leaves, path.name, freezes=True, compiles=True)
+    remaining = iter(range(_FROZEN_CALLS))
 
     def run(*inputs: Any) -> Sequence[Any]:
         if next(remaining, None) is None:

@@ -33,7 +33,7 @@ def recipe_of(found: Contradiction) -> Recipe | None:
 def followed(recipe: Recipe, beside: Beside, results: Results, seed: Sequence[Any]) -> Results | None:
     """Return the mended results, or `None` if the limit is in any doubt, so that it takes an audit."""
     name = beside.path.name
-    own = results[: beside.path.parts(name)[-1][1].stop]
+    own = results[: beside.path.n_derivatives(name)]
     if not all(isinstance(part, np.ndarray | np.generic) for part in own):
         return None
     steps = [side * Line.step(recipe.last - k) for side in (1, -1) for k in reversed(range(_STEPS))]

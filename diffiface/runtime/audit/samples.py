@@ -43,12 +43,8 @@ class Line:
     """
 
     def __init__(self, beside: Beside, direction: Array, own: Answer) -> None:
-        self.beside, self.direction, self._reference, self._origin = (
-            beside,
-            direction,
-            direction,
-            0 * direction,
-        )
+        self.beside, self.direction = beside, direction
+        self._reference, self._origin = direction, 0 * direction
         #: The last step that is used, and one that only the digits of a derivative can tell from x itself.
         self.last, self.fine = (round(math.log(WIDEST / beside.eps**share, RATIO)) for share in (0.6, 0.4))
         path, self._own = beside.path, own
@@ -136,9 +132,8 @@ class Line:
 
     def _read(self, answer: Answer) -> Sample:
         results, v, path = answer.results, self._reference, self.beside.path
-        parts = path.parts(self._name)
-        orders = [self.values_in(results[parts[-1][1].stop :][: path.n_y])[:, None]]
-        for kind, place in reversed(parts):
+        orders = [self.values_in(results[path.n_derivatives(self._name) :][: path.n_y])[:, None]]
+        for kind, place in reversed(path.parts(self._name)):
             entries = np.asarray(results[place][0] @ v, float) if kind == "m" else flat(results[place])
             if self._name in OF_SCALARS or self._name == "vjp":
                 orders.append((entries * v)[None])

@@ -17,7 +17,8 @@ from ...trees import foreign
 from ...trees.pairs import as_pairs
 from ...trees.signature import Signature, name_of
 from ...trees.tree import Branch, Setting, Tree
-from ..results import are_complex, flatten_result, matching
+from ..arguments import matching
+from ..results import are_complex, flatten_result
 
 
 class Layout:
@@ -69,6 +70,8 @@ def _joined(leaves: Sequence[Any]) -> Any:
 
 
 class Plain:
+    """Calls the function itself on flat vectors, and holds the layouts of its x and y."""
+
     def __init__(self, f: Callable[..., Any], x: Any, args: Sequence[Any]) -> None:
         leaves: list[Any] = []
         self.f, self.signature = f, Signature(x, tuple(args), leaves)

@@ -26,12 +26,12 @@ from typing import NamedTuple, TypeAlias, cast
 import numpy as np
 
 from ..._util.identity import identity
-from ...trace.accesses import ABSENT, CARRIED, READ, WRITTEN
+from ...trace.accesses import ABSENT
 from ...trace.callers import Owner, is_library_module, namespace_of, owner_of, owner_of_value
 from ...trace.leftovers import Leftovers
 from ...trace.places import PLAIN, Fields, HiddenSlots, Members, Place, items_of
 from ...trace.shadows import root_of
-from ...trace.visits import Binding, Via
+from ...trace.visits import Via
 from ...trace.walk import Walk
 from .comparisons import (
     LARGE,
@@ -52,8 +52,8 @@ Read: TypeAlias = Callable[..., object]
 _CONTAINERS = dict, list, tuple, deque
 _BUILT_IN = {*_CONTAINERS, FunctionType, MethodType, partial, CellType}
 _VIEWS = Fields, HiddenSlots, Members
-#: These may differ between objects that are otherwise alike, and no walk takes them in.
-_COMPILED_FIELDS = "__name__", "__qualname__", "__doc__", "maxlen", "base"
+#: These may differ between functions or arrays that are otherwise alike, and are no places of a walk.
+_COMPILED_FIELDS = "__name__", "__qualname__", "__doc__", "base"
 _NOTHING = object()
 _ITEM_BYTES, _STEP_BYTES = 40, 400
 
@@ -124,7 +124,7 @@ class _Survey:
         self._bindings: defaultdict[int, list[Place]] = defaultdict(list)
         holders: dict[int, object] = {}
         for binding in walk.bindings.values():
-            if self._is_input(binding):
+            if leftovers is None or binding.is_input:
                 holder = binding.place.holder
                 holder = holder.owner if type(holder) in _VIEWS else holder
                 self._bindings[id(holder)].append(binding.place)
@@ -143,12 +143,6 @@ class _Survey:
                 self.steps.append(_Step(0, anchor, test=same_members(kind)))
         if not self._numbers.keys() >= {*holders, *[id(value) for value in visits if self._matters(value)]}:
             raise Incomparable
-
-    def _is_input(self, binding: Binding) -> bool:
-        if self.leftovers is None:
-            return True
-        is_read_first = binding.flags & READ and binding.flags & (WRITTEN | CARRIED) != WRITTEN
-        return bool(is_read_first) and not binding.visit.via & Via.FRESH
 
     def _matters(self, value: object) -> bool:
         return isinstance(value, np.ndarray) or id(value) in self.walk.read_whole
@@ -241,7 +235,9 @@ class _Survey:
             yield from map(operator.attrgetter, ["func", "args", "keywords"])
         elif kind is slice:
             yield from map(operator.attrgetter, ["start", "stop", "step"])
-        if kind in (FunctionType, deque, np.ndarray):
+        elif kind is deque:
+            yield operator.attrgetter("maxlen")
+        if kind in (FunctionType, np.ndarray):
             read = self.walk.accesses.attributes.get(id(value), {})
             yield from [operator.attrgetter(name) for name in _COMPILED_FIELDS if name in read]
         yield from map(_reader_of, places)

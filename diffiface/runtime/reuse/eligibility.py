@@ -23,8 +23,8 @@ from ...ir.higher_order import every_node
 from ...ir.primitives.external import external
 from ...trace import Trace
 from ...trace.accesses import CARRIED, READ, WRITTEN
+from ...trace.arguments import DISPATCHER
 from ...trace.callers import Owner, owner_of, owner_of_value
-from ...trace.dispatch import DISPATCHER
 from ...trace.hooks.operands import CACHE
 from ...trace.hooks.purity import only_computes
 from ...trace.places import is_plain

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...trace.accesses import ABSENT, CARRIED, READ, WRITTEN
+from ...trace.accesses import ABSENT, CARRIED
 from ...trace.callers import is_library_module
 from ...trace.leftovers import Leftovers
 from ...trace.places import items_of
@@ -35,8 +35,7 @@ def probes_of(walk: Walk, leftovers: Leftovers) -> Probes:
     """Return a probe of each value that the function has read, and that its next call would read again."""
     probes: Probes = {}
     for key, binding in walk.bindings.items():
-        is_input = binding.flags & READ and binding.flags & (WRITTEN | CARRIED) != WRITTEN
-        if is_input and not binding.visit.via & Via.FRESH and key not in leftovers.places:
+        if binding.is_input and key not in leftovers.places:
             probes[key] = _variable(binding)
             probes[key].is_public = not binding.visit.via & Via.INTERNAL
     for key, visit in walk.visits.items():

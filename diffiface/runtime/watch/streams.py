@@ -7,7 +7,7 @@ import itertools
 import operator
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import BuiltinMethodType, GeneratorType, MethodType, UnionType
 from typing import Any, Literal, NamedTuple
 
@@ -100,6 +100,11 @@ def _stream_of(name: str, value: Any) -> Stream | None:
     ended = any(map(_has_ended, _parts(value, _DEPTH if wraps else 0)))
     kind: Literal["count", "iterator"] = "count" if type(value) is itertools.count else "iterator"
     return Stream(name, kind, lambda: _position(value), ended)
+
+
+def has_iterators(streams: Iterable[Stream]) -> bool:
+    """Tell whether an extra call of the function could take an item that a later call is to have."""
+    return any(stream.kind != "random" for stream in streams)
 
 
 def streams_of(walk: Walk) -> list[Stream]:

@@ -41,7 +41,7 @@ class Pointless(Abandon):
 
 def cause_of(failure: Abandon, key: Key) -> str:
     """Return a clause that says why a loop is not recorded once."""
-    is_elsewhere = failure.site and (failure.site.code.co_filename, failure.site.line) != key[1:]
+    is_elsewhere = failure.is_elsewhere(key)
     return f"{failure.site if is_elsewhere else 'it'} {failure.reason}"
 
 

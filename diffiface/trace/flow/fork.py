@@ -60,7 +60,7 @@ def negation(value: bool | Tracer) -> bool | Tracer:
 
 def explained(failure: Abandon, choice: Choice) -> str:
     """Return why a branch is a guard, as the rest of a sentence about its line."""
-    is_elsewhere = failure.site and (failure.site.code.co_filename, failure.site.line) != choice.key[1:]
+    is_elsewhere = failure.is_elsewhere(choice.key)
     return f"has an arm that{f', at {failure.site},' if is_elsewhere else ''} {failure.reason}"
 
 

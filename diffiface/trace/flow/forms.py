@@ -32,7 +32,7 @@ _DEEPEST = 8
 
 
 class Unmergeable(Exception):
-    """Two values have no form in common. The message continues "it is"."""
+    """Two values or states cannot be merged. The message is part of the reason that a report gives."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,10 +18,10 @@ from ..hooks.calls import invoke
 from ..hooks.operands import ATOMS, CONTAINERS, Search
 from ..labels import Label, tabulated
 from ..recording import Recording
-from ..run_time_index import is_traced_integer, is_worth_following
+from ..run_time_index import has_traced_slice, is_traced_integer, is_worth_following
 from ..slots import Contents, save_contents
 from ..tracer import HANDLERS, Tracer
-from ..values import holds_tracers, is_traced, lift, replace_tracers, trace, tracers_in
+from ..values import is_traced, lift, replace_tracers, trace, tracers_in
 from . import forms, reductions
 from .aliases import entangle
 from .fork import decided
@@ -105,7 +105,7 @@ def item_at(recording: Recording, holder: Sequence[object], index: Tracer) -> ob
 def looked_up(recording: Recording, holder: object, key: object) -> object:
     """Return `holder[key]` for a table or a text at a moving key, or else `NotImplemented`."""
     indices = list(tracers_in(key))
-    if any(type(part) is slice and holds_tracers(part) for part in (key if type(key) is tuple else [key])):
+    if has_traced_slice(key):
         return NotImplemented
     if len(indices) != 1 or not is_traced_integer(index := indices[0]) or not recording.is_called_by_user():
         return NotImplemented

@@ -19,7 +19,8 @@ from ..tracer import ArrayTracer
 from ..values import holds_tracers, is_traced, lift, values_of
 from .calls import METHODS_BY_CLASS, METHODS_BY_NAME, invoke, other_method
 from .compiled import Args, Function, Options, Thunk
-from .functions import adopted, are_counts, as_operand, without_overrides
+from .conversion import adopted, as_operand
+from .functions import are_counts, without_overrides
 from .items import array_item, assign_to_array
 from .operands import Scan, Search
 from .operators import array_operator

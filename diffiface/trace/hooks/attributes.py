@@ -144,6 +144,8 @@ def _of_array(recording: Recording, array: np.ndarray, name: str) -> object:
         recording.accesses.contents.add(id(array))
         if name in _RAW and recording.shadows and (tracer := tracer_of(recording, array)) is not None:
             return getattr(tracer, name)
+    elif name == "base":
+        note_read(recording.accesses.attributes[id(array)], name)
     return object.__getattribute__(array, name)
 
 
@@ -282,7 +284,7 @@ def _assign_view(recording: Recording, array: np.ndarray, name: str, value: obje
         setattr(array if tracer is None else tracer, name, value)
 
 
-class Slot(NamedTuple):
+class Target(NamedTuple):
     """The target of an augmented assignment, with the value that it holds."""
 
     holder: object
@@ -291,21 +293,21 @@ class Slot(NamedTuple):
 
 
 @hook
-def attribute_slot(holder: object, name: str) -> Slot:
+def attribute_slot(holder: object, name: str) -> Target:
     is_part = type(holder) is np.ndarray and name in ("real", "imag")  # which changes entries, and no name
     if (recording := CURRENT.get()) is None or is_part or issubclass(type(holder), ModuleType):
-        return Slot(_Attributes(holder), name, attribute(holder, name))
+        return Target(_Attributes(holder), name, attribute(holder, name))
     flags = recording.accesses.attributes[id(holder)]
     before = flags.get(name, 0)
     value, flags[name] = attribute(holder, name), before
     if not isinstance(recording.accesses.member(type(holder), name), property):
         save_attribute(recording, holder, name)  # as the log has it now
     note_write(flags, name, updates=True)
-    return Slot(_Attributes(holder), name, value)
+    return Target(_Attributes(holder), name, value)
 
 
 @hook
-def update(slot: Slot, operate: Callable[[object, object], object], operand: object) -> None:
+def update(slot: Target, operate: Callable[[object, object], object], operand: object) -> None:
     """Finish `target += operand`."""
     cast("dict[object, object]", slot.holder)[slot.key] = operate(slot.value, operand)
 

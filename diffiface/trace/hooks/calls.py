@@ -157,7 +157,7 @@ def _python(recording: Recording, function: Function, args: Args, options: Optio
     if owner is Owner.STANDARD:
         return _standard(recording, function, args, options, package)
     if _is_catalogued(recording, function):
-        return cast(Thunk, HANDLERS["catalogued"](recording, function, args, options))
+        return _catalogued(recording, function, args, options)
     return BY_NAME.get(name_of(function), library_function)(recording, function, args, options)
 
 
@@ -226,6 +226,11 @@ def _is_catalogued(recording: Recording, function: object) -> bool:
     return type(function).__hash__ is not None and (function in FUNCTIONS or function in ELEMENTWISE)
 
 
+def _catalogued(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
+    """Route a call by `catalogued` in `functions.py`, which imports this module."""
+    return cast(Thunk, HANDLERS["catalogued"](recording, function, args, options))
+
+
 def _by_module(
     recording: Recording, function: Function, args: Args, options: Options, module: object
 ) -> Thunk:
@@ -264,7 +269,7 @@ def _method(recording: Recording, method: Function, args: Args, options: Options
     receiver, name = getattr(method, "__self__", None), method.__name__
     if receiver is None or type(receiver) is ModuleType:
         if _is_catalogued(recording, method):
-            return cast(Thunk, HANDLERS["catalogued"](recording, method, args, options))
+            return _catalogued(recording, method, args, options)
         return _by_module(recording, method, args, options, getattr(method, "__module__", None))
     if name in METHODS_BY_NAME:
         return METHODS_BY_NAME[name](recording, method, receiver, args, options)
@@ -320,7 +325,7 @@ def _object(recording: Recording, function: Function, args: Args, options: Optio
     if issubclass(kind, weakref.ref):
         return partial(_referent, recording, function, *args, **options)
     if _is_catalogued(recording, function):
-        return cast(Thunk, HANDLERS["catalogued"](recording, function, args, options))
+        return _catalogued(recording, function, args, options)
     if kind.__module__.partition(".")[0] in NATIVE:
         return _native(recording, function, args, options)
     if type(wrapped := getattr(function, "__wrapped__", None)) is FunctionType:
@@ -347,7 +352,7 @@ def construct(recording: Recording, kind: Function, args: Args, options: Options
     if issubclass(kind, type) or (issubclass(kind, BaseException) and owner_of_value(kind) is not Owner.USER):
         return partial(type.__call__, kind, *args, **options)
     if _is_catalogued(recording, kind):
-        return cast(Thunk, HANDLERS["catalogued"](recording, kind, args, options))
+        return _catalogued(recording, kind, args, options)
     if any([is_python(recording.accesses.member(kind, name)) for name in ("__new__", "__init__")]):
         return partial(_instance, recording, kind, args, options)
     compiled_bases = [base for base in kind.__mro__ if "__new__" in vars(base)]

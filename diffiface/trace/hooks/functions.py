@@ -7,18 +7,16 @@ where no hook would follow. So where such an object may hold traced values, its 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from ...errors import UntraceableError
-from ..accesses import ABSENT
-from ..assignment import store
+from ..arguments import DISPATCHER, NO_VALUE
 from ..dispatch import (
-    DISPATCHER,
     ELEMENTWISE,
     FUNCTIONS,
     OWN_KEYWORDS,
@@ -32,16 +30,14 @@ from ..dispatch import (
 from ..instrument import HOOKS
 from ..methods import OPERANDS
 from ..objects import as_in_plain_call, involves_objects, with_objects
-from ..recording import CURRENT, Recording, Unsupported
-from ..shadows import as_base_class, load, root_of
+from ..recording import Recording, Unsupported
 from ..tracer import HANDLERS, ArrayTracer, Tracer
 from ..values import TRACERS, holds_tracers, is_traced, lift, tracers_in, values_of
 from .calls import BY_TYPE, METHODS_BY_CLASS, bound, followed, invoke, is_python
 from .compiled import Args, Function, Options, Thunk
+from .conversion import adopted, array_of, as_arrays, number_of, replacing
 from .elementwise import as_object_array, is_made_from_python, with_hooks
-from .operands import ATOMS, CONTAINERS, NO_VALUE, Scan, Search, use
-
-T = TypeVar("T")
+from .operands import ATOMS, Scan, Search
 
 _TAKE_ITERATORS = {math.fsum, math.prod, math.dist, np.fromiter}
 #: To these a list is a list of arrays, and not one array.
@@ -153,100 +149,7 @@ def _recorded(recording: Recording, function: Function, args: Args, options: Opt
     return partial(call_function, recording, function, args, options)
 
 
-# Objects as arrays
-
-
-def array_of(recording: Recording, value: object) -> object:
-    """Return the array or the list that NumPy would take an object for, or else the object itself."""
-    kind = type(value)
-    if kind in TRACERS or kind in ATOMS or isinstance(value, type):
-        return value
-    if isinstance(value, np.ndarray):
-        return load(recording, as_base_class(value))
-    member = partial(recording.accesses.member, kind)
-    if is_python(method := member("__array__")):
-        recording.bypassed_dispatch = True
-        return array_of(recording, recording.run(partial(invoke, bound(method, value))))
-    is_sequence = member("__len__") is not ABSENT and member("__getitem__") is not ABSENT
-    if not is_sequence or method is not ABSENT or kind in (list, tuple):
-        return value
-    is_mapping_or_sparse = hasattr(kind, "keys") or hasattr(kind, "nnz")
-    if not is_mapping_or_sparse and Search(recording, [value]).may_be_traced:
-        return as_operand(recording, list(HOOKS.iterable(value)))
-    return value
-
-
-def as_array(value: object) -> object:
-    """Return a value that the function hands to us as the array or the tracer that it stands for, if any."""
-    if type(value) in TRACERS or type(value) in ATOMS:
-        return value
-    if not isinstance(value, np.ndarray) and hasattr(type(value), "to_numpy"):
-        value = invoke(HOOKS.attribute(value, "to_numpy"))
-    if (recording := CURRENT.get()) is None:
-        return value
-    if type(value) in CONTAINERS:
-        return use(recording, value)
-    if isinstance(value, np.ndarray) and not is_traced(value):
-        found = load(recording, value)
-        return lift(recording, found) if holds_tracers(found) else value
-    return value
-
-
-def _replaced(value: T, objects: Sequence[object], replace: Callable[[object], object]) -> T:
-    """Replace these objects in nested lists, tuples and dicts."""
-    chosen = set(map(id, objects))
-
-    def replaced(part: object) -> object:
-        if id(part) in chosen:
-            return replace(part)
-        if type(part) is dict:
-            return {key: replaced(item) for key, item in part.items()}
-        if (type(part) is list or type(part) is tuple) and not ATOMS.issuperset(map(type, part)):
-            return type(part)(map(replaced, part))
-        return part
-
-    return cast(T, replaced(value))
-
-
-def as_operand(recording: Recording, value: T) -> T:
-    """Return a value that NumPy is about to convert to an array, with its traced values laid open."""
-    if type(value) in TRACERS or type(value) in ATOMS:
-        return value
-    scan = Scan(recording)
-    value = scan(value)
-    if not scan.objects:
-        return value
-    if not (found := Search(recording, scan.objects)).may_be_traced:
-        found.hand_over()
-        return value
-    return _replaced(value, scan.objects, partial(array_of, recording))
-
-
-def _number_of(recording: Recording, value: object) -> object:
-    """Return the number that `math` or `cmath` would take an object for."""
-    methods = [recording.accesses.member(type(value), name) for name in ("__float__", "__complex__")]
-    method = next(filter(is_python, methods), None)
-    return invoke(bound(method, value)) if method else array_of(recording, value)
-
-
-def adopted(recording: Recording, result: object, make: Thunk, operands: Iterable[object]) -> object:
-    """Give a result the subclass that NumPy gives it. `make` repeats the call on the real objects.
-
-    Their memory holds NaN, so that yields only an instance of the right class, with the right attributes.
-    """
-    if not is_traced(result):
-        return result
-    try:
-        with np.errstate(all="ignore"):
-            model = make()
-    except (ValueError, FloatingPointError):
-        return result
-    if type(model) is np.ndarray or not isinstance(model, np.ndarray):
-        return result
-    arrays = [a for a in operands if isinstance(a, np.ndarray) and not is_traced(a)]
-    if not any(root_of(a) is root_of(model) for a in arrays):  # a view has the shadow already
-        store(recording, model, ..., result)
-    return model
+# Operands that take a call over
 
 
 def _is_subclass(value: object) -> bool:
@@ -317,8 +220,8 @@ def without_overrides(recording: Recording, function: Function, args: Args, opti
                 return followed(recording, implementation, args, options)()
             except UntraceableError:  # it ends in a compiled kernel, which the definition stands for
                 recording.failure, recording.mismatch_error = before
-    convert = _number_of if getattr(function, "__module__", None) in ("math", "cmath") else array_of
-    given, named = _replaced((args, options), objects, partial(convert, recording))
+    convert = number_of if getattr(function, "__module__", None) in ("math", "cmath") else array_of
+    given, named = replacing((args, options), objects, partial(convert, recording))
     rest = Scan(recording)
     rest((given, named))
     if not rest.is_traced:
@@ -368,7 +271,7 @@ def ufunc_with_objects(
     outs = cast(Args, options.get("out", ()))
     if methods := _overriding(recording, (*inputs, *outs, options.get("where")), "__array_ufunc__"):
         return _first_answer(ufunc.__name__, methods, ufunc, method, *inputs, **options)
-    given, named = _as_arrays(recording, (inputs, options))
+    given, named = as_arrays(recording, (inputs, options))
     if not holds_tracers((given, named)):
         boxed = tuple(map(as_object_array, inputs))
         if method == "__call__" and not options and (twin := with_hooks(ufunc, boxed)) is not ufunc:
@@ -408,11 +311,6 @@ def _overrides_ufuncs(operand: object) -> bool:
     return is_python(getattr(type(operand), "__array_ufunc__", None)) and not is_traced(operand)
 
 
-def _as_arrays(recording: Recording, value: T) -> T:
-    scan = Scan(recording)
-    return _replaced(scan(value), scan.objects, partial(array_of, recording))
-
-
 def _wrapped(recording: Recording, wrapper: object, result: Any, context: object) -> object:
     wrap = bound(recording.accesses.member(type(wrapper), "__array_wrap__"), wrapper)
     try:
@@ -441,6 +339,4 @@ def _ufunc_method(
 
 BY_TYPE.update(dict.fromkeys([np.ufunc, DISPATCHER], catalogued))
 METHODS_BY_CLASS.append(((np.ufunc,), _ufunc_method))
-HANDLERS.update(
-    catalogued=catalogued, array_of=array_of, ufunc=_ufunc_from_tracer, function=_function_from_tracer
-)
+HANDLERS.update(catalogued=catalogued, ufunc=_ufunc_from_tracer, function=_function_from_tracer)

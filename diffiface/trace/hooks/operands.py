@@ -14,8 +14,8 @@ from typing import TypeVar, cast
 import numpy as np
 
 from ..accesses import note_read
+from ..arguments import DISPATCHER, NO_VALUE
 from ..callers import Owner, namespace_of, owner_of
-from ..dispatch import DISPATCHER
 from ..labels import Label
 from ..mentions import mentions_of, parts_named_by
 from ..recording import Recording
@@ -29,9 +29,6 @@ T = TypeVar("T")
 ATOMS = frozenset[type]([int, float, bool, complex, str, bytes, range, type(None), type(...)])
 ATOMS |= {kind for kind in np.sctypeDict.values() if kind is not np.void}
 CONTAINERS = list, tuple, dict, set, frozenset, deque
-
-#: The value of NumPy's optional arguments that were not given.
-NO_VALUE: object = vars(np)["_NoValue"]
 
 #: The class of a function that `functools.cache` or `lru_cache` has wrapped.
 CACHE = type(functools.cache(id))

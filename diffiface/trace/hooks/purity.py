@@ -1,6 +1,8 @@
 """Which calls a branch or a loop can try, because they change nothing or only what the journal has saved.
 
-Whatever is not known to be such a call is taken to have an effect.
+Whatever is not known to be such a call is taken to have an effect. The same knowledge tells whether the log
+of accesses is complete (`note_unlogged`). The journal also learns here which objects are new
+(`noting_birth`), since a change to one of those need not be saved.
 """
 
 from __future__ import annotations
@@ -24,8 +26,9 @@ from typing import cast
 
 import numpy as np
 
+from ..arguments import written_by
 from ..callers import Owner, owner_of_value
-from ..dispatch import ELEMENTWISE, FUNCTIONS, name_of, written_by
+from ..dispatch import ELEMENTWISE, FUNCTIONS, name_of
 from ..instrument import HOOKS, has_source, hook, is_copy
 from ..labels import Label, mapped
 from ..recording import CURRENT, Recording

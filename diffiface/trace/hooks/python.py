@@ -27,7 +27,7 @@ from .attributes import assign, attribute
 from .calls import BY_TYPE, SPECIAL, bound, callee, invoke, is_python
 from .compiled import Args, Function, Options, Route, Thunk, as_it_is, compiled
 from .functions import catalogued
-from .items import iterable, mapping
+from .iteration import iterable, mapping
 from .operands import ATOMS, CONTAINERS, Search, use
 from .operators import SCALARS, sort_key, truth
 from .printing import shown
@@ -261,7 +261,7 @@ _by_method(float, "__float__", catalogued)
 _by_method(complex, "__complex__", catalogued)
 for _function in int, len, round, reversed, hash, divmod, math.floor, math.ceil, math.trunc:
     _by_method(_function, f"__{_function.__name__}__")
-_replaces(abs, operator.abs)(HOOKS.abs)
+_replaces(abs)(HOOKS.abs)
 _replaces(bool, operator.truth)(lambda value=False: truth(value))
 _replaces(operator.not_)(lambda value: not truth(value))
 _replaces(operator.getitem)(HOOKS.item)

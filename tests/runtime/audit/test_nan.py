@@ -88,7 +88,7 @@ def test_a_zero_that_args_bring_later_under_every_operator(backend):
 
 
 def test_a_jacobian_that_is_taken_in_several_blocks(monkeypatch):
-    monkeypatch.setattr("diffiface.runtime.operations._CHUNK_BYTES", 1)
+    monkeypatch.setattr("diffiface.runtime.matrices._CHUNK_BYTES", 1)
     prep = di.prepare(lambda x: np.sqrt(x * T), np.ones(4), ops="jacobian", mode="reverse")
     assert_allclose(prep.jacobian(np.ones(4)), np.diag(T**0.5 / 2))
 

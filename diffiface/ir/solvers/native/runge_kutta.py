@@ -17,11 +17,12 @@ from ...primitives.opaque import argsort
 from ...primitives.windows import update, window
 from ...scan.building import for_each, when, while_loop
 from ...transforms.branches import where_all
+from ..bisection import HALVINGS, MARGIN
 from ..callbacks import filled
 from ..graphs import FALSE, TRUE, applied, flat, is_finite, number, spread
 from ..methods import Method
 from ..ode_problems import TIMES
-from ..switches import HALVINGS, MARGIN, MOST_STOPS
+from ..switches import MOST_STOPS
 from ..systems import Adjoint, System
 from .steps import Rate, Step, Stepper, kept
 

@@ -9,7 +9,8 @@ from typing import TypeVar
 from ....trace.dispatch import call_function, implements
 from ....trace.hooks.calls import SPECIAL
 from ....trace.hooks.compiled import Args, Function, Options, Thunk
-from ....trace.hooks.functions import as_operand, catalogued
+from ....trace.hooks.conversion import as_operand
+from ....trace.hooks.functions import catalogued
 from ....trace.recording import Recording
 from ....trace.values import holds_tracers
 

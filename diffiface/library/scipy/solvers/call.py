@@ -12,14 +12,13 @@ from typing import NamedTuple, NoReturn, TypeVar, cast
 import numpy as np
 
 from ...._util.identity import identity
-from ....ir.core import FLOAT64, Node, Program, constant, items
+from ....ir.core import FLOAT64, Forms, Node, Program, constant, items
 from ....ir.hints.survey import may_have_hints
 from ....ir.interpret import evaluate
 from ....ir.solvers.callbacks import Array, Hole, Origin, Unfit
 from ....ir.solvers.graphs import applied
 from ....ir.solvers.marks import witnessed
-from ....ir.solvers.solver import Forms
-from ....ir.transforms.forms import fingerprint
+from ....ir.transforms.fingerprints import fingerprint
 from ....trace.conditions import MAY_RAISE, SOLVER_VARIES, Condition
 from ....trace.dispatch import name_of
 from ....trace.hooks.compiled import Function

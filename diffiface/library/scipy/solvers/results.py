@@ -10,10 +10,9 @@ from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from ....ir.core import Node
+from ....ir.core import Forms, Node
 from ....ir.solvers.callbacks import Array
 from ....ir.solvers.marks import without_slope
-from ....ir.solvers.solver import Forms
 from ....trace.hooks.operands import Inert
 from ....trace.recording import Recording
 from .call import HOLDS, Call

@@ -16,7 +16,7 @@ from ....ir.primitives.sparse import Factored, Pattern, sparse_solve
 from ....trace.dispatch import implements
 from ....trace.hooks.calls import METHODS_BY_CLASS, other_method
 from ....trace.hooks.compiled import Args, Function, Options, Thunk
-from ....trace.hooks.functions import as_operand
+from ....trace.hooks.conversion import as_operand
 from ....trace.hooks.purity import READ_ONLY_CLASSES
 from ....trace.recording import CURRENT, Recording, Unsupported
 from ....trace.values import (

@@ -23,15 +23,19 @@ def fingerprint(program: Program, of_constant: Callable[[Node], Hashable] = _byt
 
     def params(node: Node) -> Hashable:
         if node.prim is scan:
-            loop: Loop = node.params
-            heading = loop.n_consts, loop.n_carry, loop.length, loop.reverse, loop.counted, loop.stops
-            limit = loop.extent and (loop.extent.limit,)
-            return heading, limit, loop.is_checkpoint, fingerprint(loop.body, of_constant)
+            return loop_fingerprint(node.params, of_constant)
         return of_constant(node) if node.prim is constant else cast(Hashable, node.params)
 
     numbers = {node: k for k, node in enumerate(dict.fromkeys([*program.inputs, *program.nodes]))}
     nodes = [(n.prim, n.shape, n.dtype, params(n), *map(numbers.get, n.args)) for n in numbers]
     return len(program.inputs), *nodes, *map(numbers.get, program.outputs)
+
+
+def loop_fingerprint(loop: Loop, of_constant: Callable[[Node], Hashable]) -> Hashable:
+    """Return the `fingerprint` of a loop's body, together with how the loop runs that."""
+    heading = loop.n_consts, loop.n_carry, loop.length, loop.reverse, loop.counted, loop.stops
+    limit = loop.extent and (loop.extent.limit,)
+    return heading, limit, loop.is_checkpoint, fingerprint(loop.body, of_constant)
 
 
 def with_values_for_constants(outputs: Sequence[Node], values: Mapping[Node, Node]) -> tuple[Node, ...]:
