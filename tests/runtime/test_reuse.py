@@ -132,6 +132,11 @@ class Settings:
         return np.sum(x**2) * self.scale
 
 
+class Holder:
+    def __init__(self, scale):
+        self.scale = scale
+
+
 class Slotted:
     __slots__ = ("scale",)
 
@@ -492,11 +497,6 @@ def test_no_data_is_kept_alive(slope, where):
         assert tracemalloc.get_traced_memory()[0] < 2_000_000  # so no copy of the 4 MB is left either
     finally:
         tracemalloc.stop()
-
-
-class Holder:
-    def __init__(self, scale):
-        self.scale = scale
 
 
 def of_global(x):

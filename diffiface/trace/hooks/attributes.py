@@ -144,7 +144,7 @@ def _of_array(recording: Recording, array: np.ndarray, name: str) -> object:
         recording.accesses.contents.add(id(array))
         if name in _RAW and recording.shadows and (tracer := tracer_of(recording, array)) is not None:
             return getattr(tracer, name)
-    elif name == "base":
+    if name == "base":
         note_read(recording.accesses.attributes[id(array)], name)
     return object.__getattribute__(array, name)
 
