@@ -105,12 +105,13 @@ class Backend(DerivingBackend):
 
 
 def _lowered(program: Program) -> Program:
+    from .lower.lanes import with_work_side_by_side
     from .lower.rewrites import lower
     from .lower.unrolling import with_unrolled_loops
 
     lowered = trim(simplify(with_native_solvers(program), lower))
-    unrolled = with_unrolled_loops(lowered)
-    return lowered if unrolled is lowered else simplify(unrolled, lower)
+    changed = with_unrolled_loops(with_work_side_by_side(lowered))
+    return lowered if changed is lowered else trim(simplify(changed, lower))
 
 
 def _find_obstacle() -> tuple[str, str] | None:

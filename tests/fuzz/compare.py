@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import diffiface as di
 from diffiface_tape.emit import tiling, tuning
-from diffiface_tape.lower import packing, unrolling
+from diffiface_tape.lower import lanes, packing, unrolling
 
 from .fences import Fences
 from .programs import laid_out, trial
@@ -23,7 +23,12 @@ FORCED = {
         tuning: {"_WORTH_THREADS": 0},
         tiling: {"_SHORTEST": 8, "_FEWEST_POINTS": 8, "_WORTH_IT": 1, "_TILE_BYTES": 2**10, "_VECTORS": 1},
     },
-    "shared": {tuning: {"_MANY_SHAPES": 0}, packing: {"_MANY": 0, "_FEW_PARTS": 2}, unrolling: {"_LONG": 2}},
+    "shared": {
+        tuning: {"_MANY_SHAPES": 0},
+        packing: {"_MANY": 0, "_FEW_PARTS": 2},
+        unrolling: {"_LONG": 2},
+        lanes: {"_FEWEST": 2, "_COSTLY": 1, "LIBM_ENTRIES": 12},
+    },
 }
 METHODS = {"hvp": "gradient_and_hvp", "hessian": "value_gradient_and_hessian"}
 

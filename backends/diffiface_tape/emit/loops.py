@@ -144,6 +144,8 @@ class _Chooser:
             assert axis is not None
             if expr.op == "gather" and axis in expr.args[0].axes:
                 work += 2 * self._lanes(axis)
+            elif expr.op in LIBM:  # a call for each lane, around which the vectors are saved
+                work += int(cost_of(expr.op) * (0.7 * self._lanes(axis) - 1))
             elif expr.view and abs(expr.view.strides[axis]) > 1:
                 work += self._lanes(axis)
         return work
@@ -165,8 +167,6 @@ class _Chooser:
         return cost * math.ceil(n / lanes) / n
 
     def _vector_axis(self) -> int | None:
-        if any(expr.op in LIBM for expr in self.exprs):
-            return None
         return min([*[k for k in self.axes[::-1] if k != self.running], None], key=self._cost)
 
     def _order(self, axis: int | None, reduced: list[int], wide: int) -> list[int]:

@@ -38,7 +38,7 @@ COMBINERS = {
     r.cumprod: "multiply",
 }
 
-_LIBM_ENTRIES = 64  # beyond this NumPy's vector loops beat one call of the C library per entry
+LIBM_ENTRIES = 64  # beyond this NumPy's vector loops beat one call of the C library per entry
 _SEARCHED = 32  # entries, beyond which one call of NumPy costs little beside the searching
 _PRODUCT_TERMS = 128**3  # beyond this BLAS, which packs its operands and has threads, is faster
 _STACKED, _NARROW = 8, 128
@@ -60,7 +60,7 @@ def is_native(node: Node) -> bool:
         return small and (node.dtype == FLOAT64 or (node.dtype == FLOAT32 and terms <= _FLOAT32_TERMS))
     if isinstance(prim, e.Elementwise):
         dtype = args[-1].dtype
-        in_libm = prim.name in LIBM and dtype.kind == "f" and node.size <= _LIBM_ENTRIES
+        in_libm = prim.name in LIBM and dtype.kind == "f" and node.size <= LIBM_ENTRIES
         return in_libm or has_instruction(prim.name, dtype)
     return prim in _MOVES or prim in COMBINERS
 
@@ -132,7 +132,7 @@ def lower(node: Node) -> Node | None:
         return _power(args[0], float(exponent))
     if prim is e.power and uniform(args[1]) in range(1, 7):
         return reduce(e.multiply, [args[0]] * int(args[1].params))
-    if prim in (e.remainder, e.floor_divide) and node.dtype.kind == "f" and node.size <= _LIBM_ENTRIES:
+    if prim in (e.remainder, e.floor_divide) and node.dtype.kind == "f" and node.size <= LIBM_ENTRIES:
         return _floored(*args)[prim is e.remainder]
     if prim is e.sech_squared:  # whose instruction is cheaper than its expansion
         return None
