@@ -14,9 +14,10 @@ from diffiface import BackendError
 from diffiface.backend_kit.deriving import Derive, DerivingBackend, MachineCode, require_budget
 from diffiface.ir.core import Program
 from diffiface.ir.solvers.native.inlining import with_native_solvers
+from diffiface.ir.transforms import directions
 from diffiface.ir.transforms.simplify import simplify
 from diffiface.ir.transforms.trim import trim
-from diffiface.protocol import Function, Run
+from diffiface.protocol import Function, Product, Run
 from diffiface.protocol.stages import Stage
 
 from .on_numpy import interpreted, once
@@ -95,6 +96,11 @@ class Backend(DerivingBackend):
         from .link.threads import default_count
 
         return int(self.threads or default_count())
+
+    def _entries(self, function: Function, product: Product, count: int, n: int) -> Run | None:
+        if not (function.reused and self.compile):
+            return None
+        return self.derived(function, directions.entries, product, function.n_x, function.n_y, count, n)
 
     def _stages(self, function: Function, build: Callable[[Any], Run]) -> tuple[list[Stage], Run | None]:
         if reason := _obstacle() if self.compile else "compile is off":

@@ -131,6 +131,13 @@ class Backend:
         """
         return fallbacks.linearized(lambda name: getattr(self, name)(function), function, of_gradient)
 
+    def _entries(self, function: Function, product: Product, count: int, n: int) -> Run | None:
+        """Return a `block` that gives only `n` of its entries, if that is quicker than to pick them after it.
+
+        It takes their flat positions last, as int32.
+        """
+        return None
+
     def _stages(self, function: Function, build: Callable[[Backend], Run]) -> tuple[list[Stage], Run | None]:
         """For reports: the parts of the `Run` that `build` asks for, and perhaps a `Run` that times them."""
         return [], None

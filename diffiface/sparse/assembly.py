@@ -17,6 +17,8 @@ from .colouring import Colouring, colour_hessian, colour_jacobian, count
 from .description import Sparsity
 from .graph import Pattern
 
+_MANY_ENTRIES = 2**12
+
 
 class _Block(NamedTuple):
     """Some products, and which of their entries go to which places in the data of the matrix."""
@@ -24,6 +26,7 @@ class _Block(NamedTuple):
     run: Run
     colours: Any
     first: np.int64
+    #: It is `None` if `run` picks the entries itself.
     sources: Any
     places: Any
 
@@ -41,7 +44,8 @@ class _Assembly:
         data = np.empty(len(self.indices), self.dtype) if len(self.blocks) > 1 else None
         for run, colours, first, sources, places in self.blocks:
             products, *rest = run(*inputs, colours, first)
-            entries = to_numpy(products).take(sources, mode="wrap")  # the fastest mode; all are in range
+            # That mode is the fastest, and all sources are in range.
+            entries = products if sources is None else to_numpy(products).take(sources, mode="wrap")
             if data is None:
                 data = entries
             else:
@@ -122,11 +126,15 @@ def _blocks(
     total = max(count(colours), 1)
     n_blocks = -(-total // max(chunk, 1))
     directions = -(-total // n_blocks)
-    run = backend.block(function, product, directions, False)
     size = fallbacks.size_of(fallbacks.sides(function, product)[1])
     places = np.flatnonzero(colouring.by_row == (product == "vjp"))
     block, line = np.divmod(colouring.colour[places], directions)
     sources = line * size + colouring.position[places]
+    is_large = n_blocks == 1 and len(sources) >= _MANY_ENTRIES and directions * size < 2**31
+    if is_large and (picking := backend._entries(function, product, directions, len(sources))):
+        narrow = sources.astype(np.int32)
+        return [_Block(lambda *inputs: picking(*inputs, narrow), colours, np.int64(0), None, places)]
+    run = backend.block(function, product, directions, False)
     if n_blocks == 1:
         return [_Block(run, colours, np.int64(0), sources, places)]
     order, ends = np.argsort(block, kind="stable"), np.cumsum(np.bincount(block))

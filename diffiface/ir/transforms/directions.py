@@ -71,6 +71,14 @@ def block(program: Program, name: str, n_x: int, n_y: int, count: int, as_column
     return Program((*program.inputs, colours, first), outputs)
 
 
+def entries(program: Program, name: str, n_x: int, n_y: int, count: int, n: int) -> Program:
+    """Return a `block` that gives only `n` of its entries, at positions that are its last input."""
+    whole, places = block(program, name, n_x, n_y, count, False), placeholder((n,), np.dtype(np.int32))
+    matrix, *rest = whole.outputs
+    picked = s.take(s.reshape(matrix, (matrix.size,)), e.cast(places, INT))
+    return Program((*whole.inputs, places), (picked, *rest))
+
+
 def shared_work(outputs: Sequence[Node], seeds: Collection[Node]) -> list[Node]:
     """The values that outputs which are linear in the seeds need, and that do not depend on the seeds."""
     linear = descendants(seeds, outputs)
