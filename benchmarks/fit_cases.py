@@ -138,7 +138,7 @@ class Case(NamedTuple):
     fit: Callable[[ModuleType], Vector]
     #: How far the two optima may lie apart, given where the solver stops.
     tolerance: float = 1e-5
-    #: Whether the time is that of the whole process, with Python's start, the imports and the compiler's.
+    #: Whether the time is that of the whole process, with Python's start and the imports.
     is_whole_process: bool = False
 
 
@@ -155,7 +155,7 @@ CASES = {
 
 def main(module: str, name: str) -> None:
     optimize, case = import_module(module), CASES[name]
-    if not case.is_whole_process:  # a program loads the compiler once, however many models it fits
+    if not case.is_whole_process:  # this imports what any fit needs, but not the compiler
         optimize.minimize(lambda x: np.sum((x - 1) ** 4), np.zeros(2))
     began = time.perf_counter()
     optimum = case.fit(optimize)

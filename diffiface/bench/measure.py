@@ -21,6 +21,7 @@ from ..protocol import Backend
 from ..runtime.operations import SEEDS
 from ..runtime.reference.comparison import mismatch
 from ..runtime.registry import resolve
+from ..runtime.reuse.cache import forget_all
 from ..trace.run import Tally
 from ..trees.flat import ravel
 from . import memory
@@ -142,8 +143,14 @@ def measure(job: Job) -> Iterator[dict[str, Any]]:
             return
     yield {"stage": "timing one-off calls"}
     if not job.baseline:
-        one_off = partial(getattr(operators, op), f, backend=job.backend, **options)
+        one_off = partial(_recording_anew, getattr(operators, op), f, backend=job.backend, **options)
         yield {"one_off_time": timed(first_call(one_off, x, *rest)[1], *rest)[0].median}
+
+
+def _recording_anew(operator: Callable[..., object], *inputs: object, **options: object) -> object:
+    """Make a one-off call as the first ones are. Later ones would hide a compilation in their median."""
+    forget_all()
+    return operator(*inputs, **options)
 
 
 def _seed(like: Any) -> Any:

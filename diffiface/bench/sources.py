@@ -21,6 +21,9 @@ from .text import described, printable, unused
 File: TypeAlias = str | os.PathLike[str]
 Scenarios: TypeAlias = Scenario | Iterable[Scenario] | File | None
 
+#: A name that began with ours would make the recorder take the functions of the file for our own.
+_MODULE = "__scenarios__"
+
 
 @dataclass(frozen=True)
 class Place:
@@ -74,7 +77,7 @@ def _executed(file: Path) -> ModuleType:
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
     name = str(file.absolute())
-    spec = ModuleSpec("diffiface_scenarios", SourceFileLoader("diffiface_scenarios", name))
+    spec = ModuleSpec(_MODULE, SourceFileLoader(_MODULE, name))
     module = sys.modules[spec.name] = module_from_spec(spec)
     module.__file__ = name
     if (folder := str(file.resolve().parent)) not in sys.path:

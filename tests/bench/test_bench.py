@@ -15,6 +15,7 @@ import pytest
 
 import diffiface as di
 from diffiface import bench
+from diffiface.bench.sources import defined_in
 from diffiface.bench.waiting import first_call
 
 
@@ -191,3 +192,19 @@ def test_lazy_results_are_waited_for():
             lambda: {"a": pool.submit(lambda: time.sleep(0.05) or finished.append(1) or 2.0)}
         )
         assert (result, call(), finished) == ({"a": 2.0}, {"a": 2.0}, [1, 1])
+
+
+def test_the_functions_of_a_file_are_recorded_as_the_users_own(tmp_path):
+    file = tmp_path / "scenarios.py"
+    file.write_text(
+        "import diffiface as di\n"
+        "scale = [2.0]\n"
+        "def f(x):\n"
+        "    return scale[0] * x\n"
+        "scenarios = [di.Scenario(f, 1.0)]\n"
+    )
+    f = defined_in(file)[0].f
+    prep = di.prepare(f, 1.0)
+    f.__globals__["scale"][0] = 3.0
+    with pytest.warns(UserWarning, match="has changed"):
+        assert prep.gradient(1.0) == 3

@@ -34,7 +34,7 @@ X = np.array([0.3, 0.7, 1.1])
 
 @pytest.fixture(autouse=True)
 def _nothing_kept():
-    cache._shelves.clear()
+    cache.forget_all()
     plans._shared.clear()
 
 

@@ -147,6 +147,10 @@ class Shelf:
 _shelves: Recent[Hashable, Shelf] = Recent(count=256, size=_MOST_BYTES)
 
 
+def forget_all() -> None:
+    _shelves.clear()
+
+
 def _code_of(f: object) -> int:
     """Return a number that is the same for the closures, the methods and the wrappers of the same code."""
     while type(f) is not FunctionType:
