@@ -23,6 +23,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import diffiface as di
 import optional
 from diffiface.dask import LostShardError, objective, worker
+from diffiface.trace import recording
 
 nlopt = optional.library("nlopt")
 
@@ -179,7 +180,7 @@ def test_a_worker_prepares_once_for_each_form_and_gets_the_function_once(client,
             return note, ("arrived",)
 
     def f(w, a, b, _):
-        if not repr(w).startswith("traced"):  # the one plain call of a preparation
+        if recording.CURRENT.get() is None:  # the one plain call of a preparation
             note(f"{len(b)} {b.dtype}")
             time.sleep(0.05)  # for the other thread to catch up
         return squares(w, a, b)

@@ -20,6 +20,7 @@ from scipy import sparse, stats
 import diffiface as di
 from agreement import FIRST, agrees
 from diffiface.optimize import Objective
+from diffiface.trace.recording import CURRENT
 
 MATRIX = sparse.eye_array(2, format="csr")
 
@@ -148,7 +149,7 @@ def test_preparing_runs_the_function_twice(prepare):
     runs, work = [], np.ones(6)
 
     def f(x):
-        runs.append(repr(x).startswith("traced"))
+        runs.append(CURRENT.get() is not None)
         work[1:] = x[1:]
         return Model()(work * x) * max(map(float, x))
 

@@ -20,7 +20,7 @@ from ..instrument import HOOKS, instrumented_code
 from ..python_numbers import require_one_answer
 from ..recording import Recording
 from ..slots import require_original
-from ..text import Text, text_of
+from ..text import Text
 from ..tracer import HANDLERS, Tracer
 from ..values import TRACERS, is_traced
 from .attributes import assign, attribute
@@ -332,6 +332,6 @@ def _frompyfunc(recording: Recording, function: Function, args: Args, options: O
 
 @_routes(print, str, repr, format)
 def _text(recording: Recording, function: Function, args: Args, options: Options) -> Thunk:
-    if function is repr and len(args) == 1 and isinstance(traced := args[0], Tracer):
-        return partial(text_of, [traced], repr(traced.value), "" if type(traced.value) is float else None)
+    if function is repr and args and isinstance(number := args[0], Tracer) and type(number.value) is float:
+        return partial(str, *args)  # which is the same for a Python float, and can be read back
     return partial(function, *map(shown, args), **options)
